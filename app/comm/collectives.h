@@ -1,0 +1,30 @@
+// The step's messages, in place on a back end's memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "app/comm/world.h"
+
+namespace simclr {
+
+// Each call sees the results of the operations queued before it. All ranks make the same calls in
+// the same order, except for poll().
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  // Later operations see the result of these two.
+  virtual void sum(std::span<double> values, Scope scope) = 0;
+  // Rank r contributes values[bounds[r], bounds[r + 1]).
+  virtual void gather(std::span<float> values, std::span<const int64_t> bounds) = 0;
+
+  // A sum over all ranks that overlaps later operations, until finish_sums().
+  virtual void start_sum(std::span<float> values) = 0;
+  virtual void finish_sums() = 0;
+
+  // Moves started sums along, and throws if the transport has failed. Never blocks.
+  virtual void poll() = 0;
+};
+
+}  // namespace simclr

@@ -1,0 +1,30 @@
+// A rank's hardware: a back end, and the collectives that work on its memory.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "app/comm/collectives.h"
+#include "app/comm/world.h"
+#include "kernels/backend.h"
+
+namespace simclr {
+
+struct Device {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Collectives> collectives;
+};
+
+Device open_cpu_device(const World& world, int threads);
+
+// The two below come from cuda_device.cpp, or from no_cuda_device.cpp in a build without CUDA.
+
+// Why this rank has no GPU to use, or nothing if it has one. Does not communicate.
+std::optional<std::string> why_no_gpu();
+
+// Collective. Without a `precision`, picks the GPU's fastest. `norm_scope` is the one scope beside
+// kWorld that sums will use. Mistakes of the launch are AgreedInputError.
+Device open_cuda_device(const World& world, std::optional<DType> precision, Scope norm_scope);
+
+}  // namespace simclr

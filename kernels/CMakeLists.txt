@@ -1,0 +1,2 @@
+# The seam between the model and its back ends.
+add_library(simclr_kernels STATIC update_chunks.cpp)

@@ -1,0 +1,74 @@
+// The seam between the model, which is written once, and the hardware.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "kernels/operations.h"
+
+namespace simclr {
+
+using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+// A mark in a back end's queue.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void record() = 0;
+  // Whether everything queued before the last record() has finished. Never blocks.
+  virtual bool done() = 0;
+};
+
+// Operations run in the order of the calls, but possibly after the call has returned. One thread
+// drives a back end. Failures are std::runtime_error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string description() const = 0;
+  virtual DType activation_type() const = 0;
+
+  // Uninitialised and aligned to 64 bytes. Buffers must not outlive the back end.
+  virtual Buffer allocate(size_t bytes) = 0;
+  // Host memory that start_upload and start_download can use.
+  virtual Buffer allocate_pinned(size_t bytes) = 0;
+
+  // These two wait for the queue, and the copy is complete when they return.
+  virtual void upload(std::span<std::byte> to, std::span<const std::byte> host) = 0;
+  virtual void download(std::span<std::byte> host, std::span<const std::byte> from) = 0;
+  // Overlaps what is already queued, none of which may use `to`. Later operations wait for it.
+  virtual void start_upload(std::span<std::byte> to, std::span<const std::byte> pinned) = 0;
+  // These three take their turn in the queue.
+  virtual void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) = 0;
+  virtual void copy(std::span<std::byte> to, std::span<const std::byte> from) = 0;
+  virtual void zero(std::span<std::byte> bytes) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  // Announces a shape before its first operation. Scratch memory is sized here, so that a step
+  // allocates nothing.
+  virtual void prepare(const ConvShape& shape) = 0;
+  virtual void prepare(const LossShape& shape) = 0;
+  virtual void prepare_views(Shape images, Shape views) = 0;
+
+  virtual void run(const Augment& op) = 0;
+  virtual void run(const ConvForward& op) = 0;
+  virtual void run(const ConvWeightGradient& op) = 0;
+  virtual void run(const ConvInputGradient& op) = 0;
+  virtual void run(const NormFinalize& op) = 0;
+  virtual void run(const NormRelu& op) = 0;
+  virtual void run(const NormBackward& op) = 0;
+  virtual void run(const MaxPool& op) = 0;
+  virtual void run(const MaxPoolBackward& op) = 0;
+  virtual void run(const AveragePool& op) = 0;
+  virtual void run(const AveragePoolBackward& op) = 0;
+  virtual void run(const UnitRows& op) = 0;
+  virtual void run(const UnitRowsBackward& op) = 0;
+  virtual void run(const LossForward& op) = 0;
+  virtual void run(const LossBackward& op) = 0;
+  virtual void run(const Convert& op) = 0;
+  virtual void run(const Update& op) = 0;
+};
+
+}  // namespace simclr

@@ -1,0 +1,132 @@
+// The optimizers, one element at a time. SGD, Adam and AdamW are PyTorch's; LARS is that of
+// google-research/simclr.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/math/host_device.h"
+
+namespace simclr {
+
+enum class Optimizer : uint8_t { kAdamW, kAdam, kLars, kSgd };
+
+SIMCLR_FORMULA bool has_second_moment(Optimizer optimizer) {
+  return optimizer == Optimizer::kAdamW || optimizer == Optimizer::kAdam;
+}
+
+inline constexpr double kAdamBeta1 = 0.9;
+inline constexpr double kAdamBeta2 = 0.999;
+inline constexpr float kAdamEpsilon = 1e-8F;
+inline constexpr double kLarsTrust = 0.001;
+inline constexpr int kCleanStepsToGrow = 2000;
+
+struct UpdateRule {
+  Optimizer optimizer = Optimizer::kAdamW;
+  float momentum = 0.9F;  // of LARS and SGD
+  float weight_decay = 0;
+  bool dynamic_loss_scale = false;
+};
+
+// Lives in the back end's memory, so that no step has to wait for the host.
+struct UpdateState {
+  int64_t updates = 0;       // steps that changed the weights
+  double gradient_norm = 0;  // of the last step, unscaled; if not finite, that step was skipped
+  float loss_scale = 1;      // for the next backward pass
+  float unscale = 1;         // 1 / (the loss scale of the last step)
+  int32_t clean_steps = 0;   // since the loss scale changed
+  float first_correction = 1;
+  float second_correction = 1;
+};
+
+// A piece of one parameter tensor in the flat buffers. Offset and count are multiples of 8.
+struct UpdateChunk {
+  int64_t offset = 0;
+  int32_t count = 0;
+  int32_t tensor_first_chunk = 0;
+  int32_t tensor_chunks = 0;
+  bool decays = false;  // false for biases and norms, which LARS does not adapt either
+};
+
+// Sums of squares over a chunk, with the gradient unscaled.
+struct ChunkNorms {
+  double weight = 0;
+  double gradient = 0;
+  double decayed_gradient = 0;  // of gradient + decay * weight
+};
+
+SIMCLR_FORMULA float decay_of(const UpdateRule& rule, const UpdateChunk& chunk) {
+  return chunk.decays ? rule.weight_decay : 0.0F;
+}
+
+SIMCLR_FORMULA bool skipped(const UpdateState& state) { return !(state.gradient_norm < INFINITY); }
+
+// Between the two passes. All ranks hold the same summed gradients, so they decide alike.
+SIMCLR_FORMULA void advance(UpdateState& state, const UpdateRule& rule, double gradient_squares) {
+  state.gradient_norm = sqrt(gradient_squares);
+  state.unscale = 1.0F / state.loss_scale;
+  if (!skipped(state)) {
+    const auto updates = static_cast<double>(++state.updates);
+    state.first_correction = static_cast<float>(1 / (1 - pow(kAdamBeta1, updates)));
+    state.second_correction = static_cast<float>(1 / sqrt(1 - pow(kAdamBeta2, updates)));
+  }
+  if (!rule.dynamic_loss_scale) return;
+  if (skipped(state) || ++state.clean_steps == kCleanStepsToGrow) {
+    state.loss_scale *= skipped(state) ? 0.5F : 2.0F;
+    state.clean_steps = 0;
+  }
+}
+
+// What the elements of one chunk share.
+struct ChunkStep {
+  float unscale;
+  float rate;  // with LARS's trust ratio
+  float decay;
+  float momentum;
+  float first_correction;
+  float second_correction;
+};
+
+SIMCLR_FORMULA ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& state,
+                                    const UpdateChunk& chunk, const ChunkNorms* all_norms,
+                                    float learning_rate) {
+  double trust = 1;
+  if (rule.optimizer == Optimizer::kLars && chunk.decays) {
+    double weight = 0;
+    double gradient = 0;
+    for (int i = 0; i < chunk.tensor_chunks; ++i) {
+      weight += all_norms[chunk.tensor_first_chunk + i].weight;
+      gradient += all_norms[chunk.tensor_first_chunk + i].decayed_gradient;
+    }
+    if (weight > 0 && gradient > 0) trust = kLarsTrust * sqrt(weight / gradient);
+  }
+  return {state.unscale,          static_cast<float>(learning_rate * trust),
+          decay_of(rule, chunk),  rule.momentum,
+          state.first_correction, state.second_correction};
+}
+
+// Returns the new weight. LARS and SGD leave `second` alone.
+template <Optimizer kOptimizer>
+SIMCLR_FORMULA float update_element(const ChunkStep& step, float weight, float scaled_gradient,
+                                    float& first, float& second) {
+  float gradient = scaled_gradient * step.unscale;
+  if constexpr (kOptimizer == Optimizer::kAdamW) {
+    weight -= step.rate * step.decay * weight;
+  } else {
+    gradient += step.decay * weight;
+  }
+  if constexpr (kOptimizer == Optimizer::kLars) {
+    first = step.momentum * first + step.rate * gradient;
+    return weight - first;
+  } else if constexpr (kOptimizer == Optimizer::kSgd) {
+    first = step.momentum * first + gradient;
+    return weight - step.rate * first;
+  } else {
+    first += static_cast<float>(1 - kAdamBeta1) * (gradient - first);
+    second += static_cast<float>(1 - kAdamBeta2) * (gradient * gradient - second);
+    return weight - step.rate * step.first_correction * first /
+                        (sqrtf(second) * step.second_correction + kAdamEpsilon);
+  }
+}
+
+}  // namespace simclr
