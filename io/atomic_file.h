@@ -1,0 +1,22 @@
+// Files that are either whole or absent, whenever the process or the machine stops.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace simclr {
+
+// Has `write` fill and close TARGET.partial-PID, which exists and is empty; then syncs it, renames
+// it and syncs the folder. On any exception the temporary is removed and the target is as it was.
+// Temporaries that a killed process left for the same target are removed first. A target that
+// cannot be created throws InputError; a later failure throws std::system_error.
+void write_atomically(const std::filesystem::path& target,
+                      const std::function<void(const std::filesystem::path& temporary)>& write);
+
+void write_atomically(const std::filesystem::path& target, std::string_view content);
+
+// Removes what killed processes left in a folder where nobody is writing now.
+void remove_temporaries(const std::filesystem::path& folder);
+
+}  // namespace simclr

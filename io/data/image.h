@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace simclr {
+
+// Of dense [height, width, 3] pixels: uint8_t, or uint16_t whose full range is black to white.
+struct ImageFormat {
+  int height = 0;  // 0, like the width, for a data set of mixed sizes
+  int width = 0;
+  int bits = 8;
+
+  bool mixed_sizes() const { return height == 0; }
+  int64_t samples() const { return int64_t{3} * height * width; }
+  int64_t bytes() const { return samples() * (bits / 8); }
+  bool operator==(const ImageFormat&) const = default;
+};
+
+// One image. Reading into the same object again reuses its memory.
+struct Image {
+  ImageFormat format;
+  std::vector<std::byte> pixels;
+
+  void resize(const ImageFormat& new_format) {
+    format = new_format;
+    pixels.resize(format.bytes());
+  }
+};
+
+}  // namespace simclr

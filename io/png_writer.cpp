@@ -1,0 +1,32 @@
+#include "io/png_writer.h"
+
+#include <fmt/core.h>
+#include <png.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "io/atomic_file.h"
+
+namespace simclr {
+
+void write_png(const std::filesystem::path& path, std::span<const uint8_t> pixels, int height,
+               int width) {
+  if (std::ssize(pixels) != int64_t{3} * height * width) {
+    throw std::logic_error("the pixels do not fill the PNG");
+  }
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<png_uint_32>(width),
+                  .height = static_cast<png_uint_32>(height),
+                  .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string encoded(size, '\0');
+  if (png_image_write_to_memory(&image, encoded.data(), &size, /*convert_to_8_bit=*/0,
+                                pixels.data(), /*row_stride=*/0, /*colormap=*/nullptr) == 0) {
+    throw std::runtime_error(fmt::format("cannot encode {}: {}", path.string(), image.message));
+  }
+  encoded.resize(size);
+  write_atomically(path, encoded);
+}
+
+}  // namespace simclr
