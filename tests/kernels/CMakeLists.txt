@@ -1,1 +1,6 @@
+add_library(simclr_reference STATIC
+  ../reference/layers.cpp ../reference/loss.cpp ../reference/update.cpp ../reference/views.cpp)
 
+# The operation tests, built once. A test program links these and defines backends_under_test().
+add_library(simclr_operation_tests OBJECT rig.cpp layer_test.cpp step_test.cpp)
+target_link_libraries(simclr_operation_tests PUBLIC simclr_reference simclr_kernels GTest::gtest)

@@ -1,0 +1,82 @@
+// The one list of shapes on which every back end is held to the reference. They are ragged on
+// purpose: sizes that no tile divides, odd maps, single pixels.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace simclr::test {
+
+struct BackendUnderTest {
+  std::string name;
+  // Null, with the reason, where the back end cannot run on this machine.
+  std::function<std::unique_ptr<Backend>(std::string& why_not)> make;
+};
+
+// Each test program defines this.
+std::vector<BackendUnderTest> backends_under_test();
+
+inline std::vector<ConvShape> conv_cases() {
+  return {
+      // {{n, h, w, c}, filters, size, stride}
+      {{2, 13, 11, kViewChannels}, 8, 7, 2},
+      {{1, 20, 24, kViewChannels}, 72, 7, 2},
+      {{3, 3, 2, kViewChannels}, 16, 7, 2},
+      {{3, 9, 7, kViewChannels}, 24, 3, 1},
+      {{3, 7, 5, 8}, 8, 3, 1},
+      {{2, 9, 8, 24}, 40, 3, 1},
+      {{5, 3, 3, 64}, 72, 3, 1},
+      {{3, 2, 2, 136}, 104, 3, 1},
+      {{7, 1, 1, 32}, 16, 3, 1},
+      {{9, 16, 15, 8}, 16, 3, 1},
+      {{3, 7, 9, 16}, 24, 3, 2},
+      {{2, 8, 6, 64}, 136, 3, 2},
+      {{4, 1, 2, 8}, 8, 3, 2},
+      {{3, 7, 7, 40}, 136, 1, 1},
+      {{2, 5, 3, 296}, 280, 1, 1},
+      {{11, 15, 14, 16}, 8, 1, 1},
+      {{3, 7, 6, 24}, 48, 1, 2},
+      {{2, 4, 5, 128}, 64, 1, 2},
+      {{13, 1, 1, 520}, 24, 1, 1},
+      {{2, 1, 1, 8}, 8, 1, 1},
+  };
+}
+
+// For the norms and the pools.
+inline std::vector<Shape> map_cases() {
+  return {{3, 7, 5, 8},   {2, 6, 8, 24},   {5, 1, 1, 72},
+          {1, 2, 3, 264}, {4, 17, 19, 16}, {3, 1, 2, 2056}};
+}
+
+struct LossCase {
+  LossShape shape;
+  float temperature;
+};
+
+inline std::vector<LossCase> loss_cases() {
+  return {
+      // {{rows, width, first_owned, owned}, temperature}
+      {{2, 8, 0, 2}, 0.5F},        {{6, 8, 2, 2}, 0.2F},         {{38, 24, 0, 38}, 0.01F},
+      {{150, 128, 50, 70}, 0.05F}, {{290, 16, 146, 144}, 0.01F}, {{70, 264, 0, 36}, 0.1F},
+      {{10, 2048, 4, 6}, 0.2F},    {{1030, 8, 1000, 30}, 0.07F},
+  };
+}
+
+struct ViewCase {
+  Shape images;
+  DType pixels;
+  int size;
+  int blur_size;
+};
+
+inline std::vector<ViewCase> view_cases() {
+  return {{{3, 16, 16, 3}, DType::kU8, 16, 3}, {{2, 9, 14, 3}, DType::kU8, 21, 5},
+          {{2, 61, 47, 3}, DType::kU8, 11, 9}, {{2, 20, 23, 3}, DType::kU16, 13, 3},
+          {{1, 1, 1, 3}, DType::kU8, 4, 1},    {{1, 40, 40, 3}, DType::kU8, 35, 3}};
+}
+
+}  // namespace simclr::test

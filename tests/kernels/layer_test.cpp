@@ -1,0 +1,264 @@
+// Convolutions, norms and pools against the reference.
+#include <cmath>
+
+#include "tests/kernels/rig.h"
+
+namespace simclr::test {
+namespace {
+
+::testing::Message describe(Shape s) {
+  return ::testing::Message() << s.n << "x" << s.h << "x" << s.w << "x" << s.c;
+}
+
+::testing::Message describe(const ConvShape& s) {
+  return describe(s.input) << " to " << s.filters << ", size " << s.size << ", stride " << s.stride;
+}
+
+bool reads_views(const ConvShape& shape) { return shape.input.c == kViewChannels; }
+
+Values as_input_of(const ConvShape& shape, Values x) {
+  for (size_t i = kViewChannels - 1; reads_views(shape) && i < x.size(); i += kViewChannels)
+    x[i] = 0;
+  return x;
+}
+
+TEST_P(Operation, ConvForward) {
+  for (const ConvShape& shape : conv_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const Values y = reference::conv(shape, x, weights);
+    ConvForward op{shape, input(shape.input, type(), x), input(shape.weights(), type(), weights),
+                   output(shape.output(), type()), output<double>(2 * shape.filters)};
+    backend().prepare(shape);
+    backend().run(op);
+    EXPECT_TRUE(close(read(op.y), y, type()));
+    EXPECT_TRUE(close_sums(read(op.sums.first(shape.filters)), y, type()));
+    // Squaring doubles a term's relative error.
+    const Values squares = reference::channel_sums(times(y, y), shape.filters);
+    EXPECT_TRUE(within(read(op.sums.last(shape.filters)), squares,
+                       plus(scaled(squares, 2 * rounding_error(type()) + kArithmeticError),
+                            Values(shape.filters, kArithmeticError))));
+
+    if (shape.size != 1 || shape.input.h != 1) continue;
+    op.y = output(shape.output(), DType::kF32);
+    op.sums = {};
+    backend().run(op);
+    EXPECT_TRUE(close(read(op.y), y, DType::kF32));
+  }
+}
+
+TEST_P(Operation, ConvWeightGradient) {
+  for (const ConvShape& shape : conv_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values dy = random(shape.output().elements(), type());
+    const ConvWeightGradient op{shape, input(shape.input, type(), x),
+                                input(shape.output(), type(), dy),
+                                output<float>(shape.weights().elements())};
+    backend().prepare(shape);
+    backend().run(op);
+    const Values got = read(op.weight_gradient);
+    EXPECT_TRUE(close(got, reference::conv_weight_gradient(shape, x, dy), DType::kF32));
+    expect_slopes(got, DType::kF32, Values(got.size()), [&](const Values& weights) {
+      return total(times(reference::conv(shape, x, weights), dy));
+    });
+  }
+}
+
+TEST_P(Operation, ConvInputGradient) {
+  for (const ConvShape& shape : conv_cases()) {
+    if (reads_views(shape)) continue;
+    const Values dy = random(shape.output().elements(), type());
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const Values dx = reference::conv_input_gradient(shape, dy, weights);
+    ConvInputGradient op{shape, input(shape.output(), type(), dy),
+                         input(shape.weights(), type(), weights)};
+    backend().prepare(shape);
+    // Plain; a skip of its own and one norm; in place and two norms.
+    for (int norms = 0; norms <= 2; ++norms) {
+      SCOPED_TRACE(describe(shape) << ", norms " << norms);
+      const Values skip = norms == 0 ? Values(dx.size()) : random(dx.size(), type());
+      const TestGate gate = random_gate(shape.input, norms);
+      if (norms > 0) op.skip = input(shape.input, type(), skip);
+      op.dx = norms == 2 ? op.skip : output(shape.input, type());
+      op.gate = gate.gate;
+      backend().run(op);
+      expect_gated(op.dx, plus(dx, skip), gate);
+      if (norms > 0) continue;
+      expect_slopes(read(op.dx), type(), Values(dx.size()), [&](const Values& x) {
+        return total(times(reference::conv(shape, x, weights), dy));
+      });
+    }
+  }
+}
+
+TEST_P(Operation, NormFinalize) {
+  for (const Shape shape : map_cases()) {
+    SCOPED_TRACE(describe(shape));
+    // With so large a mean, a variance taken in fp32 would be noise.
+    const Values y = random(shape.elements(), DType::kF32, 1000, 0.5);
+    const Values gamma = random(shape.c, DType::kF32);
+    const Values beta = random(shape.c, DType::kF32);
+    Values mean = random(shape.c, DType::kF32);
+    Values variance = random(shape.c, DType::kF32, 1, 0.1);
+    const double count = shape.pixels();
+    const NormFinalize op{input<double>(joined(reference::channel_sums(y, shape.c),
+                                               reference::channel_sums(times(y, y), shape.c))),
+                          count,
+                          input<float>(gamma),
+                          input<float>(beta),
+                          input<float>(mean),
+                          input<float>(variance),
+                          output<float>(kStatisticsRows * shape.c)};
+    backend().run(op);
+
+    const Values want = reference::norm_statistics(y, gamma, beta);
+    for (int row = 0; row < kStatisticsRows; ++row) {
+      EXPECT_TRUE(close(read(op.statistics.subspan(row * shape.c, shape.c)),
+                        part(want, row * shape.c, shape.c), DType::kF32));
+    }
+    const Values centred = reference::centred(y, want);
+    const Values squares = reference::channel_sums(times(centred, centred), shape.c);
+    mean = plus(scaled(mean, 0.9), scaled(part(want, 0, shape.c), 0.1));
+    variance = plus(scaled(variance, 0.9), scaled(squares, 0.1 / (count - 1)));
+    EXPECT_TRUE(close(read(op.running_mean), mean, DType::kF32));
+    EXPECT_TRUE(close(read(op.running_variance), variance, DType::kF32));
+  }
+}
+
+TEST_P(Operation, NormRelu) {
+  for (const Shape shape : map_cases()) {
+    for (const std::string residual : {"none", "plain", "normalised"}) {
+      SCOPED_TRACE(describe(shape) << ", residual " << residual);
+      const TestNorm main = random_norm(shape);
+      const TestNorm other = random_norm(shape);
+      NormRelu op{main.normed, {}, output(shape, type()), output<uint8_t>(shape.elements() / 8)};
+      Values sum = reference::norm(main.y, main.statistics);
+      if (residual == "plain") {
+        op.residual.y = other.normed.y;
+        sum = plus(sum, other.y);
+      } else if (residual == "normalised") {
+        op.residual = other.normed;
+        sum = plus(sum, reference::norm(other.y, other.statistics));
+      }
+      backend().run(op);
+      EXPECT_TRUE(close(read(op.out), reference::relu(sum), type()));
+      const std::vector<uint8_t> mask = fetch(op.mask);
+      for (size_t i = 0; i < sum.size(); ++i) {
+        if (std::abs(sum[i]) < kArithmeticError) continue;
+        ASSERT_EQ((mask[i / 8] >> (i % 8) & 1) == 1, sum[i] > 0) << "mask of element " << i;
+      }
+    }
+  }
+}
+
+TEST_P(Operation, ReluPassesNaNOn) {
+  const Shape shape{2, 4, 4, 8};
+  TestNorm norm = random_norm(shape);
+  norm.y[3] = NAN;
+  norm.normed.y = input(shape, type(), norm.y);
+  const NormRelu relu{norm.normed, {}, output(shape, type()), output<uint8_t>(shape.pixels())};
+  const MaxPool pool{norm.normed, output(max_pooled(shape), type()),
+                     output<uint8_t>(max_pooled(shape).elements())};
+  backend().run(relu);
+  backend().run(pool);
+  for (const Values& out : {read(relu.out), read(pool.out)}) {
+    for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(std::isnan(out[i]), i == 3) << i;
+  }
+}
+
+TEST_P(Operation, NormBackward) {
+  bool in_place = false;
+  for (const Shape shape : map_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Values y = random(shape.elements(), type(), 0.5, 2);
+    const Values gamma = random(shape.c, DType::kF32);
+    const Values beta = random(shape.c, DType::kF32);
+    const Values statistics = reference::norm_statistics(y, gamma, beta);
+    const Values g = random(shape.elements(), type(), 0.3, 1);
+    const Values sum_g = reference::channel_sums(g, shape.c);
+    const Values sum_gy =
+        reference::channel_sums(times(g, reference::centred(y, statistics)), shape.c);
+    const Tensor gradient = input(shape, type(), g);
+    in_place = !in_place;
+    const NormBackward op{.gradient = gradient,
+                          .input = {input(shape, type(), y), input<float>(statistics)},
+                          .sums = input<double>(joined(sum_g, sum_gy)),
+                          .count = static_cast<double>(shape.pixels()),
+                          .share = 0.25,
+                          .dy = in_place ? gradient : output(shape, type()),
+                          .gamma_gradient = output<float>(shape.c),
+                          .beta_gradient = output<float>(shape.c)};
+    backend().run(op);
+
+    const Values dy = read(op.dy);
+    const Values dgamma = scaled(read(op.gamma_gradient), 1 / op.share);
+    const Values dbeta = scaled(read(op.beta_gradient), 1 / op.share);
+    const Values inverse_deviation = part(statistics, kInverseDeviation * shape.c, shape.c);
+    EXPECT_TRUE(close(dy, reference::norm_input_gradient(y, statistics, g), type()));
+    EXPECT_TRUE(close(dgamma, times(sum_gy, inverse_deviation), DType::kF32));
+    EXPECT_TRUE(close(dbeta, sum_g, DType::kF32));
+    const auto loss = [&](const Values& at, const Values& scale, const Values& shift) {
+      return total(times(reference::norm(at, reference::norm_statistics(at, scale, shift)), g));
+    };
+    expect_slopes(dy, type(), y, [&](const Values& v) { return loss(v, gamma, beta); });
+    expect_slopes(dgamma, DType::kF32, gamma, [&](const Values& v) { return loss(y, v, beta); });
+    expect_slopes(dbeta, DType::kF32, beta, [&](const Values& v) { return loss(y, gamma, v); });
+  }
+}
+
+TEST_P(Operation, MaxPoolBothWays) {
+  for (const Shape shape : map_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Shape pooled = max_pooled(shape);
+    const TestNorm norm = random_norm(shape);
+    const Values x = reference::norm(norm.y, norm.statistics);
+    const reference::Pooled want = reference::max_pool_of_relu(shape, x);
+    const MaxPool forward{norm.normed, output(pooled, type()), output<uint8_t>(pooled.elements())};
+    backend().run(forward);
+    EXPECT_TRUE(close(read(forward.out), want.out, type()));
+    EXPECT_TRUE(read(forward.taps) == want.taps);
+
+    const Values out_gradient = random(pooled.elements(), type());
+    const MaxPoolBackward backward{input(pooled, type(), out_gradient),
+                                   input<uint8_t>(want.taps),
+                                   {norm.normed, output<double>(2 * shape.c)},
+                                   output(shape, type())};
+    backend().run(backward);
+    const Values gradient = reference::max_pool_gradient(shape, want.taps, out_gradient);
+    EXPECT_TRUE(close(read(backward.gradient), gradient, type()));
+    expect_sums(backward.norm, gradient, reference::centred(norm.y, norm.statistics));
+    // 16-bit inputs have ties, where a maximum has no derivative.
+    if (type() != DType::kF32) continue;
+    expect_slopes(read(backward.gradient), type(), x, [&](const Values& at) {
+      return total(times(reference::max_pool_of_relu(shape, at).out, out_gradient));
+    });
+  }
+}
+
+TEST_P(Operation, AveragePoolBothWays) {
+  for (const Shape shape : map_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Shape pooled{shape.n, 1, 1, shape.c};
+    const Values x = random(shape.elements(), type());
+    const AveragePool forward{input(shape, type(), x), output(pooled, type())};
+    backend().run(forward);
+    EXPECT_TRUE(close(read(forward.out), reference::average_pool(shape, x), type()));
+
+    const Values out_gradient = random(pooled.elements(), type());
+    for (int norms = 1; norms <= 2; ++norms) {
+      const TestGate gate = random_gate(shape, norms);
+      const AveragePoolBackward backward{input(pooled, type(), out_gradient), gate.gate,
+                                         output(shape, type())};
+      backend().run(backward);
+      expect_gated(backward.dx, reference::average_pool_gradient(shape, out_gradient), gate);
+      expect_slopes(read(backward.dx), type(), x, [&](const Values& at) {
+        return total(times(reference::average_pool(shape, times(at, gate.open)), out_gradient));
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace simclr::test

@@ -1,0 +1,238 @@
+// The two ends of a step against the reference: views, the loss and the update.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/update_chunks.h"
+#include "tests/kernels/rig.h"
+
+namespace simclr::test {
+namespace {
+
+TEST_P(Operation, Augment) {
+  constexpr int kViews = 24;  // one for each order of the jitter
+  for (const auto& [shape, pixels, size, blur_size] : view_cases()) {
+    SCOPED_TRACE(::testing::Message() << shape.h << "x" << shape.w << " to " << size);
+    const double white = pixels == DType::kU8 ? 255 : 65535;
+    Values images(shape.elements());
+    for (double& value : images)
+      value = std::clamp(std::round(uniform(-0.1, 1.1) * white), 0.0, white);
+
+    std::vector<ViewDraw> draws(kViews + 1);
+    ViewDraw draw{.height = shape.h, .width = shape.w};
+    draws[kViews] = draw;
+    for (int i = 0; i < kViews; ++i) {
+      draw.image = i % shape.n;
+      draw.height = static_cast<int>(uniform(1, shape.h + 1));
+      draw.width = static_cast<int>(uniform(1, shape.w + 1));
+      draw.top = static_cast<int>(uniform(0, shape.h - draw.height + 1));
+      draw.left = static_cast<int>(uniform(0, shape.w - draw.width + 1));
+      draw.brightness = uniform(0.2, 1.8);
+      draw.contrast = uniform(0.2, 1.8);
+      draw.saturation = uniform(0.2, 1.8);
+      draw.hue = uniform(-0.5, 0.5);
+      draw.blur_sigma = i % 2 == 0 ? uniform(0.1, 2) : 0;
+      std::next_permutation(std::begin(draw.order), std::end(draw.order));
+      draw.flip = i % 3 == 0;
+      draw.vertical_flip = i % 5 == 0;
+      draw.jitter = uniform(0, 1) < 0.85;
+      draw.gray = uniform(0, 1) < 0.2;
+      draws[i] = draw;
+    }
+    const Augment op{.images = input(shape, pixels, images),
+                     .draws = input<ViewDraw>(draws),
+                     .blur_size = blur_size,
+                     .mean = {0.4F, 0.5F, 0.3F},
+                     .deviation = {0.5F, 1, 2},
+                     .views = output({kViews + 1, size, size, kViewChannels}, type())};
+    backend().prepare_views(shape, op.views.shape);
+    backend().run(op);
+
+    Values want;
+    for (const ViewDraw& each : draws) {
+      const Values view = reference::view(shape, scaled(images, 1 / white), each, size, blur_size);
+      for (size_t i = 0; i < view.size(); ++i) {
+        want.push_back((view[i] - op.mean[i % 3]) / op.deviation[i % 3]);
+        if (i % 3 == 2) want.push_back(0);
+      }
+    }
+    // The jitter's factors can magnify the resize's fp32 error sixfold.
+    EXPECT_TRUE(close(read(op.views), want, type(), 6 * kArithmeticError));
+  }
+}
+
+TEST_P(Operation, UnitRowsBothWays) {
+  for (const LossCase& loss : loss_cases()) {
+    for (const bool relu : {false, true}) {
+      const Shape shape{loss.shape.owned, 1, 1, loss.shape.width};
+      SCOPED_TRACE(::testing::Message() << shape.n << "x" << shape.c << ", relu " << relu);
+      Values projection = random(shape.elements(), DType::kF32, 0.5, 1);
+      // A row that the ReLU empties must give zeros, not NaN.
+      if (relu) std::fill_n(projection.begin(), shape.c, -50);
+      const Values bias = random(shape.c, DType::kF32, 0, 0.3);
+      const UnitRows forward{input(shape, DType::kF32, projection), input<float>(bias), relu,
+                             output<float>(shape.elements()), output<float>(shape.n)};
+      backend().run(forward);
+      const reference::Unit want = reference::unit_rows(projection, bias, relu);
+      EXPECT_TRUE(close(read(forward.z), want.z, DType::kF32));
+      EXPECT_TRUE(within(read(forward.inverse_lengths), want.inverse_lengths,
+                         scaled(want.inverse_lengths, kArithmeticError)));
+
+      const Values dz = random(shape.elements(), DType::kF32);
+      const UnitRowsBackward backward{forward.z, forward.inverse_lengths, input<float>(dz),
+                                      relu,      output(shape, type()),   output<float>(shape.c)};
+      backend().run(backward);
+      const Values du = reference::unit_rows_gradient(want, dz, relu);
+      EXPECT_TRUE(close(read(backward.projection_gradient), du, type()));
+      EXPECT_TRUE(close_sums(read(backward.bias_gradient), du, type()));
+      expect_slopes(read(backward.projection_gradient), type(), projection, [&](const Values& at) {
+        return total(times(reference::unit_rows(at, bias, relu).z, dz));
+      });
+    }
+  }
+}
+
+TEST_P(Operation, LossBothWays) {
+  constexpr float kLossScale = 8;
+  for (const LossCase& loss : loss_cases()) {
+    const auto [rows, width, first, owned] = loss.shape;
+    const float temperature = loss.temperature;
+    SCOPED_TRACE(::testing::Message() << rows << "x" << width << " at " << temperature);
+    // All rows lean one way, as a young network's do, and half the pairs are alike.
+    Values raw = random(rows * width, DType::kF32, 1, 1);
+    for (size_t i = 0; i < raw.size(); ++i) {
+      if (i / width % 4 == 1) raw[i] = 0.3 * raw[i] + raw[i - width];
+    }
+    const std::span<float> z_memory =
+        input<float>(reference::unit_rows(raw, Values(width), false).z);
+    const Values z = read(z_memory);
+    const reference::Loss want = reference::contrastive_loss(z, width, temperature);
+
+    // A logit is an fp32 cosine, good to 1e-6, over the temperature.
+    const double logit_error = 1e-6 / temperature + 1e-6;
+    const LossForward forward{loss.shape, temperature, z_memory, output<float>(rows),
+                              output<double>(kLossTotals)};
+    backend().prepare(loss.shape);
+    backend().run(forward);
+    EXPECT_TRUE(within(read(forward.log_sums.subspan(first, owned)),
+                       part(want.log_sums, first, owned), Values(owned, logit_error)));
+    EXPECT_TRUE(
+        within(read(forward.totals),
+               {total(part(want.losses, first, owned)), total(part(want.correct, first, owned))},
+               {owned * logit_error, 0}));
+
+    const LossBackward backward{
+        loss.shape,
+        temperature,
+        z_memory,
+        input<float>(want.log_sums),
+        input<UpdateState>(std::vector{UpdateState{.loss_scale = kLossScale}}).data(),
+        output<float>(owned * width)};
+    backend().run(backward);
+    const Values dz = scaled(read(backward.dz), 1 / kLossScale);
+    const Values gradient = reference::contrastive_gradient(z, width, temperature);
+    // dz is a difference of terms near 2 z / (rows * temperature), each as good as the logits.
+    const double bound = 4 * logit_error * 2 / (std::sqrt(width) * rows * temperature);
+    EXPECT_TRUE(within(dz, part(gradient, first * width, owned * width), Values(dz.size(), bound)));
+    const size_t offset = first * width;
+    const auto mean_loss = [&, row_width = width](const Values& at) {
+      Values all = z;
+      std::copy(at.begin(), at.end(), all.begin() + offset);
+      const Values losses = reference::contrastive_loss(all, row_width, temperature).losses;
+      return total(losses) / losses.size();
+    };
+    expect_slopes(dz, DType::kF32, part(z, offset, dz.size()), mean_loss, 4 * logit_error);
+  }
+}
+
+TEST_P(Operation, CollapsedRowsScoreChance) {
+  const LossShape shape{20, 8, 0, 20};
+  Values z(shape.rows * shape.width);
+  for (int row = 0; row < shape.rows; ++row) z[row * shape.width] = 1;
+  const LossForward op{shape, 0.01F, input<float>(z), output<float>(shape.rows),
+                       output<double>(kLossTotals)};
+  backend().prepare(shape);
+  backend().run(op);
+  EXPECT_TRUE(within(read(op.totals), {20 * std::log(19), 0}, {20 * 1e-4, 0}));
+}
+
+TEST_P(Operation, Convert) {
+  const Shape shape{1, 1, 1, 4104};
+  const Values values = random(shape.c, DType::kF32);
+  const Convert op{input<float>(values), output(shape, type())};
+  backend().run(op);
+  EXPECT_TRUE(close(read(op.working), values, type(), 1e-7));
+}
+
+TEST_P(Operation, Update) {
+  constexpr float kRate = 0.05F;
+  for (const Optimizer optimizer :
+       {Optimizer::kAdamW, Optimizer::kAdam, Optimizer::kLars, Optimizer::kSgd}) {
+    SCOPED_TRACE(::testing::Message() << "optimizer " << static_cast<int>(optimizer));
+    std::vector<reference::Parameter> parameters;
+    std::vector<UpdateChunk> chunks;
+    Values weights;
+    const auto add = [&](int size, bool decays, const Values& values) {
+      append_update_chunks(chunks, weights.size(), size, decays);
+      parameters.push_back({values, Values(size), Values(size), decays});
+      weights = joined(weights, values);
+    };
+    add(8, false, random(8, DType::kF32));
+    add(kUpdateChunkElements + 40, true, random(kUpdateChunkElements + 40, DType::kF32));
+    add(24, true, Values(24));  // LARS's trust ratio is 1 at a zero norm
+    add(1000, true, random(1000, DType::kF32, 0, 0.1));
+
+    const int size = weights.size();
+    const std::span<UpdateState> state = input<UpdateState>(
+        std::vector{UpdateState{.loss_scale = 16, .clean_steps = kCleanStepsToGrow - 1}});
+    Update op{.rule = {optimizer, 0.8F, 0.1F, true},
+              .chunks = input<UpdateChunk>(chunks),
+              .norms = output<ChunkNorms>(chunks.size()),
+              .learning_rate = input<float>(Values{kRate}).data(),
+              .state = state.data(),
+              .weights = input<float>(weights),
+              .first_moments = input<float>(Values(size))};
+    if (has_second_moment(optimizer)) op.second_moments = input<float>(Values(size));
+    if (type() != DType::kF32) op.working = output({1, 1, 1, size}, type());
+
+    // The scale doubles after the first step; the third overflows, is skipped, and halves it.
+    const Values loss_scales{16, 32, 32, 16, 16};
+    int updates = 0;
+    for (size_t step = 0; step + 1 < loss_scales.size(); ++step) {
+      // Kept from zero, where Adam's direction would hang on the last bit of the decay.
+      Values gradient = random(size, DType::kF32);
+      for (double& value : gradient) value += std::copysign(1, value);
+      const bool overflows = step == 2;
+      if (overflows) gradient[size / 2] = INFINITY;
+      op.gradients = input<float>(scaled(gradient, loss_scales[step]));
+      backend().run(op);
+
+      const UpdateState after = fetch(state)[0];
+      EXPECT_EQ(after.loss_scale, loss_scales[step + 1]);
+      EXPECT_EQ(skipped(after), overflows);
+      if (!overflows) {
+        ++updates;
+        EXPECT_TRUE(close({after.gradient_norm}, {std::sqrt(total(times(gradient, gradient)))},
+                          DType::kF32));
+      }
+      EXPECT_EQ(after.updates, updates);
+      size_t offset = 0;
+      for (reference::Parameter& parameter : parameters) {
+        const size_t count = parameter.weights.size();
+        if (!overflows) {
+          reference::update(op.rule, kRate, updates, part(gradient, offset, count), parameter);
+        }
+        EXPECT_TRUE(
+            close(read(op.weights.subspan(offset, count)), parameter.weights, DType::kF32, 2e-6));
+        EXPECT_TRUE(
+            close(read(op.first_moments.subspan(offset, count)), parameter.first, DType::kF32));
+        offset += count;
+      }
+      if (op.working) {
+        EXPECT_TRUE(close(read(op.working), read(op.weights), type(), 1e-7));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace simclr::test

@@ -1,0 +1,72 @@
+// Every operation as plain loops in double, written from its definition. It shares no formula with
+// the back ends.
+#pragma once
+
+#include <vector>
+
+#include "kernels/operations.h"
+
+namespace simclr::reference {
+
+using Values = std::vector<double>;
+
+// ---- layers.cpp ----
+
+Values conv(const ConvShape& shape, const Values& x, const Values& weights);
+Values conv_weight_gradient(const ConvShape& shape, const Values& x, const Values& dy);
+Values conv_input_gradient(const ConvShape& shape, const Values& dy, const Values& weights);
+
+Values channel_sums(const Values& values, int channels);
+// The four rows that NormFinalize writes, from a two-pass variance of y.
+Values norm_statistics(const Values& y, const Values& gamma, const Values& beta);
+Values norm(const Values& y, const Values& statistics);
+Values centred(const Values& y, const Values& statistics);
+Values norm_input_gradient(const Values& y, const Values& statistics, const Values& gradient);
+Values relu(Values values);
+
+struct Pooled {
+  Values out;
+  Values taps;
+};
+Pooled max_pool_of_relu(Shape shape, const Values& x);
+Values max_pool_gradient(Shape shape, const Values& taps, const Values& out_gradient);
+Values average_pool(Shape shape, const Values& x);
+Values average_pool_gradient(Shape shape, const Values& out_gradient);
+
+// ---- loss.cpp ----
+
+struct Unit {
+  Values z;
+  Values inverse_lengths;
+};
+Unit unit_rows(const Values& projection, const Values& bias, bool with_relu);
+Values unit_rows_gradient(const Unit& unit, const Values& dz, bool with_relu);
+
+// One entry a row.
+struct Loss {
+  Values log_sums;
+  Values losses;
+  Values correct;
+};
+Loss contrastive_loss(const Values& z, int width, double temperature);
+// Of the mean loss, for all rows, by the chain rule through the whole matrix.
+Values contrastive_gradient(const Values& z, int width, double temperature);
+
+// ---- update.cpp ----
+
+struct Parameter {
+  Values weights;
+  Values first;
+  Values second;
+  bool decays = false;
+};
+// `step` counts from 1.
+void update(const UpdateRule& rule, double rate, int step, const Values& gradient,
+            Parameter& parameter);
+
+// ---- views.cpp ----
+
+// From images in 0..1 to one view, [size, size, 3], before mean and deviation.
+Values view(Shape shape, const Values& images, const ViewDraw& draw, int size, int blur_size);
+
+}  // namespace simclr::reference
