@@ -54,6 +54,7 @@ class Backend {
 
   virtual void run(const Augment& op) = 0;
   virtual void run(const ConvForward& op) = 0;
+  virtual void run(const FoldedConv& op) = 0;
   virtual void run(const ConvWeightGradient& op) = 0;
   virtual void run(const ConvInputGradient& op) = 0;
   virtual void run(const NormFinalize& op) = 0;
@@ -68,6 +69,7 @@ class Backend {
   virtual void run(const LossForward& op) = 0;
   virtual void run(const LossBackward& op) = 0;
   virtual void run(const Convert& op) = 0;
+  virtual void run(const Accumulate& op) = 0;
   virtual void run(const Update& op) = 0;
 };
 

@@ -85,7 +85,7 @@ struct NormBackward {
   // 1 / (ranks that share the norm). Each of them holds the whole sums, and parameter gradients
   // are summed over ranks later.
   double share = 1;
-  Tensor dy;                        // out; may be `gradient` itself
+  Tensor dy;                        // out; may be `gradient` or `input.y` itself
   std::span<float> gamma_gradient;  // out: share * sum_gy * inverse_deviation
   std::span<float> beta_gradient;   // out: share * sum_g
 };
@@ -115,6 +115,18 @@ struct ConvForward {
   Tensor y;  // out; the last linear layer, which has no sums, asks for kF32 at every precision
   // Out, or empty: as NormFinalize takes them. Of y before or after it is rounded for storage.
   std::span<double> sums;
+};
+
+// For inference, with a norm folded into the weights and the bias:
+// out = convolution of x + bias + residual, through a ReLU if asked.
+struct FoldedConv {
+  ConvShape shape;
+  Tensor x;
+  Tensor weights;
+  std::span<const float> bias;
+  Tensor residual;  // absent, or a tensor of its own
+  bool relu = false;
+  Tensor out;
 };
 
 struct ConvWeightGradient {
@@ -227,6 +239,12 @@ struct LossBackward {
 struct Convert {
   std::span<const float> values;
   Tensor working;
+};
+
+// sums[i] += values[i]; the count is a multiple of 8.
+struct Accumulate {
+  std::span<const float> values;
+  std::span<float> sums;
 };
 
 // One optimizer step over flat buffers; kernels/math/update_rules.h has the formulas. A first pass

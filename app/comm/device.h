@@ -14,6 +14,7 @@ namespace simclr {
 struct Device {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Collectives> collectives;
+  int64_t free_bytes = 0;  // that this rank may allocate on the back end
 };
 
 Device open_cpu_device(const World& world, int threads);

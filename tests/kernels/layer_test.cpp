@@ -48,6 +48,32 @@ TEST_P(Operation, ConvForward) {
   }
 }
 
+TEST_P(Operation, FoldedConv) {
+  int variant = 0;
+  for (const ConvShape& shape : conv_cases()) {
+    SCOPED_TRACE(describe(shape));
+    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const Values bias = random(shape.filters, DType::kF32);
+    FoldedConv op{.shape = shape,
+                  .x = input(shape.input, type(), x),
+                  .weights = input(shape.weights(), type(), weights),
+                  .bias = input<float>(bias),
+                  .relu = ++variant % 3 != 0,
+                  .out = output(shape.output(), type())};
+    Values want = reference::conv(shape, x, weights);
+    for (size_t i = 0; i < want.size(); ++i) want[i] += bias[i % shape.filters];
+    if (variant % 2 == 0 && !reads_views(shape)) {
+      const Values residual = random(want.size(), type());
+      op.residual = input(shape.output(), type(), residual);
+      want = plus(want, residual);
+    }
+    backend().prepare(shape);
+    backend().run(op);
+    EXPECT_TRUE(close(read(op.out), op.relu ? reference::relu(want) : want, type()));
+  }
+}
+
 TEST_P(Operation, ConvWeightGradient) {
   for (const ConvShape& shape : conv_cases()) {
     SCOPED_TRACE(describe(shape));
@@ -169,7 +195,7 @@ TEST_P(Operation, ReluPassesNaNOn) {
 }
 
 TEST_P(Operation, NormBackward) {
-  bool in_place = false;
+  size_t variant = 0;
   for (const Shape shape : map_cases()) {
     SCOPED_TRACE(describe(shape));
     const Values y = random(shape.elements(), type(), 0.5, 2);
@@ -181,13 +207,14 @@ TEST_P(Operation, NormBackward) {
     const Values sum_gy =
         reference::channel_sums(times(g, reference::centred(y, statistics)), shape.c);
     const Tensor gradient = input(shape, type(), g);
-    in_place = !in_place;
+    const Tensor raw = input(shape, type(), y);
+    const Tensor places[] = {raw, gradient, output(shape, type())};
     const NormBackward op{.gradient = gradient,
-                          .input = {input(shape, type(), y), input<float>(statistics)},
+                          .input = {raw, input<float>(statistics)},
                           .sums = input<double>(joined(sum_g, sum_gy)),
                           .count = static_cast<double>(shape.pixels()),
                           .share = 0.25,
-                          .dy = in_place ? gradient : output(shape, type()),
+                          .dy = places[variant++ % std::size(places)],
                           .gamma_gradient = output<float>(shape.c),
                           .beta_gradient = output<float>(shape.c)};
     backend().run(op);

@@ -163,7 +163,8 @@ TestGate Operation::random_gate(Shape shape, int norms) {
   test.gate.mask = input<uint8_t>(mask);
   for (int i = 0; i < norms; ++i) {
     const TestNorm norm = random_norm(shape);
-    (i == 0 ? test.gate.main : test.gate.residual) = {norm.normed, output<double>(2 * shape.c)};
+    GradientSums& sums = i == 0 ? test.gate.main : test.gate.residual;
+    sums = {norm.normed, output<double>(2 * shape.c)};
     test.centred.push_back(reference::centred(norm.y, norm.statistics));
   }
   return test;

@@ -163,6 +163,14 @@ TEST_P(Operation, Convert) {
   EXPECT_TRUE(close(read(op.working), values, type(), 1e-7));
 }
 
+TEST_P(Operation, Accumulate) {
+  const Values values = random(70008, DType::kF32);
+  const Values sums = random(values.size(), DType::kF32);
+  const Accumulate op{input<float>(values), input<float>(sums)};
+  backend().run(op);
+  EXPECT_TRUE(close(read(op.sums), plus(sums, values), DType::kF32, 0));
+}
+
 TEST_P(Operation, Update) {
   constexpr float kRate = 0.05F;
   for (const Optimizer optimizer :

@@ -1,0 +1,185 @@
+// One view a task. It is made as three planes of floats in the thread's own memory, where every
+// step is a loop that the compiler vectorises for each instruction set.
+#include <limits>
+
+#include "kernels/cpu/operations.h"
+#include "kernels/math/colour.h"
+#include "kernels/math/resample.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/augment.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace simclr::cpu::HWY_NAMESPACE {
+namespace {
+
+// Writes `size` resized pixels into each plane, from one row of interleaved channels. Tap t of
+// output x has weights[t * size + x] and reads pixel firsts[x] + t.
+void resize_row(const float* row, const float* weights, const int32_t* firsts, int taps, int size,
+                float* planes) {
+  for (int c = 0; c < 3; ++c) {
+    float* out = planes + c * size * size;
+    std::fill_n(out, size, 0.0F);
+    for (int t = 0; t < taps; ++t) {
+      const float* in = row + 3 * t + c;
+#pragma omp simd
+      for (int x = 0; x < size; ++x) out[x] += weights[t * size + x] * in[3 * firsts[x]];
+    }
+  }
+}
+
+// Down the columns first, where the crop's rows are contiguous, then along the row.
+template <class Pixel>
+void resized_crop(const Tensor& images, const ViewDraw& draw, int size, float* planes,
+                  float* spare) {
+  const Shape shape = images.shape;
+  const int taps = std::min(draw.width, draw.width <= size ? 2 : 2 * draw.width / size + 2);
+  float* row = spare;
+  float* weights = row + 3 * draw.width;
+  auto* firsts = reinterpret_cast<int32_t*>(weights + taps * size);
+  for (int x = 0; x < size; ++x) {
+    const ResizeWindow window = resize_window(draw.flip ? size - 1 - x : x, draw.width, size);
+    firsts[x] = std::min(window.first, draw.width - taps);
+    float total = 0;
+    for (int t = 0; t < taps; ++t) total += weights[t * size + x] = window.weight(firsts[x] + t);
+    for (int t = 0; t < taps; ++t) weights[t * size + x] /= total;
+  }
+  const Pixel* crop =
+      images.as<Pixel>() + ((int64_t{draw.image} * shape.h + draw.top) * shape.w + draw.left) * 3;
+  for (int y = 0; y < size; ++y) {
+    const ResizeWindow window =
+        resize_window(draw.vertical_flip ? size - 1 - y : y, draw.height, size);
+    float total = 0;
+    for (int source = window.first; source < window.last; ++source) total += window.weight(source);
+    const int count = 3 * draw.width;
+    std::fill_n(row, count, 0.0F);
+    for (int source = window.first; source < window.last; ++source) {
+      const float weight = window.weight(source) / (total * std::numeric_limits<Pixel>::max());
+      const Pixel* in = crop + int64_t{source} * shape.w * 3;
+#pragma omp simd
+      for (int i = 0; i < count; ++i) row[i] += weight * static_cast<float>(in[i]);
+    }
+    resize_row(row, weights, firsts, taps, size, planes + y * size);
+  }
+}
+
+enum class Recolour { kBlend, kSaturate, kTurn, kGray };
+
+template <Recolour kHow>
+void recolour(float* planes, int area, float amount = 0, float other = 0) {
+  float* r = planes;
+  float* g = r + area;
+  float* b = g + area;
+#pragma GCC ivdep
+  for (int i = 0; i < area; ++i) {
+    Rgb p{r[i], g[i], b[i]};
+    if constexpr (kHow == Recolour::kBlend) p = blend(p, other, amount);
+    if constexpr (kHow == Recolour::kSaturate) p = blend(p, gray_of(p), amount);
+    if constexpr (kHow == Recolour::kTurn) p = shift_hue(p, amount);
+    if constexpr (kHow == Recolour::kGray) p = {gray_of(p), gray_of(p), gray_of(p)};
+    r[i] = p.r;
+    g[i] = p.g;
+    b[i] = p.b;
+  }
+}
+
+float mean_gray(const float* planes, int area) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int i = 0; i < area; ++i)
+    sum += gray_of({planes[i], planes[area + i], planes[2 * area + i]});
+  return static_cast<float>(sum / area);
+}
+
+void jitter(float* planes, int area, const ViewDraw& draw) {
+  for (const JitterStep step : draw.order) {
+    if (step == JitterStep::kBrightness) recolour<Recolour::kBlend>(planes, area, draw.brightness);
+    if (step == JitterStep::kContrast)
+      recolour<Recolour::kBlend>(planes, area, draw.contrast, mean_gray(planes, area));
+    if (step == JitterStep::kSaturation)
+      recolour<Recolour::kSaturate>(planes, area, draw.saturation);
+    if (step == JitterStep::kHue) recolour<Recolour::kTurn>(planes, area, draw.hue);
+  }
+}
+
+HWY_INLINE void add_scaled(float* out, const float* in, float weight, int count) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i) out[i] += weight * in[i];
+}
+
+void blur(float* planes, int size, int radius, float sigma, float* spare) {
+  // Taps further out weigh under 1e-10.
+  radius = std::min(radius, static_cast<int>(7 * sigma));
+  float* weights = spare + radius;
+  float* row = weights + 2 * radius + 1;  // with `radius` places before it and after it
+  float* blurred = row + size + radius;
+  float total = 0;
+  for (int i = -radius; i <= radius; ++i) total += weights[i] = blur_weight(i, sigma);
+  for (int i = -radius; i <= radius; ++i) weights[i] /= total;
+  for (float* plane = planes; plane < planes + 3 * size * size; plane += size * size) {
+    std::fill_n(blurred, size * size, 0.0F);
+    for (int y = 0; y < size; ++y) {
+      std::fill_n(row, size, 0.0F);
+      for (int i = -radius; i <= radius; ++i)
+        add_scaled(row, plane + reflect(y + i, size) * size, weights[i], size);
+      for (int i = 1; i <= radius; ++i) {
+        row[-i] = row[i];
+        row[size - 1 + i] = row[size - 1 - i];
+      }
+      for (int i = -radius; i <= radius; ++i)
+        add_scaled(blurred + y * size, row + i, weights[i], size);
+    }
+    std::copy_n(blurred, size * size, plane);
+  }
+}
+
+void make_view(const Augment& op, int64_t view, float* planes) {
+  const ViewDraw& draw = op.draws[view];
+  const int size = op.views.shape.h;
+  const int area = size * size;
+  float* spare = planes + 3 * area;
+  (op.images.type == DType::kU8 ? resized_crop<uint8_t>
+                                : resized_crop<uint16_t>)(op.images, draw, size, planes, spare);
+  if (draw.jitter) jitter(planes, area, draw);
+  if (draw.gray) recolour<Recolour::kGray>(planes, area);
+  if (draw.blur_sigma > 0) blur(planes, size, op.blur_size / 2, draw.blur_sigma, spare);
+
+  const Rgb mean{op.mean[0], op.mean[1], op.mean[2]};
+  const Rgb scale{1 / op.deviation[0], 1 / op.deviation[1], 1 / op.deviation[2]};
+  float* out = op.views.as<float>() + view * area * kViewChannels;
+#pragma omp simd
+  for (int i = 0; i < area; ++i) {
+    out[kViewChannels * i] = (planes[i] - mean.r) * scale.r;
+    out[kViewChannels * i + 1] = (planes[area + i] - mean.g) * scale.g;
+    out[kViewChannels * i + 2] = (planes[2 * area + i] - mean.b) * scale.b;
+    out[kViewChannels * i + 3] = 0;
+  }
+}
+
+}  // namespace
+}  // namespace simclr::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace simclr::cpu {
+
+HWY_EXPORT(make_view);
+
+void reserve_for_views(Workers& workers, Shape images, Shape views) {
+  const size_t size = views.h;
+  const size_t resizing = 5 * images.w + 3 * size;
+  const size_t blurring = size * size + 5 * size;
+  workers.reserve(0, 3 * size * size + std::max(resizing, blurring));
+}
+
+void run(Workers& workers, const Augment& op) {
+  workers.for_each(op.views.shape.n, [&](int64_t view, float* scratch) {
+    HWY_DYNAMIC_DISPATCH(make_view)(op, view, scratch);
+  });
+}
+
+}  // namespace simclr::cpu
+#endif

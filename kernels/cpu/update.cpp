@@ -1,0 +1,95 @@
+// The optimizer step: the shared formulas, vectorised by the compiler for each instruction set.
+#include "kernels/cpu/operations.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/update.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace simclr::cpu::HWY_NAMESPACE {
+namespace {
+
+ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk) {
+  const float* weights = &op.weights[chunk.offset];
+  const float* gradients = &op.gradients[chunk.offset];
+  const double unscale = 1.0 / op.state->loss_scale;
+  const double decay = decay_of(op.rule, chunk);
+  double weight_squares = 0;
+  double gradient_squares = 0;
+  double decayed_squares = 0;
+  // Only LARS needs the weights, and the pass is bound by memory.
+  if (op.rule.optimizer == Optimizer::kLars) {
+#pragma omp simd reduction(+ : weight_squares, decayed_squares)
+    for (int i = 0; i < chunk.count; ++i) {
+      const double decayed = gradients[i] * unscale + decay * weights[i];
+      weight_squares += double{weights[i]} * weights[i];
+      decayed_squares += decayed * decayed;
+    }
+  }
+#pragma omp simd reduction(+ : gradient_squares)
+  for (int i = 0; i < chunk.count; ++i) gradient_squares += double{gradients[i]} * gradients[i];
+  return {weight_squares, gradient_squares * unscale * unscale, decayed_squares};
+}
+
+template <Optimizer kOptimizer>
+void update_with(const Update& op, const UpdateChunk& chunk) {
+  const ChunkStep step = chunk_step(op.rule, *op.state, chunk, op.norms.data(), *op.learning_rate);
+  const float* gradients = &op.gradients[chunk.offset];
+  float* weights = &op.weights[chunk.offset];
+  float* first = &op.first_moments[chunk.offset];
+  float* second = has_second_moment(kOptimizer) ? &op.second_moments[chunk.offset] : first;
+#pragma omp simd
+  for (int i = 0; i < chunk.count; ++i) {
+    weights[i] = update_element<kOptimizer>(step, weights[i], gradients[i], first[i], second[i]);
+  }
+}
+
+void update_chunk(const Update& op, const UpdateChunk& chunk) {
+  switch (op.rule.optimizer) {
+    case Optimizer::kAdamW:
+      return update_with<Optimizer::kAdamW>(op, chunk);
+    case Optimizer::kAdam:
+      return update_with<Optimizer::kAdam>(op, chunk);
+    case Optimizer::kLars:
+      return update_with<Optimizer::kLars>(op, chunk);
+    case Optimizer::kSgd:
+      return update_with<Optimizer::kSgd>(op, chunk);
+  }
+}
+
+}  // namespace
+}  // namespace simclr::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace simclr::cpu {
+
+HWY_EXPORT(chunk_norms);
+HWY_EXPORT(update_chunk);
+
+void run(Workers& workers, const Accumulate& op) {
+  const Blocks blocks(op.sums.size(), 1 << 16, 16);
+  workers.for_each(blocks.count, [&](int64_t block, float*) {
+    const int64_t end = blocks.first(block) + blocks.length(block);
+#pragma omp simd
+    for (int64_t i = blocks.first(block); i < end; ++i) op.sums[i] += op.values[i];
+  });
+}
+
+void run(Workers& workers, const Update& op) {
+  workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
+    op.norms[i] = HWY_DYNAMIC_DISPATCH(chunk_norms)(op, op.chunks[i]);
+  });
+  double gradient_squares = 0;
+  for (const ChunkNorms& norms : op.norms) gradient_squares += norms.gradient;
+  advance(*op.state, op.rule, gradient_squares);
+  if (skipped(*op.state)) return;
+  workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
+    HWY_DYNAMIC_DISPATCH(update_chunk)(op, op.chunks[i]);
+  });
+}
+
+}  // namespace simclr::cpu
+#endif
