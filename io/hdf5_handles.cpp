@@ -52,19 +52,19 @@ std::string last_error() {
 }
 
 Handle file_access() {
+  const Lock lock;
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_file_locking(access.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   return access;
 }
 
-Handle open_read_only(const std::filesystem::path& path) {
+Handle open_read_only(const std::string& path, const Handle& access) {
   const Lock lock;
-  const Handle access = file_access();
   Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
   if (!file.valid()) {
     throw InputError(
         fmt::format("{}: cannot be opened as HDF5 ({}). Check the path, or copy the file again.",
-                    path.string(), last_error()));
+                    path, last_error()));
   }
   return file;
 }

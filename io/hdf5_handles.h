@@ -4,7 +4,6 @@
 #include <hdf5.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -49,7 +48,7 @@ std::string last_error();
 Handle file_access();
 
 // Throws InputError.
-Handle open_read_only(const std::filesystem::path& path);
+Handle open_read_only(const std::string& path, const Handle& access = file_access());
 
 std::vector<int64_t> shape_of(const Handle& dataset);
 

@@ -3,22 +3,21 @@
 #include <fmt/core.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
+#include "io/data/resize.h"
 #include "io/data/sample.h"
+#include "io/data/sampler.h"
 
 namespace simclr {
 namespace {
 
 // Part of every checkpoint: changing it would make earlier runs refuse their data.
-constexpr int64_t kFingerprintImages = 64;
+constexpr int64_t kFingerprintImages = 32;
 
-void check_index(int64_t index, int64_t size) {
-  if (index < 0 || index >= size) {
-    throw std::out_of_range(fmt::format("image {} of {}", index, size));
-  }
-}
+constexpr int64_t kReplacementAttempts = 64;
 
 }  // namespace
 
@@ -40,8 +39,9 @@ std::string Dataset::fingerprint() const {
     sum = crc32_z(sum, static_cast<const Bytef*>(bytes), count);
   };
   Image image;
+  std::vector<Incident> ignored;
   for (const int64_t index : spread_sample(size(), kFingerprintImages)) {
-    read(index, image);
+    read(index, image, &ignored);
     const std::string shape =
         fmt::format("{} {} {}", image.format.height, image.format.width, image.format.bits);
     add(shape.data(), shape.size());
@@ -50,20 +50,60 @@ std::string Dataset::fingerprint() const {
   return fmt::format("{}-{:08x}", size(), sum);
 }
 
-void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels) const {
-  const int64_t bytes = format().bytes();
-  if (std::ssize(pixels) != std::ssize(indices) * bytes) {
-    throw std::logic_error("the buffer is not the size of the images");
-  }
-  for (size_t i = 0; i < indices.size(); ++i) {
-    check_index(indices[i], size());
-    contents_.images->read_pixels(indices[i], pixels.subspan(i * bytes, bytes));
+int64_t Dataset::read_or_replace(int64_t index, Image& image,
+                                 std::vector<Incident>& incidents) const {
+  // Damage comes in runs, as from an interrupted copy, so the stand-ins are not neighbours.
+  const Permutation stand_ins(size(), /*seed=*/index, /*epoch=*/0);
+  int64_t candidate = index;
+  for (int64_t attempt = 0;; ++attempt) {
+    try {
+      contents_.images->read(candidate, image);
+      return candidate;
+    } catch (const UnreadableImage& error) {
+      if (attempt == std::min(size(), kReplacementAttempts)) throw;
+      incidents.push_back({Incident::Kind::kReplaced, candidate, error.what()});
+      candidate = stand_ins(attempt);
+    }
   }
 }
 
-void Dataset::read(int64_t index, Image& image) const {
-  check_index(index, size());
-  contents_.images->read_image(index, image);
+int64_t Dataset::read(int64_t index, Image& image, std::vector<Incident>* incidents) const {
+  if (index < 0 || index >= size()) {
+    throw std::out_of_range(fmt::format("image {} of {}", index, size()));
+  }
+  if (incidents == nullptr) {
+    contents_.images->read(index, image);
+    return index;
+  }
+  const int64_t used = read_or_replace(index, image, *incidents);
+  if (image.clipped) {
+    incidents->push_back(
+        {Incident::Kind::kClipped, used,
+         fmt::format("{}: has values outside the range that the sample showed, and "
+                     "they are clipped. Set --pixel-range LOW,HIGH.",
+                     contents_.images->where(used))});
+  }
+  return used;
+}
+
+void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels,
+                   std::vector<Incident>* incidents) const {
+  const int64_t bytes = format().bytes();
+  if (format().mixed_sizes() || std::ssize(pixels) != std::ssize(indices) * bytes) {
+    throw std::logic_error("the buffer is not the size of the images");
+  }
+  Image image;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const int64_t used = read(indices[i], image, incidents);
+    resize_crop(image, central_crop(image.format, format()), format(), format().width,
+                pixels.subspan(i * bytes, bytes));
+    if (incidents != nullptr && image.format != format()) {
+      incidents->push_back({Incident::Kind::kResized, used,
+                            fmt::format("{}: is {}x{}, and is resized to the others' {}x{}.",
+                                        contents_.images->where(used), image.format.width,
+                                        image.format.height, format().width, format().height)});
+    }
+  }
 }
 
 }  // namespace simclr

@@ -4,20 +4,32 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "io/data/image.h"
 #include "io/data/image_source.h"
+#include "io/data/peers.h"
 
 namespace simclr {
 
 inline constexpr int32_t kNoLabel = -1;
 
+// The splits of one file or folder number their classes alike. Between unrelated files, where the
+// same names occur in both, the names are what to go by.
 struct Labels {
   std::vector<int32_t> values;           // one an image, from 0 or kNoLabel; empty without labels
   std::vector<std::string> class_names;  // one a class; the stored numbers where there are no names
+};
+
+// Something that reading went on past, and that the user should hear of.
+struct Incident {
+  enum class Kind : uint8_t { kReplaced, kClipped, kResized };
+  Kind kind;
+  int64_t index;
+  std::string message;
 };
 
 // Any number of threads may read at once, and only what is asked for is read. Damage that shows
@@ -36,6 +48,8 @@ class Dataset {
 
   int64_t size() const { return contents_.images->size(); }
   const ImageFormat& format() const { return contents_.images->format(); }
+  // Whether each image carries its own size, as files do. format() then rests on a sample.
+  bool sizes_may_vary() const { return contents_.images->sizes_may_vary(); }
   const Labels& labels() const { return contents_.labels; }
   // The image's file name or key; empty where images have none.
   std::string name(int64_t index) const { return contents_.images->name(index); }
@@ -49,21 +63,41 @@ class Dataset {
   // the container is part of it.
   std::string fingerprint() const;
 
-  // Fills dense [indices.size(), height, width, 3]. Not for mixed sizes.
-  void read(std::span<const int64_t> indices, std::span<std::byte> pixels) const;
-  // One image at its own size.
-  void read(int64_t index, Image& image) const;
+  // One image at its own size. With `incidents`, an unreadable image is recorded there and gives
+  // way to another, chosen by its index alone; without, it throws. Returns the index that was read.
+  int64_t read(int64_t index, Image& image, std::vector<Incident>* incidents = nullptr) const;
+
+  // Fills dense [indices.size(), height, width, 3]; not for mixed sizes. An image of another size
+  // than the sample's is resized.
+  void read(std::span<const int64_t> indices, std::span<std::byte> pixels,
+            std::vector<Incident>* incidents = nullptr) const;
 
  private:
+  int64_t read_or_replace(int64_t index, Image& image, std::vector<Incident>& incidents) const;
+
   Contents contents_;
 };
 
+// The stored values that mean black and white.
+struct PixelRange {
+  double low = 0;
+  double high = 255;
+  bool operator==(const PixelRange&) const = default;
+};
+
+enum class ChannelAxis : uint8_t { kAuto, kFirst, kLast };
+
 struct OpenOptions {
-  std::string labels;  // --labels
+  std::string labels;                     // FILE[:PART], an array of the data's own file, or "none"
+  std::optional<PixelRange> pixel_range;  // worked out from a sample when absent
+  ChannelAxis channel_axis = ChannelAxis::kAuto;
+  // HDF5 that is slow to shuffle is decoded into a temporary file when it is at most this large.
+  int64_t decode_limit = int64_t{4} << 30;
 };
 
 // `spec` is PATH[:PART]. Throws InputError.
-Dataset open_dataset(const std::string& spec, const OpenOptions& options = {});
+Dataset open_dataset(const std::string& spec, const OpenOptions& options = {},
+                     const Peers& peers = {});
 
 // Labelled shapes on textured grounds. Each image is a function of its index and size alone.
 Dataset generated_dataset(int64_t count, int size = 32);

@@ -89,7 +89,8 @@ class GeneratedImages : public ImageSource {
  public:
   using ImageSource::ImageSource;
 
-  void read_pixels(int64_t index, std::span<std::byte> pixels) const override {
+  void read(int64_t index, Image& image) const override {
+    image.resize(format());
     Draws draws(index);
     const Texture ground(draws);
     const Texture figure(draws);
@@ -103,7 +104,7 @@ class GeneratedImages : public ImageSource {
         const float y = (row + 0.5F) / side;
         const bool covered =
             inside(index % kShapes, (x - centre_x) / radius, (y - centre_y) / radius);
-        (covered ? figure : ground).paint(x, y, &pixels[3 * (row * side + column)]);
+        (covered ? figure : ground).paint(x, y, &image.pixels[3 * (row * side + column)]);
       }
     }
   }

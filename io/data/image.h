@@ -22,6 +22,8 @@ struct ImageFormat {
 struct Image {
   ImageFormat format;
   std::vector<std::byte> pixels;
+  bool clipped = false;            // it had values well outside a range that was inferred
+  std::vector<std::byte> scratch;  // the reader's
 
   void resize(const ImageFormat& new_format) {
     format = new_format;

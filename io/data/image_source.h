@@ -1,35 +1,42 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 
 #include "io/data/image.h"
+#include "io/input_error.h"
 
 namespace simclr {
 
-// The images of one format. Any number of threads may read at once. A source of one size overrides
-// read_pixels(), and one of mixed sizes read_image().
+// One image is damaged or gone, and the others may well be fine.
+class UnreadableImage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// What a Dataset reads from. Any number of threads may read at once.
 class ImageSource {
  public:
-  ImageSource(int64_t size, const ImageFormat& format) : size_(size), format_(format) {}
+  ImageSource(int64_t size, const ImageFormat& format, bool sizes_may_vary = false)
+      : size_(size), format_(format), sizes_may_vary_(sizes_may_vary) {}
   virtual ~ImageSource() = default;
 
   int64_t size() const { return size_; }
   const ImageFormat& format() const { return format_; }
+  bool sizes_may_vary() const { return sizes_may_vary_; }
 
-  // `pixels` has format().bytes() bytes.
-  virtual void read_pixels(int64_t index, std::span<std::byte> pixels) const;
   // The image gets format().bits, and its own size.
-  virtual void read_image(int64_t index, Image& image) const;
+  virtual void read(int64_t index, Image& image) const = 0;
 
   // The image's file name or key; empty where images have none.
   virtual std::string name(int64_t /*index*/) const { return {}; }
+  // For messages.
+  virtual std::string where(int64_t index) const { return "image " + std::to_string(index); }
 
  private:
   int64_t size_;
   ImageFormat format_;
+  bool sizes_may_vary_;
 };
 
 }  // namespace simclr

@@ -1,0 +1,106 @@
+#include "io/data/container.h"
+
+#include <array>
+
+#include "io/data/hdf5_container.h"
+#include "io/data/limits.h"
+#include "io/data/numpy_container.h"
+
+namespace simclr {
+namespace {
+
+int64_t bounded_product(int64_t left, int64_t right) {
+  constexpr int64_t kBound = int64_t{1} << 60;
+  int64_t product = 0;
+  const bool overflows = __builtin_mul_overflow(left, right, &product);
+  return overflows || product < 0 ? kBound : std::min(product, kBound);
+}
+
+void append_utf8(uint32_t code, std::string& text) {
+  constexpr std::array<uint32_t, 4> kLeads{0x00, 0xc0, 0xe0, 0xf0};
+  if (code > 0x10ffff) code = 0xfffd;
+  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(kLeads[more] | code >> (6 * more));
+  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+}
+
+}  // namespace
+
+int64_t ArrayInfo::row_elements() const {
+  int64_t count = 1;
+  for (size_t axis = 1; axis < shape.size(); ++axis) count = bounded_product(count, shape[axis]);
+  return count;
+}
+
+int64_t ArrayInfo::row_bytes() const { return bounded_product(row_elements(), type.bytes); }
+int64_t ArrayInfo::bytes() const { return bounded_product(row_bytes(), rows()); }
+
+std::string ArrayInfo::describe() const {
+  std::string sizes;
+  for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return fmt::format("{} [{}]", type.name(), sizes);
+}
+
+std::string Container::where(std::string_view array) const {
+  return array.empty() ? path_ : fmt::format("{}:{}", path_, array);
+}
+
+void Container::check_piece(const ArrayInfo& array, int64_t bytes) const {
+  if (bytes > kMaxPieceBytes) {
+    refuse(where(array.name),
+           "is {}, so {} would be read in one piece; the limit is {}. Check that it is the right "
+           "array.",
+           array.describe(), describe_bytes(bytes), describe_bytes(kMaxPieceBytes));
+  }
+}
+
+std::vector<std::string> Container::read_strings(const ArrayInfo& array) const {
+  std::vector<std::byte> bytes;
+  const ElementType type = read_all(array.name, bytes).type;
+  std::vector<std::string> strings;
+  for (size_t at = 0; at < bytes.size(); at += type.bytes) {
+    strings.push_back(decode_text(std::span(bytes).subspan(at, type.bytes), type));
+  }
+  return strings;
+}
+
+std::vector<double> Container::read_numbers(const ArrayInfo& array) const {
+  std::vector<std::byte> bytes;
+  const ElementType stored = read_all(array.name, bytes).type;
+  if (!stored.is_number()) refuse(where(array.name), "does not hold numbers. Name another array.");
+  std::vector<double> numbers(bytes.size() / stored.bytes);
+  with_numbers(bytes.data(), make_native(bytes, stored), [&](auto load) {
+    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = load(i);
+  });
+  return numbers;
+}
+
+std::string decode_text(std::span<const std::byte> element, const ElementType& type) {
+  std::string text;
+  if (type.kind == ElementType::Kind::kWideText) {
+    for (; element.size() >= 4; element = element.subspan(4)) {
+      uint32_t code = 0;
+      std::memcpy(&code, element.data(), 4);
+      append_utf8(type.swapped ? __builtin_bswap32(code) : code, text);
+    }
+  } else {
+    text = as_text(element);
+  }
+  return text.substr(0, text.find('\0'));
+}
+
+std::shared_ptr<const Container> open_container(const std::string& path, FileKind kind) {
+  switch (kind) {
+    case FileKind::kHdf5:
+      return open_hdf5_container(path);
+    case FileKind::kNumpy:
+    case FileKind::kIdx:
+      return open_single_array(path);
+    case FileKind::kZip:
+      return open_npz(path);
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace simclr

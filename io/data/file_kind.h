@@ -1,0 +1,22 @@
+// What a file is, by its content.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace simclr {
+
+enum class FileKind : uint8_t { kHdf5, kNumpy, kIdx, kZip, kJpeg, kPng, kText, kUnknown };
+
+// From the first bytes alone.
+FileKind kind_of_bytes(std::string_view head);
+
+// For what people mistake for a data set (an archive, a pickle, an error page, DICOM...): what it
+// is, and the cure. Empty for anything else.
+std::string_view explain_mistake(std::string_view head);
+
+// Looks through gzip for NumPy and IDX. Throws InputError for the mistakes above.
+FileKind kind_of_file(const std::string& path);
+
+}  // namespace simclr

@@ -1,0 +1,114 @@
+#include "io/data/label_files.h"
+
+#include <unistd.h>
+
+#include <cctype>
+
+#include "io/data/label_arrays.h"
+#include "io/data/label_table.h"
+#include "io/data/names.h"
+#include "io/data/records.h"
+
+namespace simclr {
+namespace {
+
+void append_numbers(const std::vector<int64_t>& numbers, std::string& message) {
+  const size_t count = numbers.size();
+  message += as_text(std::as_bytes(std::span(&count, 1)));
+  message += as_text(std::as_bytes(std::span(numbers)));
+}
+
+std::vector<int64_t> take_numbers(std::string_view& message) {
+  size_t count = 0;
+  message.remove_prefix(message.copy(reinterpret_cast<char*>(&count), sizeof(count)));
+  std::vector<int64_t> numbers(count);
+  message.remove_prefix(
+      message.copy(reinterpret_cast<char*>(numbers.data()), sizeof(int64_t) * count));
+  return numbers;
+}
+
+// Matching a million names takes seconds and memory, so one process does it.
+StoredLabels read_table(const std::string& path, const std::string& column,
+                        const StoredImages& images, const Peers& peers) {
+  const std::string message = peers.once_a_job([&] {
+    const auto longest_path = [&images](int64_t index) {
+      const std::string name = images.name(index);
+      const std::string where = images.where(index);
+      return !name.empty() && where.ends_with("/" + name) ? where : name;
+    };
+    const StoredLabels labels =
+        parse_label_table(File(path).text(), path, column, {images.size(), longest_path});
+    std::string text;
+    append_numbers(labels.values, text);
+    append_numbers(labels.elsewhere, text);
+    for (const std::string& name : labels.names) (text += name) += '\0';
+    return text;
+  });
+  std::string_view rest = message;
+  StoredLabels labels{.values = take_numbers(rest), .elsewhere = take_numbers(rest)};
+  for (; !rest.empty(); rest.remove_prefix(labels.names.back().size() + 1)) {
+    labels.names.emplace_back(rest.substr(0, rest.find('\0')));
+  }
+  return labels;
+}
+
+}  // namespace
+
+StoredLabels read_label_file(const std::string& path, const std::string& part,
+                             const StoredImages& images, const std::string& data,
+                             Opening& opening) {
+  const FileKind kind = kind_of_file(path);
+  if (is_among(extension_of(path), {"xlsx", "xls", "ods", "numbers"})) {
+    refuse(path, "is a spreadsheet. Save it as \"CSV UTF-8\".");
+  }
+  if (const std::shared_ptr<const Container> container = open_container(path, kind)) {
+    return find_labels(*container, container->list(),
+                       {.images = images.size(), .wanted = part, .beside = data}, opening);
+  }
+  opening.note(fmt::format("Labels: {}.", path));
+  if (extension_of(path) == "bin") return read_byte_labels(path, images.size());
+  StoredLabels labels = read_table(path, part, images, opening.peers);
+  const auto missing =
+      std::find(labels.values.begin(), labels.values.end(), StoredLabels::kMissing);
+  if (missing != labels.values.end()) {
+    opening.warn(fmt::format("{}: {} of the {} images have no label there, such as {}.", path,
+                             std::count(missing, labels.values.end(), StoredLabels::kMissing),
+                             images.size(), images.where(missing - labels.values.begin())));
+  }
+  return labels;
+}
+
+std::string find_label_file(const std::string& images_path) {
+  constexpr std::pair<std::string_view, std::string_view> kCounterparts[] = {
+      {"images-idx3", "labels-idx1"},
+      {"images.idx3", "labels.idx1"},
+      {"images", "labels"},
+      {"Images", "Labels"},
+      {"image", "label"},
+      {"imgs", "labels"},
+      {"data", "labels"},
+      {"data", "label"},
+      {"data", "targets"},
+      {"x", "y"},
+      {"X", "y"},
+      {"X", "Y"}};
+  const size_t name_start = images_path.size() - last_component(images_path).size();
+  const auto is_letter = [&](size_t at) {
+    return at < images_path.size() &&
+           std::isalpha(static_cast<unsigned char>(images_path[at])) != 0;
+  };
+  for (const auto& [ours, theirs] : kCounterparts) {
+    for (size_t at = images_path.find(ours, name_start); at != std::string::npos;
+         at = images_path.find(ours, at + 1)) {
+      if ((is_letter(at - 1) && ours != "X") || is_letter(at + ours.size())) continue;
+      const std::string path = std::string(images_path).replace(at, ours.size(), theirs);
+      const std::string other_packing =
+          path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path + ".gz";
+      if (::access(path.c_str(), F_OK) == 0) return path;
+      if (::access(other_packing.c_str(), F_OK) == 0) return other_packing;
+    }
+  }
+  return {};
+}
+
+}  // namespace simclr

@@ -1,0 +1,187 @@
+#include "io/data/names.h"
+
+#include <algorithm>
+
+namespace simclr {
+namespace {
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool is_upper(char letter) { return letter >= 'A' && letter <= 'Z'; }
+bool is_lower(char letter) { return letter >= 'a' && letter <= 'z'; }
+
+std::string_view split_of_word(std::string_view word) {
+  if (is_among(word, {"train", "training", "trainset"})) return "train";
+  if (is_among(word, {"val", "valid", "validation", "dev"})) return "val";
+  if (is_among(word, {"test", "testing", "testset"})) return "test";
+  if (is_among(word, {"unlabeled", "unlabelled"})) return "unlabeled";
+  return word == "extra" ? "extra" : "";
+}
+
+Role role_of_word(std::string_view word) {
+  if (word.size() > 1 && word.ends_with('s') && word != "class" && word != "classes") {
+    word.remove_suffix(1);
+  }
+  if (is_among(word, {"x", "image", "img", "im", "data", "input", "pixel", "picture", "photo",
+                      "frame", "patche", "patch", "tile", "scan", "jpeg", "jpg", "png"})) {
+    return Role::kImages;
+  }
+  if (is_among(word,
+               {"y", "label", "lbl", "target", "class", "classes", "category", "categorie"})) {
+    return Role::kLabels;
+  }
+  if (is_among(word, {"name", "filename", "fname", "file", "path"})) return Role::kImageNames;
+  if (is_among(word, {"mask", "segmentation", "seg", "shape", "mean", "std", "bbox", "boxe"})) {
+    return Role::kOtherData;
+  }
+  return Role::kNone;
+}
+
+// Takes "xtrain" and "testlabels" apart.
+void separate_splits(std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string word = words[i];
+    for (size_t cut = 1; cut < word.size() && word.size() < 24; ++cut) {
+      const std::string_view head = std::string_view(word).substr(0, cut);
+      const std::string_view tail = std::string_view(word).substr(cut);
+      if ((!split_of_word(head).empty() && role_of_word(tail) != Role::kNone) ||
+          (!split_of_word(tail).empty() && role_of_word(head) != Role::kNone)) {
+        words[i] = head;
+        words.emplace_back(tail);
+        break;
+      }
+    }
+  }
+}
+
+Meaning meaning_of_component(std::string_view name) {
+  std::vector<std::string> words = words_of(name);
+  separate_splits(words);
+  Meaning meaning{.plain = true};
+  if (lower_case(name).starts_with("t10k")) meaning.split = "test";
+  const auto has = [&words](Role role) {
+    return std::any_of(words.begin(), words.end(),
+                       [role](const std::string& word) { return role_of_word(word) == role; });
+  };
+  for (const std::string& word : words) {
+    const std::string_view split = split_of_word(word);
+    if (!split.empty()) meaning.split = split;
+    if (split.empty() && role_of_word(word) == Role::kNone && word != "set") meaning.plain = false;
+  }
+  const bool lists_classes = std::find(words.begin(), words.end(), "list") != words.end() ||
+                             lower_case(name) == "classnames";
+  if (has(Role::kOtherData)) {
+    meaning.role = Role::kOtherData;
+  } else if (lists_classes || (has(Role::kLabels) && has(Role::kImageNames))) {
+    meaning.role = Role::kClassNames;
+  } else if (has(Role::kLabels)) {
+    meaning.role = Role::kLabels;
+  } else if (has(Role::kImageNames)) {
+    meaning.role = Role::kImageNames;
+  } else if (has(Role::kImages)) {
+    meaning.role = Role::kImages;
+  }
+  return meaning;
+}
+
+}  // namespace
+
+Meaning meaning_of(std::string_view path) {
+  Meaning meaning = meaning_of_component(last_component(path));
+  for (path = parent_of(path); !path.empty(); path = parent_of(path)) {
+    const Meaning outer = meaning_of_component(last_component(path));
+    if (meaning.split.empty()) meaning.split = outer.split;
+    // A group such as `class_3` holds images, but `labels` holds labels.
+    if (meaning.role == Role::kNone && outer.plain) meaning.role = outer.role;
+  }
+  return meaning;
+}
+
+std::string_view split_named(std::string_view part) {
+  const std::string word = lower_case(part);
+  return word == "t10k" ? "test" : split_of_word(word);
+}
+
+std::vector<std::string> words_of(std::string_view name) {
+  std::vector<std::string> words;
+  char previous = ' ';
+  for (const char letter : name) {
+    if (is_digit(letter) || is_upper(letter) || is_lower(letter)) {
+      const bool goes_on = is_digit(letter)   ? is_digit(previous)
+                           : is_upper(letter) ? is_upper(previous)
+                                              : is_upper(previous) || is_lower(previous);
+      if (!goes_on) words.emplace_back();
+      words.back() += lower_case({&letter, 1});
+    }
+    previous = letter;
+  }
+  return words;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (is_upper(letter)) letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::string_view trimmed(std::string_view text) {
+  for (size_t before = text.size() + 1; text.size() < before;) {
+    before = text.size();
+    for (const std::string_view blank : {" ", "\t", "\r", "\n", "\u00a0", "\ufeff"}) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+std::string_view parent_of(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  return path.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
+std::string extension_of(std::string_view path) {
+  const std::string_view name = last_component(path);
+  const size_t dot = name.rfind('.');
+  return dot == std::string_view::npos ? std::string() : lower_case(name.substr(dot + 1));
+}
+
+bool natural_less(std::string_view left, std::string_view right) {
+  const auto take_number = [](std::string_view& text) {
+    const auto end = std::find_if_not(text.begin(), text.end(), is_digit);
+    std::string_view digits(text.begin(), end);
+    text.remove_prefix(digits.size());
+    while (digits.starts_with('0')) digits.remove_prefix(1);
+    return std::pair(digits.size(), digits);
+  };
+  std::string_view a = left;
+  std::string_view b = right;
+  while (!a.empty() && !b.empty()) {
+    if (is_digit(a[0]) && is_digit(b[0])) {
+      const auto first = take_number(a);
+      const auto second = take_number(b);
+      if (first != second) return first < second;
+    } else if (a[0] != b[0]) {
+      return a.substr(0, 1) < b.substr(0, 1);
+    } else {
+      a.remove_prefix(1);
+      b.remove_prefix(1);
+    }
+  }
+  return a.empty() && b.empty() ? left < right : a.empty();
+}
+
+std::string listed(std::span<const std::string> names) {
+  constexpr size_t kShown = 12;
+  std::string text;
+  for (const std::string& name : names.first(std::min(kShown, names.size()))) {
+    text += (text.empty() ? "" : ", ") + name;
+  }
+  if (names.size() > kShown) text += " and " + std::to_string(names.size() - kShown) + " more";
+  return names.empty() ? "nothing" : text;
+}
+
+}  // namespace simclr

@@ -1,0 +1,55 @@
+// What people mean by the names of their arrays, files, folders and columns.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace simclr {
+
+enum class Role : uint8_t { kNone, kImages, kLabels, kClassNames, kImageNames, kOtherData };
+
+struct Meaning {
+  std::string_view split;  // "train", "val", "test", "unlabeled", "extra", or empty
+  Role role = Role::kNone;
+  bool plain = false;  // the last component says nothing else: `y_train`, but not `coarse_y`
+};
+
+// Of a path such as "/Train/X", "x_train" or "t10k-labels-idx1-ubyte", in any letter case. Later
+// components count for more.
+Meaning meaning_of(std::string_view path);
+
+// The split that a PART such as "validation" asks for; empty if it is not just a split's name.
+std::string_view split_named(std::string_view part);
+
+// Lower-case runs of letters and of digits; "trainX_2" has three.
+std::vector<std::string> words_of(std::string_view name);
+
+std::string lower_case(std::string_view text);    // of ASCII letters
+std::string_view trimmed(std::string_view text);  // of white space and a byte-order mark
+std::string_view last_component(std::string_view path);
+std::string_view parent_of(std::string_view path);  // empty at the top
+std::string extension_of(std::string_view path);    // in lower case, without the dot
+
+// Runs of digits compare as numbers: "part2" is before "part10".
+bool natural_less(std::string_view left, std::string_view right);
+
+// "a, b, c", cut off after a few.
+std::string listed(std::span<const std::string> names);
+
+// Keeps those that fit, unless none does.
+template <typename T, typename Fits>
+void prefer(std::vector<T>& candidates, const Fits& fits) {
+  if (std::any_of(candidates.begin(), candidates.end(), fits)) {
+    std::erase_if(candidates, [&fits](const T& candidate) { return !fits(candidate); });
+  }
+}
+
+inline bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+}  // namespace simclr

@@ -1,0 +1,274 @@
+#include "io/data/numpy_container.h"
+
+#include <zip.h>
+
+#include <mutex>
+
+#include "io/data/array_header.h"
+#include "io/data/names.h"
+
+namespace simclr {
+namespace {
+
+constexpr int64_t kCopyBytes = int64_t{1} << 20;
+constexpr int64_t kTransposeBytes = int64_t{64} << 20;
+// Deflate cannot shrink by more than this, which exposes a header that claims too much.
+constexpr int64_t kBestDeflateRatio = 1032;
+
+// Rows [first, first + count) of a Fortran-order array, in C order. The first axis is the fastest
+// there, so each element of a row is one read for all of these rows.
+void gather_rows(const ArrayInfo& array, int64_t first, int64_t count, std::span<std::byte> out,
+                 const std::function<void(int64_t offset, std::span<std::byte>)>& read) {
+  const int64_t size = array.type.bytes;
+  const int64_t elements = array.row_elements();
+  std::vector<std::byte> run(count * size);
+  for (int64_t stored = 0; stored < elements; ++stored) {
+    int64_t position = 0;
+    int64_t rest = stored;
+    for (int axis = 1; axis < array.rank(); ++axis) {
+      position = position * array.shape[axis] + rest % array.shape[axis];
+      rest /= array.shape[axis];
+    }
+    read((stored * array.rows() + first) * size, run);
+    for (int64_t row = 0; row < count; ++row) {
+      std::copy_n(&run[row * size], size, &out[(row * elements + position) * size]);
+    }
+  }
+}
+
+// Arrays that are each a header and then values, compressed or not.
+class HeadedArrays : public Container {
+ public:
+  std::shared_ptr<const Rows> open_rows(const ArrayInfo& array, Opening& opening) const override {
+    const Member member = open_member(array.name);
+    const ArrayHeader header = checked_header(member, array.name);
+    check_piece(array, array.row_bytes());
+    std::shared_ptr<const Bytes> bytes = member.plain;
+    int64_t offset = header.bytes;
+    if (!bytes) {
+      bytes = decompress(member, array, opening.peers);
+      offset = 0;
+      opening.note(
+          fmt::format("{} is compressed, so each node decodes it once, into {} of $TMPDIR.",
+                      where(array.name), describe_bytes(array.bytes())));
+    }
+    if (header.fortran_order && array.rank() > 1) {
+      bytes = transpose(*bytes, offset, array, opening.peers);
+      offset = 0;
+      opening.note(
+          fmt::format("{} is in Fortran order, so each node reorders it once, into {} of $TMPDIR.",
+                      where(array.name), describe_bytes(array.bytes())));
+    }
+    return std::make_shared<ContiguousRows>(bytes, offset, array.row_bytes());
+  }
+
+  std::vector<std::byte> first_row(const ArrayInfo& array) const override {
+    const Member member = open_member(array.name);
+    check_piece(array, array.row_bytes());
+    if (checked_header(member, array.name).fortran_order) return {};
+    std::vector<std::byte> row(array.row_bytes());
+    read_fully(member, array.name, row);
+    return row;
+  }
+
+  ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out) const override {
+    const Member member = open_member(name);
+    const ArrayHeader header = checked_header(member, name);
+    check_piece(header.array, header.array.bytes());
+    out.resize(header.array.bytes());
+    read_fully(member, name, out);
+    check_ending(member);
+    if (header.fortran_order && !out.empty()) {
+      const std::vector<std::byte> stored = out;
+      gather_rows(header.array, 0, header.array.rows(), out,
+                  [&](int64_t offset, std::span<std::byte> run) {
+                    std::copy_n(&stored[offset], run.size(), run.begin());
+                  });
+    }
+    return header.array;
+  }
+
+ protected:
+  using Container::Container;
+
+  struct Member {
+    Stream stream;
+    std::shared_ptr<const Bytes> plain;  // null if it is compressed
+    int64_t most_bytes = 0;
+  };
+  virtual Member open_member(const std::string& name) const = 0;
+
+  ArrayHeader checked_header(const Member& member, const std::string& name) const {
+    ArrayHeader header = read_array_header(member.stream, where(name));
+    header.array.name = name;
+    if (header.array.type.kind == ElementType::Kind::kOther) {
+      refuse(where(name),
+             "holds pickled objects, records or another type that is not read. Save it as a plain "
+             "array of numbers or strings.");
+    }
+    if (header.bytes + header.array.bytes() > member.most_bytes) {
+      refuse(where(name), "is cut short: {} needs {}. Download or copy it again.",
+             header.array.describe(), describe_bytes(header.array.bytes()));
+    }
+    return header;
+  }
+
+ private:
+  void read_fully(const Member& member, const std::string& name, std::span<std::byte> out) const {
+    if (member.stream(out) != out.size()) {
+      refuse(where(name), "is cut short. Download or copy it again.");
+    }
+  }
+
+  // The checksum is compared only on reaching the end.
+  static void check_ending(const Member& member) {
+    std::byte beyond{};
+    member.stream({&beyond, 1});
+  }
+
+  std::shared_ptr<const Bytes> decompress(const Member& member, const ArrayInfo& array,
+                                          const Peers& peers) const {
+    return decode_once_a_node(where(array.name), array.bytes(), peers, [&](const File& file) {
+      std::vector<std::byte> block;
+      for (int64_t offset = 0; offset < file.size(); offset += kCopyBytes) {
+        block.resize(std::min(kCopyBytes, file.size() - offset));
+        read_fully(member, array.name, block);
+        file.write(offset, block);
+      }
+      check_ending(member);
+    });
+  }
+
+  std::shared_ptr<const Bytes> transpose(const Bytes& stored, int64_t start, const ArrayInfo& array,
+                                         const Peers& peers) const {
+    return decode_once_a_node(where(array.name), array.bytes(), peers, [&](const File& file) {
+      const int64_t step = std::max<int64_t>(1, kTransposeBytes / array.row_bytes());
+      std::vector<std::byte> block;
+      for (int64_t first = 0; first < array.rows(); first += step) {
+        const int64_t count = std::min(step, array.rows() - first);
+        block.resize(count * array.row_bytes());
+        gather_rows(array, first, count, block, [&](int64_t offset, std::span<std::byte> run) {
+          stored.read(start + offset, run);
+        });
+        file.write(first * array.row_bytes(), block);
+      }
+    });
+  }
+};
+
+class SingleArray : public HeadedArrays {
+ public:
+  explicit SingleArray(const std::string& path) : HeadedArrays(path) {}
+
+  std::vector<ArrayInfo> list() const override {
+    return {checked_header(open_member(""), "").array};
+  }
+
+ private:
+  Member open_member(const std::string& /*name*/) const override {
+    auto file = std::make_shared<const File>(path());
+    if (file->head(2) == "\x1f\x8b") {
+      return {open_stream(path()), nullptr, kBestDeflateRatio * file->size()};
+    }
+    file->expect_shuffled_reads();
+    return {open_stream(path()), file, file->size()};
+  }
+};
+
+// libzip is not thread-safe, so an archive and its members share one lock.
+struct Archive {
+  std::unique_ptr<zip_t, void (*)(zip_t*)> zip{nullptr, zip_discard};
+  std::mutex mutex;
+};
+
+class ZipMember : public Bytes {
+ public:
+  ZipMember(std::shared_ptr<Archive> archive, const std::string& entry, std::string where)
+      : archive_(std::move(archive)), where_(std::move(where)) {
+    const std::lock_guard lock(archive_->mutex);
+    zip_t* zip = archive_->zip.get();
+    if (zip_stat(zip, entry.c_str(), 0, &status_) == 0) file_ = zip_fopen(zip, entry.c_str(), 0);
+    if (file_ == nullptr) fail(zip_strerror(zip));
+  }
+  ~ZipMember() override {
+    const std::lock_guard lock(archive_->mutex);
+    zip_fclose(file_);
+  }
+  ZipMember(const ZipMember&) = delete;
+  ZipMember& operator=(const ZipMember&) = delete;
+
+  bool is_compressed() const { return status_.comp_method != ZIP_CM_STORE; }
+  int64_t size() const override { return static_cast<int64_t>(status_.size); }
+
+  void read(int64_t offset, std::span<std::byte> out) const override {
+    const std::lock_guard lock(archive_->mutex);
+    if (zip_fseek(file_, offset, SEEK_SET) != 0 ||
+        zip_fread(file_, out.data(), out.size()) != std::ssize(out)) {
+      fail(zip_file_strerror(file_));
+    }
+  }
+
+  size_t read_next(std::span<std::byte> out) const {
+    const std::lock_guard lock(archive_->mutex);
+    const zip_int64_t count = zip_fread(file_, out.data(), out.size());
+    if (count < 0) fail(zip_file_strerror(file_));
+    return count;
+  }
+
+ private:
+  [[noreturn]] void fail(const char* cause) const {
+    refuse(where_, "cannot be read ({}). Download or copy the file again.", cause);
+  }
+
+  std::shared_ptr<Archive> archive_;
+  std::string where_;
+  zip_stat_t status_{};
+  zip_file_t* file_ = nullptr;
+};
+
+class Npz : public HeadedArrays {
+ public:
+  explicit Npz(const std::string& path) : HeadedArrays(path) {
+    archive_->zip.reset(zip_open(path.c_str(), ZIP_RDONLY, nullptr));
+    if (!archive_->zip) refuse(path, "is a damaged or incomplete ZIP file. Download it again.");
+  }
+
+  std::vector<ArrayInfo> list() const override {
+    std::vector<ArrayInfo> arrays;
+    zip_t* zip = archive_->zip.get();
+    for (zip_int64_t index = 0; index < zip_get_num_entries(zip, 0); ++index) {
+      const char* stored_name = zip_get_name(zip, index, 0);
+      const std::string_view entry = stored_name != nullptr ? stored_name : "";
+      if (entry.ends_with("/data.pkl")) {
+        refuse(path(), "is a PyTorch pickle. Save its tensors with numpy.savez.");
+      }
+      if (!entry.ends_with(".npy") || last_component(entry).starts_with('.')) continue;
+      const std::string name(entry.substr(0, entry.size() - 4));
+      arrays.push_back(read_array_header(open_member(name).stream, where(name)).array);
+      arrays.back().name = name;
+    }
+    if (arrays.empty()) refuse(path(), "is a ZIP archive. Unpack it, and give the folder.");
+    return arrays;
+  }
+
+ private:
+  Member open_member(const std::string& name) const override {
+    auto member = std::make_shared<const ZipMember>(archive_, name + ".npy", where(name));
+    return {[member](std::span<std::byte> out) { return member->read_next(out); },
+            member->is_compressed() ? nullptr : member, member->size()};
+  }
+
+  std::shared_ptr<Archive> archive_ = std::make_shared<Archive>();
+};
+
+}  // namespace
+
+std::shared_ptr<const Container> open_single_array(const std::string& path) {
+  return std::make_shared<SingleArray>(path);
+}
+
+std::shared_ptr<const Container> open_npz(const std::string& path) {
+  return std::make_shared<Npz>(path);
+}
+
+}  // namespace simclr

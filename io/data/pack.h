@@ -1,0 +1,28 @@
+// Any data set as one HDF5 file from which a shuffled image is a single read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "io/data/dataset.h"
+
+namespace simclr {
+
+// The side that images of mixed sizes get unless one is given.
+inline constexpr int kDefaultPackedSide = 256;
+
+struct PackOptions {
+  int side = 0;  // each image's central square is resized to this; 0 keeps a common size
+  int threads = 1;
+  // After each block, on the calling thread. If it throws, nothing is written.
+  std::function<void(int64_t images_done, std::span<const Incident>)> progress;
+};
+
+ImageFormat packed_format(const Dataset& data, int side);
+
+// Atomically. A stand-in for an unreadable image brings its own label and name.
+void pack_dataset(const Dataset& data, const std::string& path, const PackOptions& options);
+
+}  // namespace simclr
