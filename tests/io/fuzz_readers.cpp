@@ -1,0 +1,76 @@
+// libFuzzer's target: the input is a data file, or a table of labels, and may only be read or
+// refused. HDF5 is left out, because there the parser is the library's.
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "io/data/bytes.h"
+#include "io/data/dataset.h"
+#include "io/data/file_kind.h"
+#include "io/data/label_table.h"
+#include "io/data/names.h"
+
+namespace simclr {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+void check_labels(const Labels& labels, int64_t images) {
+  require(labels.values.empty() || std::ssize(labels.values) == images);
+  for (const int32_t label : labels.values) {
+    require(label >= kNoLabel && label < std::ssize(labels.class_names));
+  }
+}
+
+void read_as_table(std::string_view text) {
+  constexpr int64_t kImages = 4;
+  const std::string line(text.substr(0, text.find('\n')));
+  meaning_of(line);
+  require(!natural_less(line, text) || !natural_less(text, line));
+  const bool named = text.size() % 2 == 0;
+  const auto path = [named](int64_t index) {
+    return named ? "train/" + std::to_string(index) + ".jpg" : "";
+  };
+  std::vector<std::string> notes;
+  check_labels(number_classes(parse_label_table(text, "table", "", {kImages, path}), notes),
+               kImages);
+}
+
+void read_as_file(std::string_view bytes) {
+  const std::string path = "fuzz-input-" + std::to_string(::getpid()) + ".bin";
+  {
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wb"), std::fclose);
+    require(file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size());
+  }
+  const Dataset data = open_dataset(path);
+  check_labels(data.labels(), data.size());
+  Image image;
+  for (const int64_t index : {int64_t{0}, data.size() - 1}) {
+    data.read(index, image);
+    data.name(index);
+    require(std::ssize(image.pixels) == image.format.bytes());
+  }
+}
+
+}  // namespace
+}  // namespace simclr
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  const std::string_view bytes(data, size);
+  if (bytes.find("\x89HDF") != std::string_view::npos) return 0;
+  try {
+    if (simclr::kind_of_bytes(bytes.substr(0, 8)) == simclr::FileKind::kText) {
+      simclr::read_as_table(bytes);
+    } else {
+      simclr::read_as_file(bytes);
+    }
+  } catch (const simclr::InputError& error) {
+    simclr::require(*error.what() != '\0');
+  }
+  return 0;
+}

@@ -1,0 +1,40 @@
+"""Writes a small valid file of each kind into a folder, for the fuzzer to start from."""
+
+import gzip
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+folder = Path(sys.argv[1])
+pixels = np.arange(2 * 5 * 6 * 3, dtype=np.uint8).reshape(2, 5, 6, 3)
+
+np.save(folder / "last.npy", pixels)
+np.save(folder / "first.npy", np.asfortranarray(pixels.transpose(0, 3, 1, 2).astype(">f2") / 255))
+np.save(folder / "flat.npy", np.arange(96, dtype="<i2").reshape(2, 48))
+np.savez(folder / "stored.npz", x_train=pixels, y_train=np.eye(2), class_names=["é", "b"])
+np.savez_compressed(folder / "deflated.npz", a=pixels[0], b=pixels[1], labels=["x", "y"])
+idx = b"\0\0\x08\x03" + np.array([6, 5, 6], ">u4").tobytes() + pixels.tobytes()
+(folder / "idx").write_bytes(idx)
+(folder / "idx.gz").write_bytes(gzip.compress(idx))
+(folder / "cifar.bin").write_bytes(bytes([3]) + bytes(3072))
+
+image = Image.fromarray(pixels[0])
+exif = Image.Exif()
+exif[0x0112] = 6
+image.save(folder / "turned.jpg", exif=exif, progressive=True)
+image.convert("CMYK").save(folder / "cmyk.jpg")
+image.convert("P").save(folder / "palette.png", exif=exif, transparency=0)
+Image.fromarray(pixels[0, ..., 0].astype(np.uint16) * 16).save(folder / "deep.png")
+
+for index, table in enumerate(
+    [
+        'id,label\r\n0,cat\r\n1.jpg,"a, b"\r\n002,\r\ntest/3.jpg,dog\r\n',
+        "A caption\nimage;a;b\ntrain/0.jpg;1;0\ntrain/1.jpg;0,0;1.0\n",
+        "label\n-1\n1\n1\n3000000\n",
+    ]
+):
+    # The target's images have names when the length is even.
+    (folder / f"{index}.csv").write_text(table)
+    (folder / f"{index}-longer.csv").write_text(table + "\n")

@@ -1,0 +1,279 @@
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <set>
+
+#include "io/atomic_file.h"
+#include "io/data/bytes.h"
+#include "io/data/dataset.h"
+#include "io/data/parallel_reader.h"
+#include "io/data/prefetcher.h"
+#include "io/data/sampler.h"
+#include "io/hdf5.h"
+#include "io/png_writer.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+template <typename Error>
+std::string message_of(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "nothing was thrown";
+}
+
+class Files : public testing::Test {
+ protected:
+  Files() { fs::create_directories(folder); }
+  ~Files() override { fs::remove_all(folder); }
+
+  int64_t file_count() const { return std::distance(fs::directory_iterator(folder), {}); }
+
+  fs::path folder = fs::temp_directory_path() / ("simclr-io-test-" + std::to_string(::getpid()));
+  fs::path path = folder / "file";
+};
+
+// While it lives, writing past `bytes` fails as it does on a full disk.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    ::getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit limit{bytes, before_.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  ~FileSizeLimit() {
+    ::setrlimit(RLIMIT_FSIZE, &before_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit before_{};
+};
+
+TEST_F(Files, Hdf5KeepsValuesShapesAndAttributes) {
+  const std::vector<float> values{1.5F, -2, 3, 4, 5, 6};
+  Hdf5File out = Hdf5File::create(path);
+  out.write("a/b/values", std::span(values), {2, 3}, Checksum::kFletcher32);
+  out.set_attribute("step", 1);
+  out.set_attribute("step", int64_t{1} << 40);
+  out.set_attribute("text", "größe\n");
+  out.close();
+
+  const Hdf5File in = Hdf5File::open(path);
+  std::vector<float> read(6);
+  in.read("a/b/values", std::span(read));
+  EXPECT_EQ(read, values);
+  EXPECT_EQ(in.shape("a/b/values"), (Hdf5File::Shape{2, 3}));
+  EXPECT_TRUE(in.contains("a/b") && !in.contains("a/c/values") && !in.has_attribute("epoch"));
+  EXPECT_EQ(in.integer_attribute("step"), int64_t{1} << 40);
+  EXPECT_EQ(in.string_attribute("text"), "größe\n");
+  EXPECT_THROW(in.read("a/b/values", std::span(read).first(5)), InputError);
+}
+
+TEST_F(Files, Hdf5ChecksumCatchesOneChangedByte) {
+  std::vector<uint8_t> values(10'000, 'x');
+  Hdf5File out = Hdf5File::create(path);
+  out.write("values", std::span(values), {10'000}, Checksum::kFletcher32);
+  out.close();
+  std::string bytes = File(path).text();
+  bytes[bytes.find("xxxxxxxx") + 77] = 'y';
+  write_atomically(path, bytes);
+  EXPECT_THAT(
+      message_of<InputError>([&] { Hdf5File::open(path).read("values", std::span(values)); }),
+      HasSubstr("checksum"));
+}
+
+TEST_F(Files, AFullDiskIsReportedAndLeavesTheOldFile) {
+  write_atomically(path, "old");
+  const std::vector<float> values(20'000);
+  // The smaller limit fails a dataset's write, the larger only what closing the file writes.
+  for (const rlim_t room : {10'000, 90'000}) {
+    const auto save = [&](const fs::path& temporary) {
+      Hdf5File file = Hdf5File::create(temporary);
+      file.write("values", std::span(values), {20'000}, Checksum::kFletcher32);
+      file.set_attribute("text", std::string(30'000, 'x'));
+      file.close();
+    };
+    const std::string message = message_of<std::runtime_error>([&] {
+      const FileSizeLimit limit(room);
+      write_atomically(path, save);
+    });
+    EXPECT_THAT(message, HasSubstr("File too large"));
+    EXPECT_EQ(File(path).text(), "old");
+    EXPECT_EQ(file_count(), 1);
+    write_atomically(folder / "later", save);
+    fs::remove(folder / "later");
+  }
+}
+
+TEST_F(Files, AnAtomicWriteRemovesOnlyItsOwnLeftovers) {
+  for (const char* name : {"file.partial-17", "other.partial-17", "file.partial-notes"}) {
+    std::ofstream(folder / name) << "left";
+  }
+  write_atomically(path, "new");
+  EXPECT_EQ(file_count(), 3);
+  EXPECT_FALSE(fs::exists(folder / "file.partial-17"));
+  remove_temporaries(folder);
+  EXPECT_EQ(file_count(), 2);
+  EXPECT_THROW(write_atomically(folder / "missing/file", "new"), InputError);
+  EXPECT_THROW(write_atomically(folder, "new"), InputError);
+}
+
+TEST_F(Files, AWrittenPngReadsBack) {
+  std::vector<uint8_t> pixels(2 * 5 * 3);
+  std::iota(pixels.begin(), pixels.end(), 200);
+  write_png(path, pixels, 2, 5);
+  Image image;
+  open_dataset(path).read(0, image);
+  EXPECT_EQ(image.format, (ImageFormat{2, 5}));
+  EXPECT_EQ(as_text(image.pixels), as_text(std::as_bytes(std::span(pixels))));
+}
+
+TEST_F(Files, Stl10IsReadBeyondFourGibibytes) {
+  constexpr int64_t kImages = 160'000;
+  constexpr int64_t kRecord = 27'648;
+  path = folder / "unlabeled_X.bin";
+  // Channel 1, column 7, row 3 of the last image.
+  std::ofstream(path).seekp((kImages - 1) * kRecord + 9216 + 96 * 7 + 3) << 'x';
+  fs::resize_file(path, kImages * kRecord);
+  const Dataset data = open_dataset(folder);
+  ASSERT_EQ(data.size(), kImages);
+  std::vector<std::byte> pixels(2 * kRecord);
+  data.read(std::vector<int64_t>{80'000, kImages - 1}, pixels);
+  std::vector<std::byte> expected(pixels.size());
+  expected[kRecord + (3 * 96 + 7) * 3 + 1] = std::byte{'x'};
+  EXPECT_TRUE(pixels == expected);
+}
+
+TEST_F(Files, StandInsDoNotDependOnThreadsOrOnWhatElseIsRead) {
+  for (uint8_t index = 10; index < 40; ++index) {
+    write_png(folder / (std::to_string(index) + ".png"), std::vector<uint8_t>(12, index), 2, 2);
+  }
+  fs::resize_file(folder / "13.png", 50);
+  fs::resize_file(folder / "14.png", 0);
+  const Dataset data = open_dataset(folder);
+  std::vector<int64_t> indices(data.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::vector<int64_t> sources(indices.size());
+  const std::vector<Incident> incidents = ParallelReader(data, 3).read(
+      indices, [&](int64_t position, int64_t used, const Image&) { sources[position] = used; });
+  ASSERT_GE(incidents.size(), 2U);
+  EXPECT_THAT(incidents.front().message, HasSubstr("13.png: is a damaged PNG"));
+  Image image;
+  for (const int64_t index : indices) {
+    std::vector<Incident> own;
+    EXPECT_EQ(data.read(index, image, &own), sources[index]);
+    EXPECT_EQ(sources[index] != index, index == 3 || index == 4);
+    EXPECT_EQ(std::to_integer<int>(image.pixels[0]), 10 + sources[index]);
+  }
+  EXPECT_THROW(data.read(3, image), UnreadableImage);
+}
+
+TEST(Generated, ImagesDifferAndDependOnTheirIndexAlone) {
+  const Dataset few = generated_dataset(50);
+  const Dataset many = generated_dataset(500);
+  std::set<std::string> seen;
+  Image first;
+  Image second;
+  for (int64_t index = 0; index < few.size(); ++index) {
+    few.read(index, first);
+    many.read(index, second);
+    EXPECT_TRUE(first.pixels == second.pixels);
+    seen.emplace(as_text(first.pixels));
+  }
+  EXPECT_EQ(seen.size(), 50U);
+}
+
+TEST(Sampling, EverySizeIsPermuted) {
+  for (const int64_t size : {1, 2, 3, 255, 256, 257, 1025, 5000}) {
+    const Permutation shuffled(size, 7, 3);
+    std::set<int64_t> seen;
+    for (int64_t position = 0; position < size; ++position) seen.insert(shuffled(position));
+    EXPECT_TRUE(std::ssize(seen) == size && *seen.begin() == 0 && *seen.rbegin() == size - 1);
+  }
+}
+
+// Batches are neighbours, so pairs of them must be uniform, and not only single positions.
+TEST(Sampling, NeighbouringPairsAreUniformOverEpochs) {
+  constexpr int64_t kSize = 100'000;
+  constexpr int kBins = 10;
+  constexpr int kEpochs = 20'000;
+  std::vector<int> counts(kBins * kBins);
+  for (int epoch = 0; epoch < kEpochs; ++epoch) {
+    const Permutation shuffled(kSize, 0, epoch);
+    ++counts[shuffled(0) * kBins / kSize * kBins + shuffled(1) * kBins / kSize];
+  }
+  const double expected = static_cast<double>(kEpochs) / counts.size();
+  double chi_square = 0;
+  for (const int count : counts) chi_square += (count - expected) * (count - expected) / expected;
+  EXPECT_LT(chi_square, 150);  // 99 degrees of freedom: chance exceeds it once in 1,400
+}
+
+TEST(Sampling, RanksShareEachBatchAndEpochsDropTheRest) {
+  const Sampler sampler(47, 10, 1);
+  ASSERT_EQ(sampler.steps_per_epoch(), 4);
+  std::set<int64_t> seen[2];
+  for (int64_t step = 0; step < 8; ++step) {
+    std::vector<int64_t> whole(10);
+    sampler.indices(step, 0, whole);
+    seen[sampler.epoch(step)].insert(whole.begin(), whole.end());
+    std::vector<int64_t> joined(10, -1);
+    for (int rank = 0; rank < 3; ++rank) {
+      const BatchSlice slice = rank_slice(10, rank, 3);
+      EXPECT_EQ(slice.count, rank == 0 ? 4 : 3);
+      sampler.indices(step, slice.first, std::span(joined).subspan(slice.first, slice.count));
+    }
+    EXPECT_EQ(joined, whole);
+  }
+  EXPECT_TRUE(seen[0].size() == 40 && seen[1].size() == 40 && seen[0] != seen[1]);
+  EXPECT_THROW(Sampler(9, 10, 0), InputError);
+}
+
+TEST(Prefetching, HeldSlotsAreNotRefilled) {
+  std::atomic<int64_t> slots[3];
+  Prefetcher prefetcher(3, 5, 2005, [&](int64_t step, int slot) { slots[slot] = step; });
+  int older = prefetcher.take();
+  for (int64_t step = 6; step < 2005; ++step) {
+    const int newer = prefetcher.take();
+    std::this_thread::yield();
+    ASSERT_EQ(slots[older], step - 1);
+    ASSERT_EQ(slots[newer], step);
+    prefetcher.give_back();
+    older = newer;
+  }
+  EXPECT_THROW(prefetcher.take(), std::logic_error);
+}
+
+TEST(Prefetching, AFailureArrivesAtItsOwnStep) {
+  Prefetcher prefetcher(4, 0, 10, [](int64_t step, int /*slot*/) {
+    if (step == 2) throw InputError("step 2");
+  });
+  EXPECT_EQ(prefetcher.take(), 0);
+  EXPECT_EQ(prefetcher.take(), 1);
+  EXPECT_EQ(message_of<InputError>([&] { prefetcher.take(); }), "step 2");
+}
+
+TEST(Prefetching, StopsWhileWaitingForASlot) {
+  std::atomic<int> fills = 0;
+  {
+    Prefetcher prefetcher(2, 0, 10, [&](int64_t /*step*/, int /*slot*/) { ++fills; });
+    prefetcher.take();
+    prefetcher.take();
+  }
+  EXPECT_EQ(fills, 2);
+}
+
+}  // namespace
+}  // namespace simclr
