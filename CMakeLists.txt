@@ -2,12 +2,14 @@ cmake_minimum_required(VERSION 3.22)
 project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SIMCLR_TESTS "Build the tests" ON)
+option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)
 set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
 include(Dependencies)
+include(Cuda)
 
 add_subdirectory(kernels)
 add_subdirectory(io)

@@ -1,3 +1,7 @@
 # The seam between the model and its back ends.
 add_library(simclr_kernels STATIC update_chunks.cpp)
 add_subdirectory(cpu)
+
+if(SIMCLR_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,22 @@
+# The tests build these a second time, with the host compiler.
+set(kernels
+  augment.cu conv_forward.cu conv_input_gradient.cu conv_plain.cu conv_stem.cu
+  conv_weight_gradient.cu loss.cu norm.cu pool.cu reduce.cu unit_rows.cu update.cu)
+
+# Without a run time, so that the tests can link it to theirs.
+add_library(simclr_cuda_host OBJECT
+  conv_plan.cpp cuda_backend.cpp gpu.cpp plan.cpp runtime.cpp self_test.cpp trial.cpp)
+target_include_directories(simclr_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels)
+
+add_library(simclr_cuda STATIC ${kernels})
+target_link_libraries(simclr_cuda PUBLIC simclr_cuda_host CUDA::cudart_static)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set_target_properties(simclr_cuda PROPERTIES SIMCLR_KERNEL_SOURCES "${kernels}")
+
+# A register that spills, or an array that ends in local memory, can halve a kernel's speed.
+set(warnings -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+if(SIMCLR_WERROR)
+  list(APPEND warnings --Werror=all-warnings)
+endif()
+target_compile_options(simclr_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${warnings}>")

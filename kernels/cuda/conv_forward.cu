@@ -1,0 +1,18 @@
+// y = convolution(x, weights) and its channel sums, on tensor cores; conv_gather.cuh is the kernel.
+#include "kernels/cuda/conv_gather.cuh"
+#include "kernels/cuda/epilogue.cuh"
+
+namespace simclr::cuda {
+
+void enqueue_tiled(Queue& queue, const ConvForward& op, const Folding& folding) {
+  const GatherPlan plan = plan_forward(queue.target(), op.shape);
+  with_instructions(queue.target(), [&](auto instructions) {
+    using Instructions = decltype(instructions);
+    using Epilogue = ForwardEpilogue<typename Instructions::Element>;
+    const auto arguments = Epilogue::arguments(queue, op, folding, plan.parts());
+    launch_gather<Instructions, Rows::kExtent, Epilogue>(queue, plan, op.x, op.weights, arguments);
+    Epilogue::finish(queue, op, arguments);
+  });
+}
+
+}  // namespace simclr::cuda

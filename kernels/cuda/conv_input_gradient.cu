@@ -1,0 +1,20 @@
+// dx = gate(transposed convolution of dy + skip) and the gate's sums, on tensor cores;
+// conv_gather.cuh is the kernel.
+#include "kernels/cuda/conv_gather.cuh"
+#include "kernels/cuda/epilogue.cuh"
+
+namespace simclr::cuda {
+
+void enqueue_tiled(Queue& queue, const ConvInputGradient& op) {
+  const bool adds_in_place = op.skip.data == op.dx.data && op.gate.mask.empty();
+  const GatherPlan plan = plan_input_gradient(queue.target(), op.shape, adds_in_place);
+  with_instructions(queue.target(), [&](auto instructions) {
+    using Instructions = decltype(instructions);
+    using Epilogue = GateEpilogue<typename Instructions::Element>;
+    const auto arguments = Epilogue::arguments(queue, op.dx, op.skip, op.gate, plan.parts());
+    launch_gather<Instructions, Rows::kDepth, Epilogue>(queue, plan, op.dy, op.weights, arguments);
+    Epilogue::finish(queue, op.gate, arguments);
+  });
+}
+
+}  // namespace simclr::cuda

@@ -1,0 +1,139 @@
+// Which kernel a convolution gets, and its grid. Plain arithmetic, without CUDA.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cuda/target.h"
+#include "kernels/cuda/vocabulary.h"
+#include "kernels/operations.h"
+
+namespace simclr::cuda {
+
+enum class ConvPath : uint8_t {
+  kPlain,  // fp32
+  kStem,   // on the views' four channels
+  kTiled,
+};
+
+ConvPath conv_path(const Target& target, const ConvShape& shape);
+
+// The most that any operation on this convolution's tensors asks of the queue.
+size_t conv_scratch_bytes(const Target& target, const ConvShape& shape);
+
+// ---- Tiles of the implicit matrix products ----
+
+enum class TileKind : uint8_t {
+  kWide,   // the fewest bytes for each product
+  kTall,   // as dense in a warp, for 64 channels
+  kLight,  // more blocks at once: for shallow sums, which wait for memory, and for small grids
+  kFlat,   // for the weight gradient of 64 filters
+};
+
+struct TileSize {
+  int rows;
+  int columns;
+};
+
+SIMCLR_FORMULA constexpr TileSize tile_size(TileKind kind) {
+  if (kind == TileKind::kWide) return {128, 128};
+  if (kind == TileKind::kTall) return {256, 64};
+  return kind == TileKind::kLight ? TileSize{128, 64} : TileSize{64, 128};
+}
+
+// Blocks that share a multiprocessor, given their registers or a T4's shared memory.
+SIMCLR_FORMULA constexpr int resident_blocks(TileKind kind, bool turing) {
+  return turing || kind == TileKind::kWide || kind == TileKind::kTall ? 2 : 3;
+}
+
+inline constexpr int kStepDepth = 32;
+
+SIMCLR_FORMULA constexpr int pipeline_stages(bool turing) { return turing ? 2 : 3; }
+
+// ---- Forward and input gradient ----
+
+inline constexpr int kMostTaps = 9;
+
+// The output pixels (first_row + out_stride * i, first_column + out_stride * j) for (i, j) in
+// `grid`, and the filter taps that reach them.
+struct PixelClass {
+  PixelGrid grid;
+  int first_row = 0;
+  int first_column = 0;
+  uint32_t taps = 0;  // a bit for each
+};
+
+// Both operations gather: output (i, j) of a class sums, over its taps and `depth` channels, the
+// source at (source_stride * i + tap_row, source_stride * j + tap_column). The input gradient at
+// stride 2 has four classes, by parity, and each tap belongs to one of them; all else has one.
+struct GatherPlan {
+  TileKind tile = TileKind::kLight;
+  // On a tiny map a tile is one position of many images, and skips the taps that are padding there.
+  bool by_position = false;
+  int images = 0;
+  int depth = 0;
+  int channels = 0;  // of the output
+  PixelGrid source;
+  PixelGrid out;
+  int source_stride = 1;
+  int out_stride = 1;
+  int taps = 0;
+  int tap_row[kMostTaps] = {};
+  int tap_column[kMostTaps] = {};
+  int class_count = 0;
+  PixelClass classes[4];
+  int row_tiles = 0;  // of the largest class
+  int column_tiles = 0;
+
+  int parts() const { return row_tiles * class_count; }
+};
+
+GatherPlan plan_forward(const Target& target, const ConvShape& shape);
+// `adds_in_place`: the skip gradient is already in dx and there is no gate, so pixels that no tap
+// reaches need no visit.
+GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape, bool adds_in_place);
+
+// ---- Weight gradient ----
+
+// What the kernels need of a ConvShape.
+struct ConvGeometry {
+  int images = 0;
+  int channels = 0;
+  int filters = 0;
+  int size = 1;
+  int stride = 1;
+  PixelGrid input;
+  PixelGrid output;
+};
+
+ConvGeometry geometry_of(const ConvShape& shape);
+
+struct WeightGradientPlan {
+  TileKind tile = TileKind::kWide;
+  ConvGeometry geometry;
+  int row_tiles = 0;     // over filters
+  int column_tiles = 0;  // over taps and channels
+  int splits = 0;
+};
+
+WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape);
+
+int plain_weight_gradient_splits(const Target& target, const ConvShape& shape);
+
+// ---- Stem ----
+
+inline constexpr int kStemTileHeight = 8;  // in output pixels
+inline constexpr int kStemTileWidth = 16;
+inline constexpr int kStemTileFilters = 64;
+
+struct StemPlan {
+  ConvGeometry geometry;
+  PixelGrid tiles;  // of one image
+  int tile_count = 0;
+  int filter_tiles = 0;
+  int forward_blocks = 0;  // for each filter tile; they stride over the pixel tiles
+  int gradient_blocks = 0;
+};
+
+StemPlan plan_stem(const Target& target, const ConvShape& shape);
+
+}  // namespace simclr::cuda

@@ -1,0 +1,75 @@
+// The back end for one NVIDIA GPU. Operations go to one stream, and start_upload to another.
+#pragma once
+
+#include <functional>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/queue.h"
+
+namespace simclr::cuda {
+
+// The queue can be waiting for another rank, which may have died. While the back end waits for
+// it, it calls a watch again and again, and the watch ends the wait by throwing.
+using Watch = std::function<void()>;
+
+class CudaBackend final : public Backend {
+ public:
+  // Makes `gpu` the calling thread's device.
+  CudaBackend(const Gpu& gpu, const Target& target);
+
+  cudaStream_t stream() const { return queue_.stream(); }
+  const Target& target() const { return queue_.target(); }
+
+  void set_watch(Watch watch) { watch_ = std::move(watch); }
+  void wait_for_queue();
+
+  std::string description() const override;
+  DType activation_type() const override { return target().type; }
+
+  Buffer allocate(size_t bytes) override { return allocate_on_device(bytes); }
+  Buffer allocate_pinned(size_t bytes) override { return allocate_pinned_on_host(bytes); }
+
+  void upload(std::span<std::byte> to, std::span<const std::byte> host) override;
+  void download(std::span<std::byte> host, std::span<const std::byte> from) override;
+  void start_upload(std::span<std::byte> to, std::span<const std::byte> pinned) override;
+  void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) override;
+  void copy(std::span<std::byte> to, std::span<const std::byte> from) override;
+  void zero(std::span<std::byte> bytes) override;
+  std::unique_ptr<Event> make_event() override;
+
+  void prepare(const ConvShape& shape) override;
+  void prepare(const LossShape& shape) override;
+  void prepare_views(Shape images, Shape views) override;
+
+  void run(const Augment& op) override { enqueue(queue_, op); }
+  void run(const ConvForward& op) override { convolve(op, {}); }
+  void run(const FoldedConv& op) override;
+  void run(const ConvWeightGradient& op) override;
+  void run(const ConvInputGradient& op) override;
+  void run(const NormFinalize& op) override { enqueue(queue_, op); }
+  void run(const NormRelu& op) override { enqueue(queue_, op); }
+  void run(const NormBackward& op) override { enqueue(queue_, op); }
+  void run(const MaxPool& op) override { enqueue(queue_, op); }
+  void run(const MaxPoolBackward& op) override { enqueue(queue_, op); }
+  void run(const AveragePool& op) override { enqueue(queue_, op); }
+  void run(const AveragePoolBackward& op) override { enqueue(queue_, op); }
+  void run(const UnitRows& op) override { enqueue(queue_, op); }
+  void run(const UnitRowsBackward& op) override { enqueue(queue_, op); }
+  void run(const LossForward& op) override { enqueue(queue_, op); }
+  void run(const LossBackward& op) override { enqueue(queue_, op); }
+  void run(const Convert& op) override { enqueue(queue_, op); }
+  void run(const Accumulate& op) override { enqueue(queue_, op); }
+  void run(const Update& op) override { enqueue(queue_, op); }
+
+ private:
+  void convolve(const ConvForward& op, const Folding& folding);
+
+  Gpu gpu_;
+  Queue queue_;
+  OwnedStream upload_stream_ = create_stream();
+  OwnedEvent uploaded_ = create_event();
+  Watch watch_;
+};
+
+}  // namespace simclr::cuda

@@ -1,0 +1,159 @@
+// What happens to a group of results on its way to memory. A thread keeps one epilogue for its
+// eight channels, calls fetch() and then store() for each of its pixels, and hands over `sums`.
+#pragma once
+
+#include "kernels/cuda/reduce.cuh"
+
+namespace simclr::cuda {
+
+// Stores y, and either sums y and y^2 or applies a Folding first.
+template <class Element>
+struct ForwardEpilogue {
+  static constexpr int kKinds = 2;
+
+  struct Arguments {
+    void* y;
+    bool as_float;
+    Folding folding;
+    ChannelParts parts;
+  };
+  using Fetched = Packed<Element>;  // the residual
+
+  static Arguments arguments(Queue& queue, const ConvForward& op, const Folding& folding,
+                             int parts) {
+    return {op.y.data, op.y.type == DType::kF32, folding,
+            channel_parts(queue, op.sums.empty() ? 0 : kKinds, op.shape.filters, parts)};
+  }
+  static void finish(const Queue& queue, const ConvForward& op, const Arguments& arguments) {
+    finish_channel_sums(queue, arguments.parts, op.sums.data());
+  }
+
+  SIMCLR_DEVICE ForwardEpilogue(const Arguments& arguments, int channel) : given(arguments) {
+    if (given.folding.bias != nullptr) bias = load_group(given.folding.bias + channel);
+  }
+
+  static SIMCLR_DEVICE void prefetch(const Arguments& given, int64_t offset) {
+    const auto* residual = static_cast<const Element*>(given.folding.residual);
+    if (residual != nullptr) ptx::prefetch_to_l2(residual + offset);
+  }
+
+  SIMCLR_DEVICE Fetched fetch(int64_t offset) const {
+    const auto* residual = static_cast<const Element*>(given.folding.residual);
+    return residual != nullptr ? fetch_group(residual + offset) : Fetched{};
+  }
+
+  SIMCLR_DEVICE void store(int64_t offset, Group y, const Fetched& fetched) {
+    if (given.folding.bias == nullptr) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        sums[0][i] += y[i];
+        sums[1][i] += y[i] * y[i];
+      }
+    } else {
+      const Group residual = fetched.unpacked();
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        y[i] += bias[i] + residual[i];
+        if (given.folding.relu) y[i] = relu(y[i]);
+      }
+    }
+    if (given.as_float) {
+      store_group(static_cast<float*>(given.y) + offset, y);
+    } else {
+      store_group(static_cast<Element*>(given.y) + offset, y);
+    }
+  }
+
+  const Arguments& given;
+  Group bias = {};
+  Group sums[kKinds] = {};
+};
+
+// Adds the skip gradient, applies a Gate, stores g, and sums g and each norm's g * (y - mean).
+template <class Element>
+struct GateEpilogue {
+  static constexpr int kNorms = 2;
+  static constexpr int kKinds = 1 + kNorms;
+
+  struct Arguments {
+    Element* out;
+    const Element* skip;
+    const uint8_t* mask;
+    const Element* y[kNorms];
+    const float* statistics[kNorms];
+    ChannelParts parts;
+  };
+  struct Fetched {
+    Packed<Element> skip;
+    Packed<Element> y[kNorms];
+    uint32_t mask;
+  };
+
+  static Arguments arguments(Queue& queue, const Tensor& out, const Tensor& skip, const Gate& gate,
+                             int parts) {
+    const Normed& main = gate.main.input;
+    const Normed& residual = gate.residual.input;
+    const int kinds = residual.y ? 3 : (main.y ? 2 : 0);
+    return {out.as<Element>(),
+            skip.as<Element>(),
+            gate.mask.empty() ? nullptr : gate.mask.data(),
+            {main.y.as<Element>(), residual.y.as<Element>()},
+            {main.statistics.data(), residual.statistics.data()},
+            channel_parts(queue, kinds, out.shape.c, parts)};
+  }
+  static void finish(const Queue& queue, const Gate& gate, const Arguments& arguments) {
+    finish_channel_sums(queue, arguments.parts, gate.main.sums.data(),
+                        gate.residual.input.y ? gate.residual.sums.data() : nullptr);
+  }
+
+  SIMCLR_DEVICE GateEpilogue(const Arguments& arguments, int channel) : given(arguments) {
+    static_assert(kMean == 0);
+#pragma unroll
+    for (int norm = 0; norm < kNorms; ++norm) {
+      if (given.y[norm] != nullptr) means[norm] = load_group(given.statistics[norm] + channel);
+    }
+  }
+
+  static SIMCLR_DEVICE void prefetch(const Arguments& given, int64_t offset) {
+    if (given.skip != nullptr) ptx::prefetch_to_l2(given.skip + offset);
+    if (given.mask != nullptr) ptx::prefetch_to_l2(given.mask + (offset >> 3));
+#pragma unroll
+    for (int norm = 0; norm < kNorms; ++norm) {
+      if (given.y[norm] != nullptr) ptx::prefetch_to_l2(given.y[norm] + offset);
+    }
+  }
+
+  SIMCLR_DEVICE Fetched fetch(int64_t offset) const {
+    Fetched fetched{};
+    if (given.skip != nullptr) fetched.skip = fetch_group(given.skip + offset);
+    fetched.mask = given.mask != nullptr ? given.mask[offset >> 3] : 0xFF;
+#pragma unroll
+    for (int norm = 0; norm < kNorms; ++norm) {
+      if (given.y[norm] != nullptr) fetched.y[norm] = fetch_group(given.y[norm] + offset);
+    }
+    return fetched;
+  }
+
+  SIMCLR_DEVICE void store(int64_t offset, const Group& gradient, const Fetched& fetched) {
+    Group gated = fetched.skip.unpacked();
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) {
+      gated[i] = (fetched.mask >> i & 1) != 0 ? gradient[i] + gated[i] : 0.0F;
+      sums[0][i] += gated[i];
+    }
+    store_group(given.out + offset, gated);
+#pragma unroll
+    for (int norm = 0; norm < kNorms; ++norm) {
+      if (given.y[norm] == nullptr) continue;
+      const Group y = fetched.y[norm].unpacked();
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) sums[1 + norm][i] += gated[i] * (y[i] - means[norm][i]);
+    }
+  }
+
+  const Arguments& given;
+  Group means[kNorms] = {};
+  Group sums[kKinds] = {};
+};
+
+}  // namespace simclr::cuda

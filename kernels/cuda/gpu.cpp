@@ -1,0 +1,70 @@
+#include "kernels/cuda/gpu.h"
+
+#include "kernels/cuda/runtime.h"
+
+namespace simclr::cuda {
+namespace {
+
+constexpr int kTuring = 75;
+constexpr int kAmpere = 80;
+
+std::string in_hexadecimal(const cudaUUID_t& uuid) {
+  std::string text;
+  for (const char byte : uuid.bytes) {
+    text += "0123456789abcdef"[byte >> 4 & 0xF];
+    text += "0123456789abcdef"[byte & 0xF];
+  }
+  return text;
+}
+
+}  // namespace
+
+std::optional<std::string> why_no_gpu() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return std::nullopt;
+  if (status == cudaSuccess || status == cudaErrorNoDevice) return "no GPU is visible";
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "there is no NVIDIA driver";
+  if (status == cudaErrorInsufficientDriver) {
+    return "the NVIDIA driver supports CUDA " + std::to_string(driver / 1000) +
+           ", but this program was built with CUDA " + std::to_string(CUDART_VERSION / 1000);
+  }
+  return std::string("CUDA cannot start: ") + cudaGetErrorString(status);
+}
+
+int gpu_count() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "counting GPUs");
+  return count;
+}
+
+Gpu describe_gpu(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "reading a GPU's properties");
+  return {index,
+          properties.name,
+          in_hexadecimal(properties.uuid),
+          10 * properties.major + properties.minor,
+          properties.multiProcessorCount,
+          properties.totalGlobalMem};
+}
+
+std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision) {
+  const std::string named = gpu.name + " (sm_" + std::to_string(gpu.capability) + ")";
+  if (gpu.capability < kTuring) {
+    return "the " + named + " is older than Turing (sm_75); use a newer GPU or --device cpu";
+  }
+  if (precision == DType::kBF16 && gpu.capability < kAmpere) {
+    return "the " + named + " has no bf16; use --precision auto or fp16";
+  }
+  return std::nullopt;
+}
+
+Target target_for(const Gpu& gpu, std::optional<DType> precision) {
+  const DType type = precision.value_or(gpu.capability < kAmpere ? DType::kF16 : DType::kBF16);
+  return {type, type == DType::kF16 || gpu.capability < kAmpere, gpu.multiprocessors};
+}
+
+}  // namespace simclr::cuda

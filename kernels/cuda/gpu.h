@@ -1,0 +1,33 @@
+// The GPUs that this process can see.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "kernels/cuda/target.h"
+
+namespace simclr::cuda {
+
+struct Gpu {
+  int index = 0;  // among the visible ones
+  std::string name;
+  std::string uuid;
+  int capability = 0;  // 75 for sm_75
+  int multiprocessors = 0;
+  size_t memory_bytes = 0;
+};
+
+// Why there is no GPU to use, or nothing if there is one.
+std::optional<std::string> why_no_gpu();
+
+int gpu_count();
+Gpu describe_gpu(int index);
+
+// Why the GPU cannot run at that precision, and the cure; or nothing if it can.
+std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision);
+
+// Without a `precision`, the GPU's fastest.
+Target target_for(const Gpu& gpu, std::optional<DType> precision);
+
+}  // namespace simclr::cuda

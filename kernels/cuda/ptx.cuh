@@ -1,0 +1,172 @@
+// All inline PTX, the launch syntax and every access to shared memory. The tests swap this one
+// header for a host twin, so kernels use nothing of the kind that is not here.
+//
+// Shared memory is always dynamic, and is addressed by byte offsets from its start.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/vocabulary.h"
+
+#define SIMCLR_DEVICE __device__ __forceinline__
+
+namespace simclr::cuda::ptx {
+
+// Whether the code being generated may use cp.async, bf16 and the k16 products. Kernels that need
+// them stop early without, so that the sm_75 image holds no more than a trap for each.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+inline constexpr bool kHasAmpere = false;
+#else
+inline constexpr bool kHasAmpere = true;
+#endif
+
+SIMCLR_DEVICE void trap() { __trap(); }
+
+SIMCLR_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char dynamic_shared_memory[];
+  return dynamic_shared_memory;
+}
+
+SIMCLR_DEVICE uint32_t shared_address(uint32_t offset) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+template <class T>
+SIMCLR_DEVICE T load_shared(uint32_t offset) {
+  return *reinterpret_cast<const T*>(shared_memory() + offset);
+}
+
+template <class T>
+SIMCLR_DEVICE void store_shared(uint32_t offset, const T& value) {
+  *reinterpret_cast<T*>(shared_memory() + offset) = value;
+}
+
+// Four 8x8 matrices of 16-bit values. Lane l gives the offset of row l % 8 of matrix l / 8.
+template <bool kTransposed>
+SIMCLR_DEVICE void load_matrices(uint32_t (&out)[4], uint32_t offset) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.x4.trans.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(offset))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.x4.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(offset))
+                 : "memory");
+  }
+}
+
+// sum (16x8) += left (16x16) * right (16x8)
+SIMCLR_DEVICE void multiply_k16(Bf16, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
+                                uint32_t right1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));
+}
+
+SIMCLR_DEVICE void multiply_k16(Half, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
+                                uint32_t right1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));
+}
+
+// sum (16x8) += left (16x8) * right (8x8)
+SIMCLR_DEVICE void multiply_k8(Half, float (&sum)[4], uint32_t left0, uint32_t left1,
+                               uint32_t right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(left0), "r"(left1), "r"(right));
+}
+
+// Starts a copy of 16 bytes to shared memory. Unless `present` it writes zeros and reads nothing.
+SIMCLR_DEVICE void start_copy(uint32_t offset, const void* source, bool present) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(offset)), "l"(source), "r"(present ? 16 : 0)
+               : "memory");
+}
+
+SIMCLR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's committed groups but the latest kPending.
+template <int kPending>
+SIMCLR_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+SIMCLR_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Two values in a word, the first in its low half, rounded to nearest even.
+SIMCLR_DEVICE uint32_t pack(Bf16, float first, float second) {
+  uint32_t word = 0;
+  if constexpr (kHasAmpere) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  } else {
+    trap();
+  }
+  return word;
+}
+
+SIMCLR_DEVICE uint32_t pack(Half, float first, float second) {
+  uint32_t word;
+  if constexpr (kHasAmpere) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  } else {
+    asm("{.reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; "
+        "mov.b32 %0, {low, high};}"
+        : "=r"(word)
+        : "f"(first), "f"(second));
+  }
+  return word;
+}
+
+SIMCLR_DEVICE float2 unpack(Bf16, uint32_t word) {
+  return {__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000)};
+}
+
+SIMCLR_DEVICE float2 unpack(Half, uint32_t word) {
+  float2 pair;
+  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
+      : "=f"(pair.x), "=f"(pair.y)
+      : "r"(word));
+  return pair;
+}
+
+// 2^x within two units in the last place; results below 2^-126 are zero.
+SIMCLR_DEVICE float power_of_two(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+template <auto kKernel, class... Arguments>
+cudaError_t launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
+                   const Arguments&... arguments) {
+  constexpr int kSharedBytesWithoutAsking = 48 * 1024;
+  if (shared_bytes > kSharedBytesWithoutAsking) {
+    const cudaError_t status =
+        cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+    if (status != cudaSuccess) return status;
+  }
+  // Unlike <<< >>>, this reports on this launch alone, and not on some earlier call.
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kKernel, arguments...);
+}
+
+}  // namespace simclr::cuda::ptx

@@ -1,0 +1,79 @@
+// Where operations are launched, and the launcher of each. The .cu files define the launchers.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/target.h"
+#include "kernels/operations.h"
+
+namespace simclr::cuda {
+
+class Queue {
+ public:
+  explicit Queue(const Target& target) : target_(target), stream_(create_stream()) {}
+
+  const Target& target() const { return target_; }
+  cudaStream_t stream() const { return stream_.get(); }
+
+  // A buffer that was outgrown stays if it has been used: queued work or a graph may point there.
+  void reserve_scratch(size_t bytes) {
+    if (bytes <= scratch_bytes_) return;
+    if (!scratch_.empty() && !scratch_is_used_) scratch_.pop_back();
+    scratch_bytes_ = 0;
+    scratch_.push_back(allocate_on_device(bytes));
+    scratch_bytes_ = bytes;
+    scratch_is_used_ = false;
+  }
+
+  // Memory for one operation, which the next one overwrites.
+  template <class T = std::byte>
+  T* scratch(size_t bytes) {
+    if (bytes == 0) return nullptr;
+    reserve_scratch(bytes);
+    scratch_is_used_ = true;
+    return reinterpret_cast<T*>(scratch_.back().get());
+  }
+
+ private:
+  Target target_;
+  OwnedStream stream_;
+  size_t scratch_bytes_ = 0;
+  bool scratch_is_used_ = false;
+  std::vector<Buffer> scratch_;
+};
+
+void enqueue(Queue& queue, const Augment& op);
+void enqueue(Queue& queue, const NormFinalize& op);
+void enqueue(Queue& queue, const NormRelu& op);
+void enqueue(Queue& queue, const NormBackward& op);
+void enqueue(Queue& queue, const MaxPool& op);
+void enqueue(Queue& queue, const MaxPoolBackward& op);
+void enqueue(Queue& queue, const AveragePool& op);
+void enqueue(Queue& queue, const AveragePoolBackward& op);
+void enqueue(Queue& queue, const UnitRows& op);
+void enqueue(Queue& queue, const UnitRowsBackward& op);
+void enqueue(Queue& queue, const LossForward& op);
+void enqueue(Queue& queue, const LossBackward& op);
+void enqueue(Queue& queue, const Convert& op);
+void enqueue(Queue& queue, const Accumulate& op);
+void enqueue(Queue& queue, const Update& op);
+
+// What a FoldedConv does beyond a ConvForward; nothing, without a bias.
+struct Folding {
+  const float* bias = nullptr;
+  const void* residual = nullptr;
+  bool relu = false;
+};
+
+// One for each ConvPath.
+void enqueue_plain(Queue& queue, const ConvForward& op, const Folding& folding);
+void enqueue_plain(Queue& queue, const ConvInputGradient& op);
+void enqueue_plain(Queue& queue, const ConvWeightGradient& op);
+void enqueue_stem(Queue& queue, const ConvForward& op, const Folding& folding);
+void enqueue_stem(Queue& queue, const ConvWeightGradient& op);
+void enqueue_tiled(Queue& queue, const ConvForward& op, const Folding& folding);
+void enqueue_tiled(Queue& queue, const ConvInputGradient& op);
+void enqueue_tiled(Queue& queue, const ConvWeightGradient& op);
+
+}  // namespace simclr::cuda

@@ -1,0 +1,205 @@
+#include "kernels/cuda/self_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "kernels/update_chunks.h"
+
+namespace simclr::cuda {
+namespace {
+
+Gate random_gate(Trial& trial, Shape shape) {
+  return {trial.input(trial.random_bytes(shape.elements() / 8)),
+          {trial.random_norm(shape), trial.output<double>("main sums", 2 * shape.c)},
+          {trial.random_norm(shape), trial.output<double>("residual sums", 2 * shape.c)}};
+}
+
+void try_convolution(Trial& trial, const ConvShape& shape) {
+  Backend& backend = trial.backend();
+  backend.prepare(shape);
+  const Tensor x = trial.random_tensor(shape.input);
+  const Tensor weights = trial.random_tensor(shape.weights());
+  const Tensor dy = trial.random_tensor(shape.output());
+  backend.run(ConvForward{shape, x, weights, trial.output("y", shape.output()),
+                          trial.output<double>("sums", 2 * shape.filters)});
+  backend.run(ConvWeightGradient{
+      shape, x, dy, trial.output<float>("weight gradient", shape.weights().elements())});
+  if (shape.input.c == kViewChannels) return;
+  backend.run(ConvInputGradient{shape, dy, weights, x, random_gate(trial, shape.input),
+                                trial.output("input gradient", shape.input)});
+  if (shape.size != 1) return;
+  backend.run(FoldedConv{shape, x, weights, trial.random_floats(shape.filters), dy, true,
+                         trial.output("folded output", shape.output())});
+}
+
+void try_norm(Trial& trial, Shape shape) {
+  Backend& backend = trial.backend();
+  std::vector<double> host_sums;
+  for (const float value : trial.random(2 * shape.c)) host_sums.push_back(value + 2);
+  const std::span<double> sums = trial.input(host_sums);
+  const NormFinalize finalize{sums,
+                              10,
+                              trial.random_floats(shape.c),
+                              trial.random_floats(shape.c),
+                              trial.random_floats(shape.c),
+                              trial.random_floats(shape.c),
+                              trial.output<float>("statistics", kStatisticsRows * shape.c)};
+  trial.compare("running mean", finalize.running_mean);
+  trial.compare("running variance", finalize.running_variance);
+  backend.run(finalize);
+
+  const Normed main = trial.random_norm(shape);
+  for (const Normed& residual : {Normed{}, trial.random_norm(shape)}) {
+    backend.run(NormRelu{main, residual, trial.output("out", shape),
+                         trial.output<uint8_t>("mask", shape.elements() / 8)});
+  }
+  backend.run(NormBackward{trial.random_tensor(shape), main, sums, 10, 0.5,
+                           trial.output("dy", shape),
+                           trial.output<float>("gamma gradient", shape.c),
+                           trial.output<float>("beta gradient", shape.c)});
+}
+
+void try_pools(Trial& trial, Shape shape) {
+  Backend& backend = trial.backend();
+  const Normed input = trial.random_norm(shape);
+  const Shape pooled = max_pooled(shape);
+  const MaxPool pool{input, trial.output("maxima", pooled),
+                     trial.output<uint8_t>("taps", pooled.elements())};
+  backend.run(pool);
+  backend.run(MaxPoolBackward{trial.random_tensor(pooled),
+                              pool.taps,
+                              {input, trial.output<double>("sums", 2 * shape.c)},
+                              trial.output("gradient of the maxima", shape)});
+  const Shape means{shape.n, 1, 1, shape.c};
+  backend.run(AveragePool{input.y, trial.output("means", means)});
+  backend.run(AveragePoolBackward{trial.random_tensor(means), random_gate(trial, shape),
+                                  trial.output("gradient of the means", shape)});
+}
+
+void try_views(Trial& trial, DType pixels, int count) {
+  const Shape images{2, 40, 36, 3};
+  const Shape views{count, 35, 35, kViewChannels};
+  std::vector<ViewDraw> draws;
+  ViewDraw draw{.brightness = 1.2F, .contrast = 0.7F, .saturation = 1.4F, .hue = 0.1F};
+  for (int i = 0; i < count; ++i) {
+    draw.image = i % images.n;
+    draw.top = draw.left = i % 9;
+    draw.height = images.h - 3 * draw.top;
+    draw.width = images.w - draw.left;
+    draw.blur_sigma = i % 2 == 0 ? 1.5F : 0;
+    std::next_permutation(std::begin(draw.order), std::end(draw.order));
+    draw.flip = i % 3 == 0;
+    draw.jitter = i % 4 != 3;
+    draw.gray = i % 5 == 4;
+    draws.push_back(draw);
+  }
+  void* samples = trial.input(trial.random_bytes(images.elements() * size_of(pixels))).data();
+  trial.backend().prepare_views(images, views);
+  trial.backend().run(Augment{.images = {samples, pixels, images},
+                              .draws = trial.input(draws),
+                              .blur_size = 9,
+                              .views = trial.output("views", views)});
+}
+
+void try_loss(Trial& trial, int rows, int width) {
+  constexpr float kTemperature = 0.1F;
+  Backend& backend = trial.backend();
+  const Shape shape{rows, 1, 1, width};
+  const LossShape loss{rows, width, 0, rows};
+  backend.prepare(loss);
+  const UnitRows unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
+                      trial.random_floats(width),
+                      true,
+                      trial.output<float>("z", shape.elements()),
+                      trial.output<float>("inverse lengths", rows)};
+  backend.run(unit);
+  const LossForward forward{loss, kTemperature, unit.z, trial.output<float>("log sums", rows),
+                            trial.output<double>("totals", kLossTotals)};
+  backend.run(forward);
+  backend.run(LossBackward{loss, kTemperature, unit.z, forward.log_sums,
+                           trial.input(std::vector<UpdateState>(1)).data(),
+                           trial.output<float>("dz", shape.elements())});
+  backend.run(UnitRowsBackward{unit.z, unit.inverse_lengths, trial.random_floats(shape.elements()),
+                               true, trial.output("projection gradient", shape),
+                               trial.output<float>("bias gradient", width)});
+}
+
+void try_update(Trial& trial, Optimizer optimizer) {
+  constexpr int kBiases = 24;
+  constexpr int kCount = kBiases + kUpdateChunkElements + 8;
+  Backend& backend = trial.backend();
+  std::vector<UpdateChunk> chunks;
+  append_update_chunks(chunks, 0, kBiases, false);
+  append_update_chunks(chunks, kBiases, kCount - kBiases, true);
+  const std::span<float> gradients = trial.random_floats(kCount);
+  backend.run(Accumulate{trial.random_floats(kCount), gradients});
+  trial.compare("accumulated gradients", gradients);
+  Update op{.rule = {optimizer, 0.9F, 0.125F},
+            .chunks = trial.input(chunks),
+            .norms = trial.input(std::vector<ChunkNorms>(chunks.size())),
+            .learning_rate = trial.input(std::vector{0.5F}).data(),
+            .state = trial.input(std::vector<UpdateState>(1)).data(),
+            .gradients = gradients,
+            .weights = trial.random_floats(kCount),
+            .first_moments = trial.random_floats(kCount)};
+  if (has_second_moment(optimizer)) op.second_moments = trial.input(std::vector(kCount, 0.25F));
+  const Tensor working = trial.output("working weights", {1, 1, 1, kCount});
+  if (working.type != DType::kF32) op.working = working;
+  backend.run(op);
+  if (!op.working) backend.run(Convert{op.weights, working});
+  backend.run(Convert{op.first_moments, trial.output("first moments", working.shape)});
+  trial.compare("weights", op.weights);
+}
+
+}  // namespace
+
+std::vector<Check> self_test_checks(int multiprocessors) {
+  const int scale = multiprocessors;
+  const std::pair<const char*, ConvShape> convolutions[] = {
+      {"7x7 stem", {{2 * scale, 19, 35, kViewChannels}, 72, 7, 2}},
+      {"3x3 stem", {{2 * scale, 9, 7, kViewChannels}, 16, 3, 1}},
+      {"shallow", {{131 * scale, 1, 1, 40}, 72, 1, 1}},
+      {"wide", {{135 * scale, 1, 1, 200}, 200, 1, 1}},
+      {"narrow", {{29 * scale, 3, 3, 24}, 24, 3, 1}},
+      {"strided 3x3", {{2 * scale, 7, 6, 16}, 24, 3, 2}},
+      {"strided 1x1", {{2 * scale, 5, 4, 16}, 24, 1, 2}},
+      {"tiny-map", {{125 * scale, 1, 3, 8}, 8, 3, 1}}};
+  std::vector<Check> checks;
+  for (const auto& convolution : convolutions) {
+    checks.push_back({std::string(convolution.first) + " convolution",
+                      [=](Trial& trial) { try_convolution(trial, convolution.second); }});
+  }
+  checks.push_back({"batch norm", [=](Trial& trial) { try_norm(trial, {4 * scale, 7, 5, 72}); }});
+  checks.push_back({"pooling", [=](Trial& trial) { try_pools(trial, {4 * scale, 7, 6, 24}); }});
+  for (const DType pixels : {DType::kU8, DType::kU16}) {
+    checks.push_back({"augmentation", [=](Trial& trial) { try_views(trial, pixels, 4 + scale); }});
+  }
+  for (const int width : {128, 136}) {
+    checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, 66 + 8 * scale, width); }});
+  }
+  for (const Optimizer optimizer :
+       {Optimizer::kAdamW, Optimizer::kAdam, Optimizer::kLars, Optimizer::kSgd}) {
+    checks.push_back({"optimizer", [=](Trial& trial) { try_update(trial, optimizer); }});
+  }
+  return checks;
+}
+
+void run_check(const Check& check, Backend& tested, Backend& trusted) {
+  Trial on_tested(tested);
+  Trial on_trusted(trusted);
+  std::optional<std::string> fault;
+  check.run(on_trusted);
+  try {
+    check.run(on_tested);
+    fault = on_tested.difference_from(on_trusted);
+  } catch (const std::runtime_error& error) {
+    fault = error.what();
+  }
+  if (!fault) return;
+  throw std::runtime_error("the " + check.name + " failed its self-test on " +
+                           tested.description() + ": " + *fault +
+                           "; try another --precision, or --device cpu");
+}
+
+}  // namespace simclr::cuda

@@ -1,0 +1,23 @@
+// Holds every kernel of one precision to another back end, on the GPU that is about to be used.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/trial.h"
+
+namespace simclr::cuda {
+
+struct Check {
+  std::string name;
+  std::function<void(Trial&)> run;
+};
+
+// The batches grow with the GPU, so that it is full and its plans pick the tiles of large layers.
+std::vector<Check> self_test_checks(int multiprocessors);
+
+// Throws std::runtime_error, with the first wrong value.
+void run_check(const Check& check, Backend& tested, Backend& trusted);
+
+}  // namespace simclr::cuda

@@ -1,0 +1,203 @@
+// The vocabulary of the tensor-core kernels: swizzled tiles in shared memory, the copies that fill
+// them, the fragments read from them, and the way from accumulators back to groups of channels.
+//
+// A chunk is 16 bytes. A fragment is a 16x16 piece of an operand, spread over a warp. The "depth"
+// of a product is the dimension that is summed over, and an operand's other one is its "extent".
+#pragma once
+
+#include "kernels/cuda/group.cuh"
+#include "kernels/cuda/launch.cuh"
+
+namespace simclr::cuda {
+
+inline constexpr int kTileThreads = 128;
+inline constexpr int kTileWarps = kTileThreads / kWarpSize;
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kFragmentSide = 16;
+
+using Fragment = uint32_t[4];
+
+// The two instruction sets. Activations are bf16 with the first and fp16 with the second.
+struct Ampere {
+  using Element = Bf16;
+  static constexpr bool kAsynchronous = true;
+  static constexpr bool kCompiled = ptx::kHasAmpere;
+
+  template <class Operand>
+  static SIMCLR_DEVICE void multiply(float (&sum)[4], const Fragment& left, uint32_t right0,
+                                     uint32_t right1) {
+    ptx::multiply_k16(Operand{}, sum, left, right0, right1);
+  }
+};
+
+struct Turing {
+  using Element = Half;
+  static constexpr bool kAsynchronous = false;
+  static constexpr bool kCompiled = true;
+
+  template <class Operand>
+  static SIMCLR_DEVICE void multiply(float (&sum)[4], const Fragment& left, uint32_t right0,
+                                     uint32_t right1) {
+    ptx::multiply_k8(Operand{}, sum, left[0], left[1], right0);
+    ptx::multiply_k8(Operand{}, sum, left[2], left[3], right1);
+  }
+};
+
+template <class Visit>
+void with_instructions(const Target& target, const Visit& visit) {
+  if (target.turing) return visit(Turing{});
+  visit(Ampere{});
+}
+
+// A 16x16 piece of a product. With g = lane / 4 and t = lane % 4, values[h][i] is at row
+// g + 8 (i / 2) and column 8 h + 2 t + i % 2.
+struct Accumulator {
+  float values[2][4];
+
+  template <class Instructions, class Operand = typename Instructions::Element>
+  SIMCLR_DEVICE void add_product(const Fragment& left, const Fragment& right) {
+    Instructions::template multiply<Operand>(values[0], left, right[0], right[1]);
+    Instructions::template multiply<Operand>(values[1], left, right[2], right[3]);
+  }
+};
+
+// Rows of chunks, permuted within each row so that a chunk column of any eight neighbouring rows,
+// which is what ldmatrix reads at once, covers all banks.
+template <int kRowCount, int kChunkCount>
+struct SharedTile {
+  static_assert(kChunkCount == 4 || kChunkCount == 8 || kChunkCount == 16);
+  static constexpr int kRows = kRowCount;
+  static constexpr int kChunks = kChunkCount;
+  static constexpr int kRowBytes = kChunks * kChunkBytes;
+  static constexpr int kBytes = kRows * kRowBytes;
+
+  static SIMCLR_DEVICE uint32_t offset(int row, int chunk) {
+    const int permutation = kChunks == 4 ? row >> 1 & 3 : row & 7;
+    return row * kRowBytes + (chunk ^ permutation) * kChunkBytes;
+  }
+
+  // When a block fills the tile, a thread copies one chunk column in kPasses rows.
+  static constexpr int kRowsPerPass = kTileThreads / kChunks;
+  static constexpr int kPasses = kRows / kRowsPerPass;
+  static_assert(kRowsPerPass % 8 == 0 && kRows % kRowsPerPass == 0);
+
+  static SIMCLR_DEVICE int own_chunk() { return static_cast<int>(threadIdx.x % kChunks); }
+  static SIMCLR_DEVICE int own_row(int pass) {
+    return static_cast<int>(threadIdx.x / kChunks) + pass * kRowsPerPass;
+  }
+  static SIMCLR_DEVICE uint32_t own_offset(int pass) {
+    return offset(own_row(0), own_chunk()) + pass * kRowsPerPass * kRowBytes;
+  }
+};
+
+// A chunk in global memory, or zeros. The address of an absent one may be anything.
+struct Source {
+  const void* address;
+  bool present;
+
+  SIMCLR_DEVICE uint4 fetch() const {
+    return present ? *static_cast<const uint4*>(address) : uint4{};
+  }
+};
+
+// `source` maps a pass to its Source, here and below.
+template <class Tile, class SourceOfPass>
+SIMCLR_DEVICE void start_tile_copy(uint32_t tile, const SourceOfPass& source) {
+#pragma unroll
+  for (int pass = 0; pass < Tile::kPasses; ++pass) {
+    const Source chunk = source(pass);
+    ptx::start_copy(tile + Tile::own_offset(pass), chunk.address, chunk.present);
+  }
+}
+
+// A copy by way of registers: work between fetch() and store() hides the latency.
+template <class Tile>
+struct StagedTile {
+  uint4 chunks[Tile::kPasses];
+
+  template <class SourceOfPass>
+  SIMCLR_DEVICE void fetch(const SourceOfPass& source) {
+#pragma unroll
+    for (int pass = 0; pass < Tile::kPasses; ++pass) chunks[pass] = source(pass).fetch();
+  }
+  SIMCLR_DEVICE void store(uint32_t tile) const {
+#pragma unroll
+    for (int pass = 0; pass < Tile::kPasses; ++pass) {
+      ptx::store_shared(tile + Tile::own_offset(pass), chunks[pass]);
+    }
+  }
+};
+
+enum class Side : uint8_t { kLeft, kRight };
+enum class Rows : uint8_t { kExtent, kDepth };  // what the rows of a tile run over
+
+template <class Tile, Side kSide, Rows kRows>
+class FragmentReader {
+ public:
+  // `first`, along the extent, is a multiple of the power of two that the warp spans there.
+  SIMCLR_DEVICE explicit FragmentReader(int first) {
+    const int matrix = lane_index() / 8;
+    const int extent_half = kSide == Side::kLeft ? matrix % 2 : matrix / 2;
+    const int depth_half = kSide == Side::kLeft ? matrix / 2 : matrix % 2;
+    offset_ = kRows == Rows::kExtent
+                  ? Tile::offset(first + extent_half * 8 + lane_index() % 8, depth_half)
+                  : Tile::offset(depth_half * 8 + lane_index() % 8, first / kGroup + extent_half);
+  }
+
+  // `along` the extent and `deep` count fragments.
+  SIMCLR_DEVICE void read(Fragment& fragment, uint32_t tile, int along, int deep) const {
+    const int down = kRows == Rows::kExtent ? along : deep;
+    const int across = kRows == Rows::kExtent ? deep : along;
+    ptx::load_matrices<kRows == Rows::kDepth>(
+        fragment,
+        tile + (offset_ ^ across * 2 * kChunkBytes) + down * kFragmentSide * Tile::kRowBytes);
+  }
+
+ private:
+  uint32_t offset_;
+};
+
+// Turns 16 x 64 accumulators into groups, through shared memory that belongs to one warp. In pass
+// p a lane gets group lane % 8 of row 4 p + lane / 8, so that a warp stores whole 128-byte lines.
+class Slab {
+ public:
+  static constexpr int kColumns = 64;
+  static constexpr int kAccumulators = kColumns / kFragmentSide;
+  static constexpr int kPasses = 4;
+  static constexpr int kRowBytes = (kColumns + 8) * sizeof(float);  // rows start 8 banks apart
+  static constexpr int kBlockBytes = kTileWarps * kFragmentSide * kRowBytes;
+
+  SIMCLR_DEVICE explicit Slab(uint32_t shared)
+      : start_(shared + warp_index() * kFragmentSide * kRowBytes) {}
+
+  static SIMCLR_DEVICE int own_group() { return lane_index() % 8; }
+  static SIMCLR_DEVICE int own_row(int pass) { return pass * 4 + lane_index() / 8; }
+
+  SIMCLR_DEVICE void write(const Accumulator* accumulators) const {
+    __syncwarp();
+#pragma unroll
+    for (int group = 0; group < kColumns / kGroup; ++group) {
+      const float(&values)[4] = accumulators[group / 2].values[group % 2];
+      const int row = lane_index() / 4;
+      const int column = lane_index() % 4 * 2;
+      ptx::store_shared(offset(row, group, column), float2{values[0], values[1]});
+      ptx::store_shared(offset(row + 8, group, column), float2{values[2], values[3]});
+    }
+    __syncwarp();
+  }
+
+  SIMCLR_DEVICE Group read(int pass) const {
+    return join(ptx::load_shared<float4>(offset(own_row(pass), own_group(), 0)),
+                ptx::load_shared<float4>(offset(own_row(pass), own_group(), 4)));
+  }
+
+ private:
+  // The last four groups swap their halves, so that eight lanes read from all banks.
+  SIMCLR_DEVICE uint32_t offset(int row, int group, int column) const {
+    return start_ + row * kRowBytes + (group * kGroup + (column ^ (group & 4))) * sizeof(float);
+  }
+
+  uint32_t start_;
+};
+
+}  // namespace simclr::cuda

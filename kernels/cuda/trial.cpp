@@ -1,0 +1,144 @@
+#include "kernels/cuda/trial.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace simclr::cuda {
+namespace {
+
+// fp16 has a float's layout with a shorter exponent, and this factor moves between their biases.
+constexpr float kHalfBias = 0x1p112F;
+
+float from_half(uint32_t bits) {
+  if ((bits & 0x7C00) == 0x7C00) return NAN;
+  return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * kHalfBias;
+}
+
+// Of a value that the type holds exactly.
+uint16_t sixteen_bits(DType type, float value) {
+  if (type == DType::kBF16) return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
+  const auto bits = std::bit_cast<uint32_t>(value / kHalfBias);
+  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
+}
+
+template <class Stored, class Widen>
+std::vector<double> widened(const std::vector<std::byte>& bytes, const Widen& widen) {
+  std::vector<double> values(bytes.size() / sizeof(Stored));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored stored;
+    std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
+    values[i] = widen(stored);
+  }
+  return values;
+}
+
+double root_mean_square(const std::vector<double>& values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return std::sqrt(sum / static_cast<double>(values.size()));
+}
+
+}  // namespace
+
+uint32_t Trial::draw(uint32_t bound) {
+  state_ = state_ * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX
+  return static_cast<uint32_t>((state_ >> 32) * bound >> 32);
+}
+
+std::vector<float> Trial::random(size_t count) {
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(draw(17)) / 8 - 1;
+  return values;
+}
+
+std::vector<uint8_t> Trial::random_bytes(size_t count, int bound) {
+  std::vector<uint8_t> values(count);
+  for (uint8_t& value : values) value = static_cast<uint8_t>(draw(bound));
+  return values;
+}
+
+Tensor Trial::random_tensor(Shape shape) {
+  const DType type = backend_.activation_type();
+  const std::vector<float> values = random(shape.elements());
+  if (type == DType::kF32) return {input(values).data(), type, shape};
+  std::vector<uint16_t> bits(values.size());
+  for (size_t i = 0; i < bits.size(); ++i) bits[i] = sixteen_bits(type, values[i]);
+  return {input(bits).data(), type, shape};
+}
+
+Normed Trial::random_norm(Shape shape) {
+  return {random_tensor(shape), random_floats(size_t{kStatisticsRows} * shape.c)};
+}
+
+Tensor Trial::output(const char* name, Shape shape) {
+  Tensor tensor{nullptr, backend_.activation_type(), shape};
+  tensor.data = blank(tensor.size_bytes());
+  outputs_.push_back({name, activation_format(), tensor.bytes()});
+  return tensor;
+}
+
+void Trial::compare(const char* name, std::span<float> values) {
+  outputs_.push_back({name, Format::kFloat, std::as_bytes(values)});
+}
+
+void Trial::compare(const char* name, std::span<double> values) {
+  outputs_.push_back({name, Format::kDouble, std::as_bytes(values)});
+}
+
+void Trial::compare(const char* name, std::span<uint8_t> values) {
+  outputs_.push_back({name, Format::kByte, std::as_bytes(values)});
+}
+
+std::optional<std::string> Trial::difference_from(const Trial& trusted) const {
+  // As a share of the root mean square: the two back ends round in different places.
+  constexpr double kArithmeticError = 1e-4;
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    const Format format = outputs_[index].format;
+    const std::vector<double> got = read(outputs_[index]);
+    const std::vector<double> want = trusted.read(trusted.outputs_.at(index));
+    const double rounding =
+        format == Format::kBf16 ? 0x1p-8 : (format == Format::kHalf ? 0x1p-11 : 0);
+    const double slack = kArithmeticError * root_mean_square(want);
+    for (size_t i = 0; i < got.size(); ++i) {
+      if (std::abs(got[i] - want[i]) <= rounding * std::abs(want[i]) + slack) continue;
+      return std::string(outputs_[index].name) + "[" + std::to_string(i) + "] is " +
+             std::to_string(got[i]) + " instead of " + std::to_string(want[i]);
+    }
+  }
+  return std::nullopt;
+}
+
+Trial::Format Trial::activation_format() const {
+  if (backend_.activation_type() == DType::kF32) return Format::kFloat;
+  return backend_.activation_type() == DType::kBF16 ? Format::kBf16 : Format::kHalf;
+}
+
+std::byte* Trial::upload(std::span<const std::byte> bytes) {
+  std::byte* data = buffers_.emplace_back(backend_.allocate(bytes.size())).get();
+  backend_.upload({data, bytes.size()}, bytes);
+  return data;
+}
+
+std::byte* Trial::blank(size_t bytes) { return upload(std::vector(bytes, std::byte{0xFF})); }
+
+std::vector<double> Trial::read(const Output& output) const {
+  std::vector<std::byte> bytes(output.bytes.size());
+  backend_.download(bytes, output.bytes);
+  const auto as_it_is = [](auto value) { return value; };
+  switch (output.format) {
+    case Format::kDouble:
+      return widened<double>(bytes, as_it_is);
+    case Format::kFloat:
+      return widened<float>(bytes, as_it_is);
+    case Format::kBf16:
+      return widened<uint16_t>(bytes,
+                               [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+    case Format::kHalf:
+      return widened<uint16_t>(bytes, from_half);
+    default:
+      return widened<uint8_t>(bytes, as_it_is);
+  }
+}
+
+}  // namespace simclr::cuda
