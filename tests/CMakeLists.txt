@@ -15,3 +15,7 @@ endfunction()
 
 add_subdirectory(io)
 add_subdirectory(kernels)
+if(SIMCLR_HAS_CUDA)
+  add_subdirectory(cuda_on_cpu)
+  add_subdirectory(kernels/cuda)
+endif()

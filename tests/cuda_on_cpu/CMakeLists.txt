@@ -1,0 +1,44 @@
+# The CUDA back end's own sources, built by the host compiler to run on a pretended GPU.
+find_path(BOOST_INCLUDE_DIR boost/context/fiber.hpp)
+find_library(BOOST_CONTEXT_LIBRARY boost_context)
+if(NOT BOOST_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)
+  message(WARNING "The cuda_on_cpu tests are left out: they need libboost-context-dev.")
+  return()
+endif()
+
+get_target_property(kernels simclr_cuda SIMCLR_KERNEL_SOURCES)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+
+function(simclr_add_cuda_on_cpu name)
+  add_library(${name} STATIC ${kernels}
+    device_memory.cpp executor.cpp instructions.cpp machine.cpp runtime.cpp shared_memory.cpp
+    streams.cpp)
+  target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/twins)
+  target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
+  target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN})
+  target_link_options(${name} PUBLIC ${ARGN})
+  target_link_libraries(${name} PUBLIC simclr_cuda_host ${BOOST_CONTEXT_LIBRARY})
+endfunction()
+
+simclr_add_cuda_on_cpu(simclr_cuda_on_cpu)
+simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
+  SOURCES executor_test.cpp far_address_test.cpp fault_test.cpp
+  LIBRARIES simclr_cuda_on_cpu simclr_cpu)
+
+if(NOT SIMCLR_SLOW_TESTS)
+  return()
+endif()
+
+simclr_add_cuda_on_cpu(simclr_cuda_on_cpu_sanitized
+  -fsanitize=address,alignment,signed-integer-overflow -fno-sanitize-recover=all -O1 -g1)
+
+# CuTe comes with CUTLASS, which conda-forge installs beside the Python that has PyTorch.
+find_path(CUTE_INCLUDE_DIR cute/tensor.hpp HINTS ${SIMCLR_PYTHON}/../../include REQUIRED)
+simclr_add_gtest(twin_tests LABEL cuda_on_cpu SOURCES cute_test.cpp LIBRARIES simclr_cuda_on_cpu)
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+target_include_directories(twin_tests SYSTEM PRIVATE ${CUTE_INCLUDE_DIR} ${cccl})
+target_compile_options(twin_tests PRIVATE -O0)
+
+add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare-wrappers ${CMAKE_CUDA_COMPILER} ${CUTE_INCLUDE_DIR})
+set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu)

@@ -1,0 +1,192 @@
+// Tensors of more than 2^31 elements. Only the last image has data, only the last blocks of a large
+// grid run, and the results for that image must be those of a batch that holds nothing else.
+#include <gtest/gtest.h>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/self_test.h"
+#include "tests/cuda_on_cpu/machine.h"
+
+namespace simclr::cuda {
+namespace {
+
+using cuda_on_cpu::settings;
+
+// Widens a trial's tensors of one image to batches that end with that image.
+class Batch {
+ public:
+  Batch(Trial& trial, int images) : trial(trial), images_(images) {}
+
+  Shape of(Shape image) const { return {images_, image.h, image.w, image.c}; }
+
+  Tensor input(const Tensor& last) {
+    const Tensor all = allocate(last);
+    trial.backend().copy(all.bytes().last(last.size_bytes()), last.bytes());
+    return all;
+  }
+  Tensor input(Shape image) { return input(trial.random_tensor(image)); }
+  Normed norm(Shape image) {
+    return {input(image), trial.random_floats(kStatisticsRows * image.c)};
+  }
+  std::span<uint8_t> byte_input(int64_t count, int bound) {
+    return bytes_of(input(as_tensor(trial.input(trial.random_bytes(count, bound)))));
+  }
+
+  Tensor output(Shape image) { return collected(trial.output("a tensor", image)); }
+  std::span<uint8_t> byte_output(int64_t count) {
+    return bytes_of(collected(as_tensor(trial.output<uint8_t>("bytes", count))));
+  }
+
+  // Sums over the batch would need every block, so they are not compared.
+  GradientSums sums(Shape image) {
+    return {norm(image), trial.input(std::vector<double>(2 * image.c))};
+  }
+  Gate gate(Shape image) {
+    return {byte_input(image.elements() / 8, 256), sums(image), sums(image)};
+  }
+
+  void collect_outputs() {
+    for (const auto& [last, all] : outputs_) {
+      trial.backend().copy(last.bytes(), all.bytes().last(last.size_bytes()));
+    }
+  }
+
+  Trial& trial;
+
+ private:
+  static Tensor as_tensor(std::span<uint8_t> bytes) {
+    return {bytes.data(), DType::kU8, {1, 1, 1, static_cast<int>(bytes.size())}};
+  }
+  static std::span<uint8_t> bytes_of(const Tensor& all) {
+    return {all.as<uint8_t>(), all.size_bytes()};
+  }
+
+  Tensor allocate(const Tensor& last) {
+    Tensor all{nullptr, last.type, of(last.shape)};
+    all.data = buffers_.emplace_back(trial.backend().allocate(all.size_bytes())).get();
+    return all;
+  }
+  Tensor collected(const Tensor& last) {
+    return outputs_.emplace_back(last, allocate(last)).second;
+  }
+
+  int images_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::pair<Tensor, Tensor>> outputs_;
+};
+
+class FarAddress : public ::testing::TestWithParam<DType> {
+ protected:
+  // So many that no block has to stride over its tensor.
+  static constexpr int kEndlessMultiprocessors = 1 << 20;
+
+  void TearDown() override { cuda_on_cpu::reset(); }
+
+  static int images_past_two_to_the_31(Shape image) {
+    return static_cast<int>((int64_t{1} << 31) / image.elements()) + 2;
+  }
+
+  static void check(int images, int multiprocessors, unsigned last_blocks,
+                    const std::function<void(Batch&)>& work) {
+    cuda_on_cpu::reset();
+    settings().order = cuda_on_cpu::Order::kAscending;
+    settings().fresh_memory_is_zero = true;
+    settings().skipped_kernel = "finish_channel_sums";
+    settings().runs_block = [=](uint3 block, dim3 grid) {
+      const unsigned blocks = grid.x * grid.y;
+      return blocks < 500 || block.y * grid.x + block.x >= blocks - last_blocks;
+    };
+    CudaBackend tested(describe_gpu(0), {GetParam(), GetParam() == DType::kF16, multiprocessors});
+    const auto run = [&](Trial& trial) {
+      Batch batch(trial, &trial.backend() == &tested ? images : 1);
+      work(batch);
+      batch.collect_outputs();
+    };
+    EXPECT_NO_THROW(run_check({"far end", run}, tested, *make_cpu_backend(1)));
+  }
+};
+
+const ConvShape kLayer{{1, 9, 9, 64}, 64, 3, 1};
+const ConvShape kStem{{1, 8, 16, kViewChannels}, 64, 3, 1};
+
+ConvShape prepared(Batch& batch, ConvShape shape) {
+  shape.input = batch.of(shape.input);
+  batch.trial.backend().prepare(shape);
+  return shape;
+}
+
+TEST_P(FarAddress, ConvolutionsAndInputGradients) {
+  for (const ConvShape& one : {kLayer, kStem}) {
+    check(images_past_two_to_the_31(one.output()), kEndlessMultiprocessors / 4, 6,
+          [&](Batch& batch) {
+            const ConvShape shape = prepared(batch, one);
+            const Tensor weights = batch.trial.random_tensor(shape.weights());
+            Backend& backend = batch.trial.backend();
+            backend.run(
+                ConvForward{shape, batch.input(one.input), weights, batch.output(one.output())});
+            if (one.input.c == kViewChannels) return;
+            backend.run(ConvInputGradient{shape, batch.input(one.output()), weights,
+                                          batch.input(one.input), batch.gate(one.input),
+                                          batch.output(one.input)});
+          });
+  }
+}
+
+TEST_P(FarAddress, WeightGradients) {
+  // Whole splits, so that the last block is the one with the last image.
+  const std::pair<ConvShape, int> cases[] = {{{{1, 1, 1, 64}, 64, 1, 1}, 3 << 24},
+                                             {kStem, 17 << 14}};
+  for (const auto& each : cases) {
+    const ConvShape& one = each.first;
+    check(each.second, 2048, 4, [&](Batch& batch) {
+      batch.trial.backend().run(ConvWeightGradient{
+          prepared(batch, one), batch.input(one.input), batch.input(one.output()),
+          batch.trial.output<float>("weight gradient", one.weights().elements())});
+    });
+  }
+}
+
+TEST_P(FarAddress, NormsAndPools) {
+  const Shape image{1, 4, 4, 64};
+  const Shape pooled = max_pooled(image);
+  const Shape mean{1, 1, 1, image.c};
+  check(images_past_two_to_the_31(pooled), kEndlessMultiprocessors, 8, [&](Batch& batch) {
+    Trial& trial = batch.trial;
+    Backend& backend = trial.backend();
+    backend.run(NormRelu{batch.norm(image), batch.norm(image), batch.output(image),
+                         batch.byte_output(image.elements() / 8)});
+    backend.run(NormBackward{batch.input(image), batch.norm(image),
+                             trial.input(std::vector(2 * image.c, 1.0)), 8, 1, batch.output(image),
+                             trial.random_floats(image.c), trial.random_floats(image.c)});
+    const MaxPool pool{batch.norm(image), batch.output(pooled),
+                       batch.byte_output(pooled.elements())};
+    backend.run(pool);
+    backend.run(
+        MaxPoolBackward{batch.input(pooled), pool.taps, batch.sums(image), batch.output(image)});
+    backend.run(AveragePool{batch.input(image), batch.output(mean)});
+    backend.run(AveragePoolBackward{batch.input(mean), batch.gate(image), batch.output(image)});
+  });
+}
+
+TEST_P(FarAddress, Views) {
+  const Shape image{1, 64, 64, 3};
+  const Shape view{1, 64, 64, kViewChannels};
+  check(images_past_two_to_the_31(image), kEndlessMultiprocessors, 4, [&](Batch& batch) {
+    const int count = batch.of(image).n;
+    const ViewDraw draw{
+        .image = count - 1, .height = 60, .width = 50, .contrast = 0.5F, .jitter = true};
+    batch.trial.backend().prepare_views(batch.of(image), batch.of(view));
+    batch.trial.backend().run(Augment{
+        .images = {batch.byte_input(image.elements(), 256).data(), DType::kU8, batch.of(image)},
+        .draws = batch.trial.input(std::vector(count, draw)),
+        .views = batch.output(view)});
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(In, FarAddress, ::testing::Values(DType::kBF16, DType::kF32),
+                         [](const auto& info) {
+                           return info.param == DType::kF32 ? "fp32" : "bf16";
+                         });
+
+}  // namespace
+}  // namespace simclr::cuda

@@ -1,0 +1,172 @@
+// The emulator is worth what it catches. Each test here breaks the real kernels or host code in one
+// way, and expects a failure where the unbroken code has none. The self-test is the workload.
+#include <gmock/gmock.h>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/self_test.h"
+#include "tests/cuda_on_cpu/machine.h"
+
+namespace simclr::cuda {
+namespace {
+
+using cuda_on_cpu::record;
+using cuda_on_cpu::settings;
+using ::testing::HasSubstr;
+
+class Fault : public ::testing::Test {
+ protected:
+  // Three multiprocessors give some sum enough splits for two warps.
+  static void reset() {
+    cuda_on_cpu::reset();
+    settings().multiprocessors = 3;
+  }
+
+  void SetUp() override { reset(); }
+  void TearDown() override { cuda_on_cpu::reset(); }
+
+  static CudaBackend open(DType type = DType::kBF16) {
+    const Gpu gpu = describe_gpu(0);
+    return {gpu, target_for(gpu, type)};
+  }
+
+  // Empty if the check passes. Planted faults end with it.
+  static std::string failure_of(const Check& check, DType type = DType::kBF16) {
+    std::string failure;
+    try {
+      CudaBackend tested = open(type);
+      run_check(check, tested, *make_cpu_backend(1));
+    } catch (const std::runtime_error& error) {
+      failure = error.what();
+    }
+    reset();
+    return failure;
+  }
+
+  static std::vector<Check> checks() { return self_test_checks(settings().multiprocessors); }
+
+  static Check check_named(const std::string& name) {
+    for (const Check& check : checks()) {
+      if (check.name == name) return check;
+    }
+    throw std::logic_error("no check is called " + name);
+  }
+};
+
+TEST_F(Fault, EveryBarrierIsMissedWhenDropped) {
+  std::map<std::string, bool> was_missed;
+  for (const DType type : {DType::kBF16, DType::kF16}) {
+    for (const Check& check : checks()) {
+      record().barriers.clear();
+      ASSERT_EQ(failure_of(check, type), "");
+      for (const std::string& barrier : std::set(record().barriers)) {
+        if (was_missed[barrier]) continue;
+        settings().dropped_barrier = barrier;
+        was_missed[barrier] = failure_of(check, type).find("race") != std::string::npos;
+      }
+    }
+  }
+  EXPECT_GE(was_missed.size(), 20);
+  EXPECT_THAT(was_missed, ::testing::Each(::testing::Pair(::testing::_, true)));
+}
+
+TEST_F(Fault, DroppedWaitForCopies) {
+  for (const char* name : {"wide convolution", "loss"}) {
+    settings().drops_copy_waits = true;
+    EXPECT_THAT(failure_of(check_named(name)), HasSubstr("during an asynchronous copy"));
+  }
+}
+
+TEST_F(Fault, OverrunOfSharedMemory) {
+  for (const char* name : {"wide convolution", "7x7 stem convolution", "augmentation", "loss"}) {
+    settings().missing_shared_bytes = 16;
+    EXPECT_THAT(failure_of(check_named(name)), HasSubstr("overrun")) << name;
+  }
+}
+
+TEST_F(Fault, OverrunOfGlobalMemory) {
+  const auto convolve_into = [](int rows) {
+    return Check{
+        "convolution", [rows](Trial& trial) {
+          const ConvShape shape{{9, 1, 1, 16}, 8, 1, 1};
+          const bool is_gpu = trial.backend().activation_type() != DType::kF32;
+          trial.backend().prepare(shape);
+          trial.backend().run(ConvForward{shape, trial.random_tensor(shape.input),
+                                          trial.random_tensor(shape.weights()),
+                                          trial.output("y", {is_gpu ? rows : 9, 1, 1, 8})});
+        }};
+  };
+  EXPECT_EQ(failure_of(convolve_into(9)), "");
+#ifdef __SANITIZE_ADDRESS__
+  EXPECT_DEATH(failure_of(convolve_into(8)), "AddressSanitizer");
+#else
+  EXPECT_THAT(failure_of(convolve_into(8)), HasSubstr("overrun of a device allocation"));
+#endif
+}
+
+TEST_F(Fault, DroppedWaitForAnUpload) {
+  const auto byte_that_arrives = [] {
+    CudaBackend backend = open();
+    const Buffer pinned = backend.allocate_pinned(1);
+    const Buffer device = backend.allocate(1);
+    *pinned = std::byte{7};
+    backend.start_upload({device.get(), 1}, {pinned.get(), 1});
+    std::byte arrived{};
+    backend.download({&arrived, 1}, {device.get(), 1});
+    return arrived;
+  };
+  EXPECT_EQ(byte_that_arrives(), std::byte{7});
+  settings().dropped_event_wait = "0<1";
+  EXPECT_NE(byte_that_arrives(), std::byte{7});
+}
+
+TEST_F(Fault, HostReadsADownloadBeforeItsEvent) {
+  CudaBackend backend = open();
+  const Buffer pinned = backend.allocate_pinned(1);
+  const Buffer device = backend.allocate(1);
+  *pinned = std::byte{7};
+  backend.zero({device.get(), 1});
+  backend.start_download({pinned.get(), 1}, {device.get(), 1});
+  const auto arrived = backend.make_event();
+  arrived->record();
+  EXPECT_EQ(*pinned, std::byte{7});
+  while (!arrived->done()) continue;
+  EXPECT_EQ(*pinned, std::byte{0});
+}
+
+TEST_F(Fault, HostTouchesDeviceMemory) {
+  CudaBackend backend = open();
+  const Buffer device = backend.allocate(1);
+  backend.zero({device.get(), 1});
+  backend.wait_for_queue();
+  EXPECT_DEATH(*static_cast<volatile std::byte*>(device.get()) = std::byte{1}, "");
+}
+
+TEST_F(Fault, AmpereKernelsOnATuringGpu) {
+  settings().capability = 75;
+  CudaBackend backend(describe_gpu(0), {DType::kBF16, false, 2});
+  EXPECT_THAT([&] { run_check(check_named("wide convolution"), backend, *make_cpu_backend(1)); },
+              ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("needs sm_80")));
+}
+
+// What a kernel that is wrong on some GPU would look like to the self-test, at its quietest.
+TEST_F(Fault, SelfTestNoticesEachKernelThatDoesNothing) {
+  std::set<std::string> noticed;
+  for (const DType type : {DType::kBF16, DType::kF16, DType::kF32}) {
+    for (const Check& check : checks()) {
+      const auto before = record().launches;
+      ASSERT_EQ(failure_of(check, type), "");
+      for (const auto& [kernel, launches] : std::map(record().launches)) {
+        if (launches == before.at(kernel) || noticed.contains(kernel)) continue;
+        settings().skipped_kernel = kernel;
+        if (!failure_of(check, type).empty()) noticed.insert(kernel);
+      }
+    }
+  }
+  for (const auto& [kernel, launches] : record().launches) {
+    EXPECT_TRUE(noticed.contains(kernel)) << kernel;
+  }
+}
+
+}  // namespace
+}  // namespace simclr::cuda

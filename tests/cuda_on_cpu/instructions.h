@@ -1,0 +1,24 @@
+// What the warp-wide and the 16-bit instructions do, after the PTX manual.
+#pragma once
+
+#include <cstdint>
+
+namespace cuda_on_cpu {
+
+enum class Format : uint8_t { kBf16, kHalf };
+
+float widen(Format format, uint16_t bits);
+uint16_t narrow(Format format, float value);  // to nearest even
+
+// Ends the kernel with a fault on a GPU before sm_80.
+void require_ampere(const char* instruction);
+
+uint64_t shuffle(uint64_t value, int source_lane);
+
+// ldmatrix.x4
+void load_matrices(uint32_t* out, uint32_t offset, bool transposed);
+
+// mma.m16n8k16 and mma.m16n8k8, row by column, with float sums.
+void multiply(Format format, int depth, float* sum, const uint32_t* left, const uint32_t* right);
+
+}  // namespace cuda_on_cpu

@@ -1,0 +1,69 @@
+#include "tests/cuda_on_cpu/machine.h"
+
+#include <cstdlib>
+
+namespace cuda_on_cpu {
+namespace {
+
+std::string from_environment(const std::string& name, const std::string& otherwise = "") {
+  const char* value = std::getenv(("CUDA_ON_CPU_" + name).c_str());
+  return value != nullptr ? value : otherwise;
+}
+
+Settings initial_settings() {
+  Settings initial;
+  const auto read = [](const char* name, int& value) {
+    value = std::stoi(from_environment(name, std::to_string(value)));
+  };
+  read("CAPABILITY", initial.capability);
+  read("MULTIPROCESSORS", initial.multiprocessors);
+  read("GPUS", initial.gpus);
+  read("MESSAGES_BEFORE_FAILURE", initial.messages_before_failure);
+  read("FIRST_GPU", initial.first_gpu);
+  initial.dropped_event_wait = from_environment("DROPPED_EVENT_WAIT");
+  initial.skipped_kernel = from_environment("SKIPPED_KERNEL");
+  return initial;
+}
+
+std::string& first_fault() {
+  static std::string text;
+  return text;
+}
+
+}  // namespace
+
+Settings& settings() {
+  static Settings current = initial_settings();
+  return current;
+}
+
+Record& record() {
+  static Record current;
+  return current;
+}
+
+int shared_bytes_limit() {
+  switch (settings().capability) {
+    case 75:
+      return 64 * 1024;
+    case 80:
+      return 163 * 1024;
+    case 90:
+      return 227 * 1024;
+    default:
+      return 99 * 1024;
+  }
+}
+
+void report_fault(const std::string& text) {
+  if (first_fault().empty()) first_fault() = text;
+}
+
+const std::string& fault() { return first_fault(); }
+
+void reset() {
+  first_fault().clear();
+  settings() = initial_settings();
+}
+
+}  // namespace cuda_on_cpu

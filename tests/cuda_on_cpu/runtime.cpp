@@ -1,0 +1,117 @@
+// The run time's functions for devices and memory, as far as the back end calls them.
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "tests/cuda_on_cpu/device_memory.h"
+#include "tests/cuda_on_cpu/machine.h"
+#include "tests/cuda_on_cpu/streams.h"
+
+using namespace cuda_on_cpu;
+
+namespace {
+
+constexpr size_t kMemoryBytes = size_t{64} << 30;
+
+std::map<const std::byte*, size_t> pinned;
+
+bool is_pinned(const void* data) {
+  const auto* byte = static_cast<const std::byte*>(data);
+  auto after = pinned.upper_bound(byte);
+  return after != pinned.begin() && (--after, byte < after->first + after->second);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): NVIDIA's names are not ours
+
+const char* cudaGetErrorString(cudaError_t error) {
+  static std::string text;
+  text = error == cudaErrorLaunchFailure ? fault() : "error " + std::to_string(error);
+  return text.c_str();
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (settings().gpus == 0) return cudaErrorNoDevice;
+  *count = settings().gpus;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < settings().gpus ? status() : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  if (device < 0 || device >= settings().gpus) return cudaErrorInvalidDevice;
+  *properties = {};
+  std::snprintf(properties->name, sizeof properties->name, "emulated GPU %d",
+                settings().first_gpu + device);
+  properties->uuid.bytes[0] = static_cast<char>(settings().first_gpu + device);
+  properties->major = settings().capability / 10;
+  properties->minor = settings().capability % 10;
+  properties->multiProcessorCount = settings().multiprocessors;
+  properties->totalGlobalMem = kMemoryBytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = *total = kMemoryBytes;
+  return status();
+}
+
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  if (is_capturing()) return finish_everything();
+  if (status() != cudaSuccess) return status();
+  ++record().allocations;
+  *data = bytes <= kMemoryBytes ? allocate_device(bytes) : nullptr;
+  return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void* data) {
+  const cudaError_t result = finish_everything();
+  free_device(data);
+  return result;
+}
+
+cudaError_t cudaMallocHost(void** data, size_t bytes) {
+  if (is_capturing()) return finish_everything();
+  if (posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  ++record().allocations;
+  pinned[static_cast<std::byte*>(*data)] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* data) {
+  const cudaError_t result = finish_everything();
+  pinned.erase(static_cast<std::byte*>(data));
+  std::free(data);
+  return result;
+}
+
+// As in CUDA, only a copy that needs no pageable memory is left for later.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const bool to_device = kind != cudaMemcpyDeviceToHost;
+  const bool from_device = kind != cudaMemcpyHostToDevice;
+  if (is_device_memory(to, bytes) != to_device || is_device_memory(from, bytes) != from_device) {
+    return cudaErrorInvalidValue;
+  }
+  const cudaError_t result = enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  const bool is_pageable = (!to_device && !is_pinned(to)) || (!from_device && !is_pinned(from));
+  return is_pageable && result == cudaSuccess ? finish_stream(stream) : result;
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  if (!is_device_memory(to, bytes)) return cudaErrorInvalidValue;
+  return enqueue(stream, [=] { std::memset(to, value, bytes); });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

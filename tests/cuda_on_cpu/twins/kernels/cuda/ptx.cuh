@@ -1,0 +1,137 @@
+// The host's twin of kernels/cuda/ptx.cuh, and of the few CUDA built-ins that kernels use. The test
+// builds put this folder first on the include path.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "kernels/cuda/vocabulary.h"
+#include "tests/cuda_on_cpu/executor.h"
+#include "tests/cuda_on_cpu/instructions.h"
+#include "tests/cuda_on_cpu/streams.h"
+
+#undef __launch_bounds__
+#undef __grid_constant__
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define SIMCLR_DEVICE inline
+
+inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  cuda_on_cpu::block_barrier(file, line);
+}
+
+inline void __syncwarp(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  cuda_on_cpu::warp_barrier(file, line);
+}
+
+// Only whole warps shuffle; one that is not whole ends in a deadlock.
+template <class T>
+T __shfl_sync(unsigned /*lanes*/, T value, int source_lane) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits = cuda_on_cpu::shuffle(bits, source_lane);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+  return __shfl_sync(lanes, value, static_cast<int>(threadIdx.x % cuda_on_cpu::kLanes) ^ distance);
+}
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int min(int a, int b) { return a < b ? a : b; }
+
+namespace simclr::cuda::ptx {
+
+inline constexpr bool kHasAmpere = true;  // each instruction checks the pretended GPU instead
+
+constexpr cuda_on_cpu::Format format_of(Bf16) { return cuda_on_cpu::Format::kBf16; }
+constexpr cuda_on_cpu::Format format_of(Half) { return cuda_on_cpu::Format::kHalf; }
+
+inline void trap() { cuda_on_cpu::fail_kernel("trap"); }
+
+template <class T>
+T load_shared(uint32_t offset) {
+  T value;
+  cuda_on_cpu::shared_memory().read(static_cast<int>(threadIdx.x), offset, &value, sizeof(T),
+                                    alignof(T));
+  return value;
+}
+
+template <class T>
+void store_shared(uint32_t offset, const T& value) {
+  cuda_on_cpu::shared_memory().write(static_cast<int>(threadIdx.x), offset, &value, sizeof(T),
+                                     alignof(T));
+}
+
+template <bool kTransposed>
+void load_matrices(uint32_t (&out)[4], uint32_t offset) {
+  cuda_on_cpu::load_matrices(out, offset, kTransposed);
+}
+
+template <class Operand>
+void multiply_k16(Operand operand, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
+                  uint32_t right1) {
+  const uint32_t right[] = {right0, right1};
+  cuda_on_cpu::multiply(format_of(operand), 16, sum, left, right);
+}
+
+inline void multiply_k8(Half operand, float (&sum)[4], uint32_t left0, uint32_t left1,
+                        uint32_t right) {
+  const uint32_t left[] = {left0, left1};
+  cuda_on_cpu::multiply(format_of(operand), 8, sum, left, &right);
+}
+
+inline void start_copy(uint32_t offset, const void* source, bool present) {
+  cuda_on_cpu::require_ampere("cp.async");
+  cuda_on_cpu::start_copy(offset, source, present);
+}
+
+inline void commit_copies() { cuda_on_cpu::commit_copies(); }
+
+template <int kPending>
+void wait_for_copies() {
+  cuda_on_cpu::wait_for_copies(kPending);
+}
+
+// Reads the byte, so that a wild address shows.
+inline void prefetch_to_l2(const void* address) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char*>(address);
+}
+
+template <class Element>
+uint32_t pack(Element element, float first, float second) {
+  if (format_of(element) == cuda_on_cpu::Format::kBf16) cuda_on_cpu::require_ampere("cvt.bf16x2");
+  const uint32_t high = cuda_on_cpu::narrow(format_of(element), second);
+  return high << 16 | cuda_on_cpu::narrow(format_of(element), first);
+}
+
+template <class Element>
+float2 unpack(Element element, uint32_t word) {
+  return {cuda_on_cpu::widen(format_of(element), word),
+          cuda_on_cpu::widen(format_of(element), word >> 16)};
+}
+
+inline float power_of_two(float x) { return x < -126.0F ? 0.0F : std::exp2(x); }
+
+template <auto kKernel>
+const char* describe_kernel() {
+  return __PRETTY_FUNCTION__;
+}
+
+// Initialised before main() for each kernel that some code can launch, whether or not it does.
+template <auto kKernel>
+inline const char* const kKernelName = cuda_on_cpu::register_kernel(describe_kernel<kKernel>());
+
+template <auto kKernel, class... Arguments>
+cudaError_t launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
+                   const Arguments&... arguments) {
+  return cuda_on_cpu::launch_kernel(
+      stream, {kKernelName<kKernel>, grid, threads, shared_bytes, [=] { kKernel(arguments...); }});
+}
+
+}  // namespace simclr::cuda::ptx

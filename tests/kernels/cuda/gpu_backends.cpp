@@ -1,0 +1,52 @@
+// The operation tests on the first real GPU, in every precision that it has.
+#include <gtest/gtest.h>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/self_test.h"
+#include "tests/kernels/cuda/small_gpus.h"
+
+namespace simclr::test {
+namespace {
+
+BackendUnderTest on_gpu(const std::string& name, DType type, std::optional<int> multiprocessors) {
+  return {name, [=](std::string& why_not) -> std::unique_ptr<Backend> {
+            why_not = cuda::why_no_gpu().value_or("");
+            if (!why_not.empty()) return nullptr;
+            const cuda::Gpu gpu = cuda::describe_gpu(0);
+            why_not = cuda::why_unfit(gpu, type).value_or("");
+            if (!why_not.empty()) return nullptr;
+            cuda::Target target = cuda::target_for(gpu, type);
+            target.multiprocessors = multiprocessors.value_or(gpu.multiprocessors);
+            return std::make_unique<cuda::CudaBackend>(gpu, target);
+          }};
+}
+
+// Every kernel once, at sizes that compute-sanitizer gets through in seconds.
+TEST(SelfTest, PassesAtItsSmallest) {
+  if (const auto why = cuda::why_no_gpu()) GTEST_SKIP() << *why;
+  int precisions = 0;
+  for (const DType type : {DType::kBF16, DType::kF16, DType::kF32}) {
+    std::string why_not;
+    const std::unique_ptr<Backend> backend = on_gpu("", type, 2).make(why_not);
+    if (!backend) continue;
+    ++precisions;
+    for (const cuda::Check& check : cuda::self_test_checks(2)) {
+      EXPECT_NO_THROW(cuda::run_check(check, *backend, *make_cpu_backend(1)));
+    }
+  }
+  EXPECT_GE(precisions, 2);
+}
+
+}  // namespace
+
+std::vector<BackendUnderTest> backends_under_test() {
+  return {on_gpu("bf16", DType::kBF16, {}), on_gpu("fp16", DType::kF16, {}),
+          on_gpu("fp32", DType::kF32, {})};
+}
+
+std::vector<BackendUnderTest> small_gpus_under_test() {
+  return {on_gpu("bf16", DType::kBF16, 2), on_gpu("fp16", DType::kF16, 2)};
+}
+
+}  // namespace simclr::test

@@ -1,0 +1,164 @@
+// Each convolution kernel that the plans can pick, on the paths that the shared cases are too small
+// to reach. Every case first checks that the plan is the one that it is there for.
+#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "tests/kernels/cuda/small_gpus.h"
+#include "tests/kernels/rig.h"
+
+namespace simclr::test {
+namespace {
+
+using cuda::TileKind;
+
+class Variant : public Operation {
+ protected:
+  const cuda::Target& target() { return static_cast<cuda::CudaBackend&>(backend()).target(); }
+  int stages() { return cuda::pipeline_stages(target().turing); }
+
+  std::vector<TileKind> gather_tiles() {
+    if (target().turing) return {TileKind::kLight, TileKind::kWide};
+    return {TileKind::kLight, TileKind::kWide, TileKind::kTall};
+  }
+
+  void check_forward(const ConvShape& shape) {
+    const Values x = random(shape.input.elements(), type());
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const ConvForward op{shape, input(shape.input, type(), x),
+                         input(shape.weights(), type(), weights), output(shape.output(), type()),
+                         output<double>(2 * shape.filters)};
+    backend().run(op);
+    const Values y = reference::conv(shape, x, weights);
+    EXPECT_TRUE(close(read(op.y), y, type()));
+    EXPECT_TRUE(close_sums(read(op.sums.first(shape.filters)), y, type()));
+  }
+
+  void check_input_gradient(const ConvShape& shape, int norms = 2) {
+    const Values dy = random(shape.output().elements(), type());
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const Values skip = random(shape.input.elements(), type());
+    const TestGate gate = random_gate(shape.input, norms);
+    const Tensor dx = input(shape.input, type(), skip);
+    backend().run(ConvInputGradient{shape, input(shape.output(), type(), dy),
+                                    input(shape.weights(), type(), weights), dx, gate.gate, dx});
+    expect_gated(dx, plus(reference::conv_input_gradient(shape, dy, weights), skip), gate);
+  }
+
+  void check_weight_gradient(const ConvShape& shape) {
+    const Values x = random(shape.input.elements(), type());
+    const Values dy = random(shape.output().elements(), type());
+    const ConvWeightGradient op{shape, input(shape.input, type(), x),
+                                input(shape.output(), type(), dy),
+                                output<float>(shape.weights().elements())};
+    backend().run(op);
+    EXPECT_TRUE(close(read(op.weight_gradient), reference::conv_weight_gradient(shape, x, dy),
+                      DType::kF32));
+  }
+};
+
+// The plans keep the light tile for shallow sums, and the others start beyond it.
+int fewest_steps(TileKind tile) { return tile == TileKind::kLight ? 1 : 5; }
+
+TEST_P(Variant, GathersAtEveryStepCountModuloTheStages) {
+  for (const TileKind tile : gather_tiles()) {
+    const auto [rows, columns] = cuda::tile_size(tile);
+    for (int steps = fewest_steps(tile); steps <= fewest_steps(tile) + stages(); ++steps) {
+      SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", steps " << steps);
+      const int depth = steps * cuda::kStepDepth - 8;
+      const ConvShape forward{{rows + 3, 1, 1, depth}, columns - 8, 1, 1};
+      const ConvShape backward{{rows + 3, 1, 1, columns - 8}, depth, 1, 1};
+      ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
+      ASSERT_EQ(cuda::plan_input_gradient(target(), backward, false).tile, tile);
+      check_forward(forward);
+      check_input_gradient(backward);
+    }
+  }
+}
+
+TEST_P(Variant, GathersEveryTapAtBothStrides) {
+  for (const TileKind tile : gather_tiles()) {
+    const auto [rows, columns] = cuda::tile_size(tile);
+    for (const int stride : {1, 2}) {
+      SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", stride " << stride);
+      const int depth = tile == TileKind::kLight ? 8 : 16 * stride * stride;
+      const ConvShape forward{
+          {rows / 20, 5 * stride - 1, 6 * stride, depth}, columns - 8, 3, stride};
+      const ConvShape backward{{rows / 25, 5, 7, columns - 8}, depth, 3, stride};
+      ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
+      ASSERT_EQ(cuda::plan_input_gradient(target(), backward, false).tile, tile);
+      check_forward(forward);
+      check_input_gradient(backward);
+    }
+  }
+}
+
+TEST_P(Variant, SkipsThePaddingOfTinyMaps) {
+  for (const TileKind tile : gather_tiles()) {
+    const auto [rows, columns] = cuda::tile_size(tile);
+    SCOPED_TRACE(::testing::Message() << rows << "x" << columns);
+    const bool is_light = tile == TileKind::kLight;
+    const Shape maps{is_light ? 2 * rows - 5 : rows - 5, is_light ? 2 : 1, 3, is_light ? 8 : 16};
+    const ConvShape forward{maps, columns - 56, 3, 1};
+    const ConvShape backward{{maps.n, maps.h, maps.w, forward.filters}, maps.c, 3, 1};
+    for (const auto& plan : {cuda::plan_forward(target(), forward),
+                             cuda::plan_input_gradient(target(), backward, false)}) {
+      ASSERT_EQ(plan.tile, tile);
+      ASSERT_TRUE(plan.by_position);
+    }
+    check_forward(forward);
+    check_input_gradient(backward);
+  }
+}
+
+TEST_P(Variant, SkipsThePaddingOfTinyMapsAtStrideTwo) {
+  const ConvShape shape{{125, 4, 3, 8}, 8, 3, 2};
+  ASSERT_TRUE(cuda::plan_forward(target(), shape).by_position);
+  ASSERT_TRUE(cuda::plan_input_gradient(target(), shape, false).by_position);
+  check_forward(shape);
+  check_input_gradient(shape);
+}
+
+TEST_P(Variant, AddsInPlaceOnlyWhereATapReaches) {
+  const ConvShape shape{{3, 5, 6, 24}, 16, 1, 2};
+  ASSERT_EQ(cuda::plan_input_gradient(target(), shape, true).class_count, 1);
+  check_input_gradient(shape, 0);
+}
+
+TEST_P(Variant, SumsWeightGradientsAtEveryStepCountModuloTheStages) {
+  for (const TileKind tile : {TileKind::kWide, TileKind::kLight, TileKind::kFlat}) {
+    const auto [rows, columns] = cuda::tile_size(tile);
+    for (int steps = 1; steps <= 2 * stages(); ++steps) {
+      SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", steps " << steps);
+      const ConvShape shape{{steps * cuda::kStepDepth - 3, 1, 1, columns - 8}, rows - 8, 1, 1};
+      const auto plan = cuda::plan_weight_gradient(target(), shape);
+      ASSERT_EQ(plan.tile, tile);
+      ASSERT_EQ(plan.splits, 1);
+      check_weight_gradient(shape);
+    }
+  }
+}
+
+TEST_P(Variant, SumsWeightGradientsOnlyWhereATapIsNotPadding) {
+  // A tile's columns are one tap's. On the flat map, six of the taps meet nothing but padding.
+  for (const ConvShape& shape :
+       {ConvShape{{35, 3, 2, 128}, 8, 3, 1}, ConvShape{{35, 4, 3, 128}, 8, 3, 2},
+        ConvShape{{3, 1, 34, 128}, 8, 3, 1}}) {
+    ASSERT_EQ(cuda::tile_size(cuda::plan_weight_gradient(target(), shape).tile).columns, 128);
+    check_weight_gradient(shape);
+  }
+}
+
+TEST_P(Variant, StemBlocksTakeSeveralTiles) {
+  for (const ConvShape& shape : {ConvShape{{2, 35, 37, kViewChannels}, 16, 7, 2},
+                                 ConvShape{{3, 17, 18, kViewChannels}, 16, 3, 1}}) {
+    const cuda::StemPlan plan = cuda::plan_stem(target(), shape);
+    ASSERT_GT(plan.tile_count, plan.forward_blocks);
+    check_forward(shape);
+    check_weight_gradient(shape);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Variant, ::testing::ValuesIn(small_gpus_under_test()),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace simclr::test
