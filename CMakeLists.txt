@@ -13,6 +13,8 @@ include(Cuda)
 
 add_subdirectory(kernels)
 add_subdirectory(io)
+add_subdirectory(io/run)
+add_subdirectory(app)
 
 if(SIMCLR_TESTS)
   enable_testing()

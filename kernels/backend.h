@@ -21,6 +21,13 @@ class Event {
   virtual bool done() = 0;
 };
 
+// For a back end whose operations have finished when their calls return.
+class FinishedEvent final : public Event {
+ public:
+  void record() override {}
+  bool done() override { return true; }
+};
+
 // Operations run in the order of the calls, but possibly after the call has returned. One thread
 // drives a back end. Failures are std::runtime_error.
 class Backend {

@@ -92,6 +92,9 @@ struct NormBackward {
 
 // ---- Convolution ----
 
+// The pixels of even row and column.
+constexpr Shape halved(Shape s) { return {s.n, (s.h + 1) / 2, (s.w + 1) / 2, s.c}; }
+
 // A square filter of size 1, 3 or 7, stride 1 or 2, and zero padding of size / 2. A linear layer
 // is size 1 on 1x1 maps. Size 7 occurs only on views, and views need no input gradient.
 struct ConvShape {
@@ -141,7 +144,9 @@ struct ConvInputGradient {
   ConvShape shape;
   Tensor dy;
   Tensor weights;
-  Tensor skip;  // absent, a tensor of its own, or `dx` itself
+  // Absent, or a tensor of its own: of dx's shape, or of halved(that), and then added to the pixels
+  // of even row and column. That is how a strided shortcut's gradient arrives, without its zeros.
+  Tensor skip;
   Gate gate;
   Tensor dx;  // out
 };
@@ -150,7 +155,7 @@ struct ConvInputGradient {
 
 inline constexpr uint8_t kNoTap = 9;
 
-constexpr Shape max_pooled(Shape s) { return {s.n, (s.h - 1) / 2 + 1, (s.w - 1) / 2 + 1, s.c}; }
+constexpr Shape max_pooled(Shape s) { return halved(s); }
 
 // out = the maximum of relu(norm(input)) over 3x3 windows, at stride 2 with padding 1.
 struct MaxPool {

@@ -13,9 +13,30 @@ function(simclr_add_gtest name)
     PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 600)
 endfunction()
 
+set(SIMCLR_PYTHON /usr/bin/python3 CACHE FILEPATH
+  "Runs the tests that drive the program. With PyTorch in it, those against PyTorch run too")
+
+# simclr_add_pytests(FOLDER LABEL label) registers each test_*.py of a folder with CTest.
+function(simclr_add_pytests folder)
+  cmake_parse_arguments(ARG "" "LABEL" "" ${ARGN})
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/test_*.py)
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    add_test(NAME ${ARG_LABEL}.${name}
+      COMMAND ${PROJECT_SOURCE_DIR}/tests/run_pytest ${SIMCLR_PYTHON} ${file})
+    set_tests_properties(${ARG_LABEL}.${name} PROPERTIES
+      LABELS ${ARG_LABEL} TIMEOUT 900 SKIP_RETURN_CODE 77
+      ENVIRONMENT SIMCLR_BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endfunction()
+
 add_subdirectory(io)
 add_subdirectory(kernels)
 if(SIMCLR_HAS_CUDA)
   add_subdirectory(cuda_on_cpu)
   add_subdirectory(kernels/cuda)
 endif()
+add_subdirectory(app)
+
+simclr_add_pytests(program LABEL program)
+simclr_add_pytests(pytorch LABEL pytorch)

@@ -11,6 +11,7 @@ namespace simclr {
 struct World::Handles {
   MPI_Comm node = MPI_COMM_NULL;
   std::string host;
+  Pulse pulse;
 
   MPI_Comm of(Scope scope) const {
     if (scope == Scope::kWorld) return MPI_COMM_WORLD;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "app/comm/pulse.h"
 #include "io/input_error.h"
 
 namespace simclr {
@@ -20,6 +21,12 @@ enum class Scope : uint8_t { kWorld, kNode, kRank };
 class AgreedInputError : public InputError {
  public:
   using InputError::InputError;
+};
+
+// Any other failure that every rank is throwing, such as a diverged loss or a full disk.
+class AgreedFailure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // Starts and ends MPI. Only the thread that made it may use it, and every method that communicates
@@ -41,12 +48,18 @@ class World {
   void broadcast(std::string& text) const;
   int64_t sum(int64_t value, Scope scope = Scope::kWorld) const;
   int64_t max(int64_t value) const;
+  void sum(std::span<double> values) const;
   // Each rank's text, on every rank, in rank order.
   std::vector<std::string> gather(const std::string& text, Scope scope = Scope::kWorld) const;
 
-  // Runs `work`, which must not communicate. If it throws InputError on any rank, all ranks throw
-  // the same AgreedInputError, so that nobody is left waiting and the job prints one message.
+  // Runs `work`, which must not communicate. If it throws on any rank, all ranks throw the same
+  // AgreedInputError or AgreedFailure, so that nobody is left waiting and the job prints one
+  // message.
   void together(const std::function<void()>& work) const;
+
+  Pulse& pulse() const;
+  // The MPI library's name and version.
+  static std::string library();
 
   [[noreturn]] void abort(int status) const;
 

@@ -2,8 +2,9 @@ find_package(hwy REQUIRED)
 
 add_library(simclr_cpu STATIC
   augment.cpp backend.cpp conv.cpp conv_direct.cpp conv_regions.cpp conv_winograd.cpp epilogue.cpp
-  gemm.cpp loss.cpp norm.cpp pool.cpp unit_rows.cpp update.cpp winograd_transforms.cpp workers.cpp)
-target_link_libraries(simclr_cpu PUBLIC simclr_kernels PRIVATE hwy::hwy OpenMP::OpenMP_CXX fmt::fmt)
+  gemm.cpp loss.cpp norm.cpp pool.cpp thread_pool.cpp unit_rows.cpp update.cpp
+  winograd_transforms.cpp workers.cpp)
+target_link_libraries(simclr_cpu PUBLIC simclr_kernels PRIVATE hwy::hwy Threads::Threads fmt::fmt)
 
 # Built for AVX-512, AVX2, NEON and plain scalars. The kernels keep vectors in arrays, which the
 # sizeless ones of SVE and RISC-V cannot be.
@@ -11,5 +12,5 @@ target_compile_definitions(simclr_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 # These let loops with selects and square roots vectorise. NaN and infinity keep their meaning.
-target_compile_options(simclr_cpu PRIVATE -fno-math-errno -fno-trapping-math)
+target_compile_options(simclr_cpu PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math)
 set_source_files_properties(augment.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -11,12 +11,6 @@
 namespace simclr {
 namespace {
 
-class FinishedEvent final : public Event {
- public:
-  void record() override {}
-  bool done() override { return true; }
-};
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(int threads) : workers_(threads) {}

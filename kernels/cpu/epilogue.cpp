@@ -62,6 +62,22 @@ void write_folded(const RowWriter& writer, const float* values, int64_t stride,
   }
 }
 
+// The skip gradient's row for a pixel, or null where it has none.
+HWY_INLINE const float* skip_row(const RowWriter& writer, std::span<const int64_t> pixels,
+                                 size_t row) {
+  const Tensor& skip = writer.epilogue.skip;
+  const Shape out = writer.epilogue.out.shape;
+  if (!skip) return nullptr;
+  int64_t pixel = pixels[std::min(row, pixels.size() - 1)];
+  if (skip.shape != out) {
+    const int64_t x = pixel % out.w;
+    const int64_t y = pixel / out.w % out.h;
+    if (x % 2 != 0 || y % 2 != 0) return nullptr;
+    pixel = (pixel / out.w / out.h * skip.shape.h + y / 2) * skip.shape.w + x / 2;
+  }
+  return skip.as<float>() + pixel * out.c + writer.first_channel;
+}
+
 void write_gradients(RowWriter& writer, const float* values, int64_t stride,
                      std::span<const int64_t> pixels) {
   const Channels d;
@@ -70,7 +86,6 @@ void write_gradients(RowWriter& writer, const float* values, int64_t stride,
   const int channels = writer.channels;
   const Gate& gate = writer.epilogue.gate;
   float* const out = writer.epilogue.out.as<float>();
-  const float* const skip = writer.epilogue.skip.as<float>();
   const uint8_t* const mask = gate.mask.data();
   const float* const y[] = {gate.main.input.y.as<float>(), gate.residual.input.y.as<float>()};
   const float* const mean[] = {gate.main.input.statistics.data(),
@@ -79,14 +94,14 @@ void write_gradients(RowWriter& writer, const float* values, int64_t stride,
   for (size_t row = 0; row < pixels.size(); ++row, values += stride) {
     const int64_t offset = row_offset(writer, pixels, row);
     const int64_t ahead = row_offset(writer, pixels, row + kRowsAhead);
+    const float* const skip = skip_row(writer, pixels, row);
+    const float* const skip_ahead = skip_row(writer, pixels, row + kRowsAhead);
     for (int c = 0; c < channels; c += hn::Lanes(d)) {
       const uint64_t i = offset + c;
       __builtin_prefetch(out + ahead + c, 1);
       auto value = hn::LoadU(d, values + c);
-      if (skip != nullptr) {
-        __builtin_prefetch(skip + ahead + c);
-        value = hn::Add(value, hn::LoadU(d, skip + i));
-      }
+      if (skip_ahead != nullptr) __builtin_prefetch(skip_ahead + c);
+      if (skip != nullptr) value = hn::Add(value, hn::LoadU(d, skip + c));
       if (mask != nullptr) {
         const auto open = hn::TestBit(hn::Set(integers, mask[i / 8] >> (i % 8)), lane_bits);
         value = hn::IfThenElseZero(hn::RebindMask(d, open), value);

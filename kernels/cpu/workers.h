@@ -1,13 +1,12 @@
 // The CPU back end's threads and their scratch memory.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/thread_pool.h"
 
 namespace simclr::cpu {
 
@@ -45,7 +44,6 @@ class Scratch {
  public:
   void reserve(size_t floats);
   float* data() const { return reinterpret_cast<float*>(buffer_.get()); }
-  size_t bytes() const { return floats_ * sizeof(float); }
 
  private:
   Buffer buffer_{nullptr, nullptr};
@@ -56,7 +54,7 @@ class Scratch {
 // are combined in the order of the tasks. So the thread count changes no bit of any result.
 class Workers {
  public:
-  explicit Workers(int threads) : own_(threads) {}
+  explicit Workers(int threads) : own_(threads), pool_(threads) {}
 
   int threads() const { return static_cast<int>(own_.size()); }
 
@@ -68,14 +66,20 @@ class Workers {
   // Calls task(index, the thread's own scratch) for each index in [0, count).
   template <class Task>
   void for_each(int64_t count, const Task& task) const {
-#pragma omp parallel for schedule(dynamic) num_threads(threads()) if (count > 1)
-    for (int64_t index = 0; index < count; ++index) task(index, own_[omp_get_thread_num()].data());
+    const auto bound = [&](int64_t index, int thread) { task(index, own_[thread].data()); };
+    pool_.run(
+        count,
+        [](const void* context, int64_t index, int thread) {
+          (*static_cast<const decltype(bound)*>(context))(index, thread);
+        },
+        &bound);
   }
 
  private:
   Scratch shared_;
   std::vector<Scratch> own_;
   std::vector<double> partial_sums_;
+  mutable ThreadPool pool_;
 };
 
 }  // namespace simclr::cpu

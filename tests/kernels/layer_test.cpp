@@ -101,13 +101,15 @@ TEST_P(Operation, ConvInputGradient) {
     ConvInputGradient op{shape, input(shape.output(), type(), dy),
                          input(shape.weights(), type(), weights)};
     backend().prepare(shape);
-    // Plain; a skip of its own and one norm; in place and two norms.
+    // Plain; a whole skip and one norm; a halved skip and two norms.
     for (int norms = 0; norms <= 2; ++norms) {
       SCOPED_TRACE(describe(shape) << ", norms " << norms);
-      const Values skip = norms == 0 ? Values(dx.size()) : random(dx.size(), type());
+      const Shape skip_shape = norms == 2 ? halved(shape.input) : shape.input;
+      Values skip = norms == 0 ? Values(dx.size()) : random(skip_shape.elements(), type());
       const TestGate gate = random_gate(shape.input, norms);
-      if (norms > 0) op.skip = input(shape.input, type(), skip);
-      op.dx = norms == 2 ? op.skip : output(shape.input, type());
+      if (norms > 0) op.skip = input(skip_shape, type(), skip);
+      if (norms == 2) skip = reference::on_even_pixels(shape.input, skip);
+      op.dx = output(shape.input, type());
       op.gate = gate.gate;
       backend().run(op);
       expect_gated(op.dx, plus(dx, skip), gate);

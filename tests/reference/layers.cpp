@@ -67,6 +67,14 @@ Values conv_input_gradient(const ConvShape& shape, const Values& dy, const Value
   return dx;
 }
 
+Values on_even_pixels(Shape shape, const Values& halved_values) {
+  Values values(shape.elements());
+  for_each_tap({shape, shape.c, 1, 2}, [&](size_t whole, size_t half, int /*tap*/) {
+    std::copy_n(&halved_values[half], shape.c, &values[whole]);
+  });
+  return values;
+}
+
 Values channel_sums(const Values& values, int channels) {
   Values sums(channels);
   for (size_t i = 0; i < values.size(); ++i) sums[i % channels] += values[i];

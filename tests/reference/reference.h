@@ -15,6 +15,8 @@ using Values = std::vector<double>;
 Values conv(const ConvShape& shape, const Values& x, const Values& weights);
 Values conv_weight_gradient(const ConvShape& shape, const Values& x, const Values& dy);
 Values conv_input_gradient(const ConvShape& shape, const Values& dy, const Values& weights);
+// Spreads a tensor of halved(shape) out, with zeros between.
+Values on_even_pixels(Shape shape, const Values& halved_values);
 
 Values channel_sums(const Values& values, int channels);
 // The four rows that NormFinalize writes, from a two-pass variance of y.

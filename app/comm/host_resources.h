@@ -1,0 +1,20 @@
+// The cores and memory that Linux lets this process have.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace simclr {
+
+// The cores in the affinity mask of a process; 0 is this one. Empty if it cannot be read.
+std::vector<int> allowed_cores(int process = 0);
+// As in "0-3,8".
+std::string describe_cores(const std::vector<int>& cores);
+// A container's limit on processor time, in cores; huge without one.
+int core_quota();
+
+// An equal share of what the node and the job's control group have left.
+int64_t free_host_bytes(int ranks_on_node);
+
+}  // namespace simclr

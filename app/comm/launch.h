@@ -1,0 +1,43 @@
+// What the launcher's environment says about this job, and the usual mistakes in it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/comm/world.h"
+
+namespace simclr {
+
+// Nothing if the variable is unset or empty.
+std::optional<std::string> environment(const char* name);
+int64_t environment_number(const char* name, int64_t otherwise);
+
+// ---- Before MPI starts ----
+
+// Whether this process is the one that speaks for its job.
+bool is_first_process();
+
+// Readies a process that has no launcher to run alone. Throws InputError where MPI could not
+// start, and returns a hint where it may not.
+std::optional<std::string> prepare_launch();
+
+// ---- With MPI ----
+
+// Throws AgreedInputError if MPI's world is not the launcher's. Returns warnings.
+std::vector<std::string> check_launch(const World& world);
+
+// Whether the job was given GPUs, so that running on the CPU would be a mistake.
+bool gpus_allocated();
+
+struct ThreadPlan {
+  int threads = 1;
+  std::optional<std::string> warning;
+};
+// Collective. Ranks that may run on the same cores share them equally.
+ThreadPlan plan_threads(const World& world);
+
+// Whether standard output ends on a person's terminal, also through mpirun.
+bool output_is_terminal();
+
+}  // namespace simclr

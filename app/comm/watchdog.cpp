@@ -1,0 +1,97 @@
+#include "app/comm/watchdog.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+
+#include "io/interruptible_sleep.h"
+
+namespace simclr {
+namespace {
+
+constexpr double kTick = 0.1;
+constexpr auto kRollCall = std::chrono::seconds(2);
+constexpr size_t kMostNamed = 8;
+constexpr const char* kActivityNames[] = {"is computing", "waits for other ranks",
+                                          "waits for its GPU", "waits for data",
+                                          "is saving a checkpoint"};
+
+const char* name_of(Activity activity) { return kActivityNames[static_cast<int>(activity)]; }
+
+}  // namespace
+
+Watchdog::Watchdog(const World& world, double seconds)
+    : pulse_(world.pulse()),
+      rank_(world.rank()),
+      hosts_(world.gather(world.host())),
+      seconds_(seconds),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+
+void Watchdog::tighten(double seconds, const std::filesystem::path& folder) {
+  const std::lock_guard lock(mutex_);
+  seconds_ = seconds;
+  roll_ = folder / ".roll-call";
+  std::error_code ignored;
+  if (rank_ == 0) std::filesystem::remove_all(roll_, ignored);
+}
+
+// Empty on all ranks but the lowest that answered.
+std::string Watchdog::find_culprits(const std::filesystem::path& roll) const {
+  const auto describe = [&](size_t rank, std::string_view what) {
+    return fmt::format("rank {} on {} {}", rank, hosts_[rank], what);
+  };
+  const Activity activity = pulse_.activity();
+  std::error_code ignored;
+  std::filesystem::create_directory(roll, ignored);
+  if (roll.empty() || hosts_.size() == 1 ||
+      !(std::ofstream(roll / std::to_string(rank_)) << name_of(activity) << std::flush)) {
+    return describe(rank_, name_of(activity));
+  }
+  std::this_thread::sleep_for(kRollCall);
+  std::vector<std::string> culprits;
+  for (size_t rank = 0; rank < hosts_.size(); ++rank) {
+    std::string answer;
+    if (!std::getline(std::ifstream(roll / std::to_string(rank)), answer)) {
+      answer = "does not answer";
+    } else if (static_cast<int>(rank) < rank_) {
+      return "";
+    }
+    const bool waits = answer == name_of(Activity::kWaitingForRanks) ||
+                       answer == name_of(Activity::kWaitingForDevice);
+    if (!waits && culprits.size() < kMostNamed) culprits.push_back(describe(rank, answer));
+  }
+  if (culprits.empty()) return describe(rank_, name_of(activity)) + ", and all others wait too";
+  return fmt::format("{}", fmt::join(culprits, ", "));
+}
+
+void Watchdog::watch(const std::stop_token& stop) {
+  uint64_t beats = 0;
+  // Ticks are counted, not timed, so a job that was suspended as a whole does not seem stalled.
+  for (int64_t ticks = 0; sleep_unless_stopped(stop, kTick); ++ticks) {
+    const std::lock_guard lock(mutex_);
+    if (pulse_.beats() != beats) {
+      beats = pulse_.beats();
+      ticks = 0;
+    }
+    if (ticks * kTick < seconds_) continue;
+
+    // The file system may be what hangs.
+    std::signal(SIGALRM, [](int) { _exit(1); });
+    alarm(10);
+    const std::string culprits = find_culprits(roll_);
+    if (culprits.empty()) {
+      std::this_thread::sleep_for(kRollCall);  // the first exit makes the launcher kill the speaker
+    } else {
+      fmt::print(
+          stderr,
+          "trainer: error: the job stalled, with no progress for {} s (--stall-timeout): {}\n",
+          seconds_, culprits);
+    }
+    _exit(1);
+  }
+}
+
+}  // namespace simclr

@@ -1,0 +1,90 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "app/comm/host_resources.h"
+#include "app/comm/watchdog.h"
+#include "app/commands/command.h"
+#include "app/machine.h"
+#include "app/version.h"
+#include "kernels/memory.h"
+
+namespace simclr {
+namespace {
+
+constexpr double kPatienceSeconds = 120;
+
+// The seconds that one sum of this many floats takes. Throws AgreedFailure if a result is wrong.
+double time_sum(const World& world, const Device& device, int64_t count, int repeats) {
+  Backend& backend = *device.backend;
+  Memory memory(backend);
+  const std::span<float> values = memory.array<float>(Use::kGradients, count);
+  const std::unique_ptr<Event> finished = backend.make_event();
+  const auto sum = [&](int times) {
+    for (int i = 0; i < times; ++i) {
+      device.collectives->start_sum(values);
+      device.collectives->finish_sums();
+    }
+    finished->record();
+    wait_for(*finished, world, *device.collectives);
+  };
+
+  std::vector<float> host(count, static_cast<float>(world.rank() + 1));
+  backend.upload(std::as_writable_bytes(values), std::as_bytes(std::span(host)));
+  sum(1);
+  backend.download(std::as_writable_bytes(std::span(host)), std::as_bytes(values));
+  world.together([&] {
+    const auto expected = static_cast<float>(0.5 * world.size() * (world.size() + 1));
+    if (std::count(host.begin(), host.end(), expected) != count)
+      throw std::runtime_error("an all-reduce gave a wrong sum");
+  });
+
+  backend.zero(std::as_writable_bytes(values));
+  const Stopwatch clock;
+  sum(repeats);
+  return clock.seconds() / repeats;
+}
+
+class DoctorCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override { machine_.declare(options); }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& /*options*/) override {
+    const Watchdog watchdog(world, kPatienceSeconds);
+    console.result(version_text());
+    const Device device = open_device(world, console, machine_);
+
+    constexpr auto kRow = "{:<6}{:<24} {:<12} {:<12} {}";
+    console.say(fmt::format(kRow, "rank", "host", "cores", "free memory", "device"));
+    const std::string own =
+        fmt::format(kRow, world.rank(), world.host(), describe_cores(allowed_cores()),
+                    describe_bytes(device.free_bytes), device.backend->description());
+    for (const std::string& row : world.gather(own)) console.say(row);
+
+    constexpr int64_t kLarge = 2 << 20;
+    const double latency = time_sum(world, device, 8, 200);
+    const double seconds = time_sum(world, device, kLarge, 10);
+    if (world.size() == 1) {
+      console.say("All-reduce: correct. Latency and bandwidth need two ranks or more.");
+    } else {
+      // What each rank sends in a ring, which is the figure to hold against a link's speed.
+      const double sent = 2.0 * (world.size() - 1) / world.size() * kLarge * sizeof(float);
+      console.say(
+          fmt::format("All-reduce: correct; latency {:.1f} us, bus bandwidth {:.3f} GB/s at 8 MiB",
+                      1e6 * latency, sent / seconds / 1e9));
+    }
+    return kFinished;
+  }
+
+ private:
+  MachineOptions machine_;
+};
+
+}  // namespace
+
+CommandEntry doctor_command() {
+  return {"doctor", "Check ranks, devices and collectives", "  srun --mpi=pmix trainer doctor\n",
+          make_command<DoctorCommand>};
+}
+
+}  // namespace simclr

@@ -1,0 +1,34 @@
+#include "app/commands/output_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "io/input_error.h"
+
+namespace simclr {
+
+void check_output_file(const std::filesystem::path& out,
+                       std::initializer_list<std::string_view> endings,
+                       std::initializer_list<std::string> inputs) {
+  if (std::find(endings.begin(), endings.end(), out.extension().string()) == endings.end()) {
+    throw InputError(fmt::format("--out needs a name that ends in {}, not {}",
+                                 fmt::join(endings, " or "), out.string()));
+  }
+  std::error_code error;
+  for (const std::string& input : inputs) {
+    if (std::filesystem::equivalent(out, input, error) ||
+        std::filesystem::equivalent(out, input.substr(0, input.rfind(':')), error)) {
+      throw InputError(
+          fmt::format("--out {} is an input of this command; choose another name", out.string()));
+    }
+  }
+  if (std::filesystem::is_directory(out, error))
+    throw InputError(fmt::format("--out {} is a folder; give a file's name", out.string()));
+  std::filesystem::create_directories(std::filesystem::absolute(out).parent_path(), error);
+  if (error)
+    throw InputError(
+        fmt::format("cannot make the folder for --out {}: {}", out.string(), error.message()));
+}
+
+}  // namespace simclr

@@ -1,0 +1,80 @@
+#include <fmt/core.h>
+
+#include "app/commands/command.h"
+#include "app/commands/output_file.h"
+#include "app/input/view_sample.h"
+#include "app/train/train_options.h"
+#include "io/atomic_file.h"
+#include "io/hdf5.h"
+#include "io/png_writer.h"
+
+namespace simclr {
+namespace {
+
+void write_views(const std::filesystem::path& path, const ViewSample& sample) {
+  write_atomically(path, [&](const std::filesystem::path& temporary) {
+    Hdf5File file = Hdf5File::create(temporary);
+    file.write("views", std::span(sample.pixels),
+               {2, sample.images, sample.format.size, sample.format.size, 3});
+    file.write("indices", std::span(sample.indices), {sample.images});
+    file.close();
+  });
+}
+
+class PreviewCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override {
+    values_.declare(options, [&] {
+      options
+          .path("out", values_.out, "FILE",
+                "A contact sheet (.png), or the views as the network gets them (.h5)")
+          .required();
+    });
+  }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    world.together([&] {
+      if (world.is_root()) check_output_file(values_.out, {".png", ".h5", ".hdf5"}, {values_.data});
+    });
+    const Dataset dataset = values_.open_data(world, console, options);
+    const Device device = open_device(world, console, values_.machine);
+    world.together([&] {
+      if (world.is_root()) preview(*device.backend, console, options, dataset);
+    });
+    return kFinished;
+  }
+
+ private:
+  void preview(Backend& backend, Console& console, const OptionSet& options,
+               const Dataset& dataset) {
+    Recipe& recipe = values_.recipe;
+    recipe.resolve(options, dataset.format());
+    if (!options.given("batch-size") && !batch_follows_ranks(options)) {
+      recipe.batch_size = static_cast<int>(std::min<int64_t>(recipe.batch_size, dataset.size()));
+    }
+    const bool as_sheet = values_.out.ends_with(".png");
+    BatchSplit split(recipe, {});
+    if (as_sheet) split.positions.resize(std::min(recipe.batch_size, kContactSheetImages));
+    const ViewSample sample =
+        sample_views(backend, dataset, training_batches(recipe, dataset.size(), split));
+    if (as_sheet) {
+      const ContactSheet sheet(sample);
+      write_png(values_.out, sheet.pixels, sheet.height, sheet.width);
+    } else {
+      write_views(values_.out, sample);
+    }
+    console.say(fmt::format("Wrote {}: two {} px views of {} from the first step", values_.out,
+                            recipe.format.size, counted(sample.images, "image")));
+  }
+
+  TrainOptions values_;
+};
+
+}  // namespace
+
+CommandEntry preview_command() {
+  return {"preview", "Write the first step's views, under the options of train",
+          "  trainer preview --data stl10_binary --out views.png\n", make_command<PreviewCommand>};
+}
+
+}  // namespace simclr

@@ -1,0 +1,184 @@
+#include <fmt/core.h>
+
+#include "app/comm/launch.h"
+#include "app/comm/watchdog.h"
+#include "app/commands/command.h"
+#include "app/commands/job_note.h"
+#include "app/options/config_file.h"
+#include "app/train/loop.h"
+#include "app/train/plan.h"
+#include "app/train/resume.h"
+
+namespace simclr {
+namespace {
+
+// Listing or decoding a data set may take this long, whatever --stall-timeout says.
+constexpr double kLeastStartSeconds = 1800;
+
+RunFolder default_folder() {
+  const std::filesystem::path runs = "runs";
+  const std::optional<std::string> job = environment("SLURM_JOB_ID");
+  return job ? RunFolder(runs / ("slurm-" + *job)) : RunFolder::create_new(runs);
+}
+
+std::string describe_model(const ModelLayout& layout, const Recipe& recipe) {
+  const Architecture& model = layout.architecture;
+  return fmt::format("Model: {}, width {}, {} stem, {} head, {:.2f} M parameters, {} px views",
+                     name_of(model.depth, kDepthNames), model.width,
+                     name_of(model.stem, kStemNames), name_of(model.head, kHeadNames),
+                     layout.parameter_count() / 1e6, recipe.format.size);
+}
+
+class TrainCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override {
+    values_.declare(options, [&] {
+      options.path("out", values_.out, "DIR", "The run folder; a run that is there is resumed")
+          .by_default("a new one under runs/");
+    });
+  }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    Watchdog watchdog(world, std::max(values_.stall_seconds, kLeastStartSeconds));
+    const Dataset dataset = values_.open_data(world, console, options);
+    world.together([&] { values_.recipe.resolve(options, dataset.format()); });
+    Planner planner{world, dataset, Placement::in(world, values_.recipe.sync_bn), values_.tuning,
+                    values_.machine.activation_type().value_or(DType::kF32)};
+    if (values_.dry_run) return dry_run(console, planner);
+
+    Device device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
+    planner.activation_type = device.backend->activation_type();
+    // A resumed run may have another batch, so this one is judged only if the folder has no run.
+    const auto check_fit = [&] { planner.check_fit(values_.recipe, device.free_bytes); };
+    if (!may_resume(world)) world.together(check_fit);
+
+    Start start = open_run(world, console, options, dataset);
+    world.together([&] {
+      if (start.resumed) check_fit();
+    });
+    const int64_t steps_per_epoch = start.state.steps_per_epoch;
+    const int64_t last_step = steps_per_epoch * values_.recipe.epochs;
+    const int64_t end_step =
+        values_.max_steps < 0 ? last_step : std::min(values_.max_steps, last_step);
+    const int64_t steps_taken = start.state.step;
+    if (start.resumed && steps_taken >= end_step) {
+      console.say(fmt::format(
+          "The run in {} is already finished, at step {} of {}; {} would take it further.",
+          values_.out, steps_taken, last_step,
+          steps_taken < last_step ? "a higher --max-steps" : "more --epochs"));
+      return leave_job_note("finished", kFinished);
+    }
+
+    std::optional<Model> model;
+    world.together([&] {
+      model.emplace(*device.backend, values_.recipe);
+      model->upload(start.state);
+      const int64_t copies = has_second_moment(values_.recipe.optimizer) ? 3 : 2;
+      if (records_)
+        records_->begin(steps_taken, write_config(options), 4 * copies * model->layout.weight_count,
+                        values_.keep);
+    });
+    start.state.weights = {};
+    start.state.optimizer = {};
+    console.say("Data: " + dataset.description());
+    console.say(describe_model(model->layout, values_.recipe));
+    console.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world.size(), "rank"),
+                            device.backend->description(), values_.recipe.batch_size,
+                            counted(steps_per_epoch, "step")));
+    console.say(start.resumed ? fmt::format("Resuming {} from step {}", values_.out, steps_taken)
+                              : "Run folder: " + values_.out);
+
+    const Run run{world, console, values_, *model, records_.get(), start.state, job_clock_};
+    std::unique_ptr<Trainer> trainer;
+    world.together([&] {
+      trainer = std::make_unique<Trainer>(world, device, *model, dataset, values_.recipe,
+                                          planner.placement, values_.tuning);
+    });
+    watchdog.tighten(values_.stall_seconds, values_.out);
+    const LoopEnd end = train(run, *trainer, steps_taken, end_step);
+    trainer.reset();  // the activations make room for the copy that is saved
+    run.save(end.step);
+    run.finish_saving();
+    return conclude(console, end, last_step);
+  }
+
+ private:
+  ExitStatus dry_run(Console& console, Planner& planner) const {
+    if (values_.machine.precision == Precision::kAuto &&
+        values_.machine.device != DeviceChoice::kCpu &&
+        (values_.machine.device == DeviceChoice::kCuda || !why_no_gpu())) {
+      planner.activation_type = DType::kBF16;
+    }
+    StepPlan plan;
+    planner.world.together([&] { plan = planner.plan(values_.recipe); });
+    console.say("Data: " + planner.dataset.description());
+    console.say(describe_model(ModelLayout(values_.recipe.architecture), values_.recipe));
+    console.say(fmt::format(
+        "Computed for batch {} on {}, with {}-bit activations:", values_.recipe.batch_size,
+        counted(planner.world.size(), "rank"), 8 * size_of(planner.activation_type)));
+    console.result("\n" + plan.describe());
+    return kFinished;
+  }
+
+  bool may_resume(const World& world) const {
+    bool found = false;
+    world.together([&] {
+      if (!world.is_root() || (values_.out.empty() && !environment("SLURM_JOB_ID"))) return;
+      found =
+          !(values_.out.empty() ? default_folder() : RunFolder(values_.out)).checkpoints().empty();
+    });
+    return world.max(found ? 1 : 0) == 1;
+  }
+
+  // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
+  Start open_run(const World& world, Console& console, const OptionSet& options,
+                 const Dataset& dataset) {
+    Start start;
+    world.together([&] {
+      if (!world.is_root()) return;
+      records_ = std::make_unique<RunRecords>(
+          values_.out.empty() ? default_folder() : RunFolder(values_.out), console);
+      values_.out = records_->folder().path();
+      start = find_start(*records_, console, values_, options, dataset);
+      start.state.steps_per_epoch = dataset.size() / start.state.recipe.batch_size;
+    });
+    world.broadcast(values_.out);
+    broadcast(world, start.state);
+    start.resumed = world.max(start.resumed ? 1 : 0) == 1;
+    values_.recipe = start.state.recipe;
+    return start;
+  }
+
+  ExitStatus conclude(Console& console, const LoopEnd& end, int64_t last_step) const {
+    const std::string saved = fmt::format("step {} of {}, and saved {}", end.step, last_step,
+                                          RunFolder(values_.out).checkpoint(end.step).string());
+    if (end.outcome == Outcome::kReachedEnd) {
+      console.say(fmt::format(
+          "{} {}", end.step == last_step ? "Finished at" : "Reached --max-steps at", saved));
+      console.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors",
+                              shell_quoted(values_.out)));
+      return leave_job_note("finished", kFinished);
+    }
+    const bool timed = end.outcome == Outcome::kOutOfTime;
+    console.say(fmt::format("Stopped by {} at {}", timed ? "--max-time" : "a signal", saved));
+    console.say(
+        fmt::format("To go on, run the same command with --out {}", shell_quoted(values_.out)));
+    return leave_job_note(timed ? "out-of-time" : "signalled", kStoppedEarly);
+  }
+
+  TrainOptions values_;
+  Stopwatch job_clock_;
+  std::unique_ptr<RunRecords> records_;
+};
+
+}  // namespace
+
+CommandEntry train_command() {
+  return {"train", "Pre-train a ResNet with SimCLR (the default command)",
+          "  trainer\n"
+          "  mpirun -np 2 trainer --data stl10_binary:unlabeled --arch resnet50 --out runs/stl10\n"
+          "  srun --mpi=pmix trainer --config configs/stl10-resnet50.toml --data stl10_binary\n",
+          make_command<TrainCommand>};
+}
+
+}  // namespace simclr

@@ -1,0 +1,73 @@
+#include "app/machine.h"
+
+#include <fmt/core.h>
+
+#include <thread>
+
+#include "app/comm/launch.h"
+
+namespace simclr {
+namespace {
+
+constexpr std::array<std::string_view, 3> kDeviceNames = {"auto", "cpu", "cuda"};
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"auto", "fp32", "bf16", "fp16"};
+
+bool uses_gpus(const World& world, Console& console, DeviceChoice choice) {
+  if (choice == DeviceChoice::kCpu) return false;
+  const std::optional<std::string> why_not = why_no_gpu();
+  const int64_t without = world.sum(why_not ? 1 : 0);
+  world.together([&] {
+    if (!why_not) return;
+    if (choice == DeviceChoice::kCuda)
+      throw InputError(fmt::format("--device cuda: {}; --device cpu runs without a GPU", *why_not));
+    if (gpus_allocated() || without < world.size()) {
+      throw InputError(fmt::format(
+          "this job was given GPUs, but {} cannot use them: {}. --device cpu runs without them",
+          world.host(), *why_not));
+    }
+  });
+  if (why_not) console.say(fmt::format("Using the CPU: {}.", *why_not));
+  return !why_not;
+}
+
+}  // namespace
+
+void MachineOptions::declare(OptionSet& options) {
+  options.group("Machine");
+  options.choice("device", device, kDeviceNames, "Where to compute");
+  options.choice("precision", precision, kPrecisionNames,
+                 "Of activations on a GPU; the CPU uses fp32");
+  options.number("threads", threads, at_least(1, 4096), "CPU threads a rank")
+      .optional()
+      .by_default("the rank's share of its cores");
+}
+
+std::optional<DType> MachineOptions::activation_type() const {
+  if (precision == Precision::kAuto) return std::nullopt;
+  if (precision == Precision::kF32) return DType::kF32;
+  return precision == Precision::kBF16 ? DType::kBF16 : DType::kF16;
+}
+
+Device open_device(const World& world, Console& console, const MachineOptions& options,
+                   Scope norm_scope) {
+  if (uses_gpus(world, console, options.device))
+    return open_cuda_device(world, options.activation_type(), norm_scope);
+  if (options.activation_type().value_or(DType::kF32) != DType::kF32) {
+    throw AgreedInputError(fmt::format("--precision {} needs a GPU; the CPU computes in fp32",
+                                       kPrecisionNames[static_cast<int>(options.precision)]));
+  }
+  if (options.threads > 0) return open_cpu_device(world, options.threads);
+  const ThreadPlan plan = plan_threads(world);
+  if (plan.warning) console.warn(*plan.warning);
+  return open_cpu_device(world, plan.threads);
+}
+
+void wait_for(Event& event, const World& world, Collectives& collectives) {
+  const Pulse::During waiting(world.pulse(), Activity::kWaitingForDevice);
+  while (!event.done()) {
+    collectives.poll();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+}  // namespace simclr

@@ -1,0 +1,30 @@
+// The options that choose a rank's hardware.
+#pragma once
+
+#include "app/comm/device.h"
+#include "app/console.h"
+#include "app/options/option_set.h"
+
+namespace simclr {
+
+enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
+enum class Precision : uint8_t { kAuto, kF32, kBF16, kF16 };
+
+struct MachineOptions {
+  void declare(OptionSet& options);
+  // Nothing for kAuto.
+  std::optional<DType> activation_type() const;
+
+  DeviceChoice device = DeviceChoice::kAuto;
+  Precision precision = Precision::kAuto;
+  int threads = 0;
+};
+
+// Collective. All ranks get the same kind of device.
+Device open_device(const World& world, Console& console, const MachineOptions& options,
+                   Scope norm_scope = Scope::kWorld);
+
+// Polls the transport meanwhile, so that its failure is noticed.
+void wait_for(Event& event, const World& world, Collectives& collectives);
+
+}  // namespace simclr

@@ -1,0 +1,111 @@
+// Picks the command, starts MPI, and turns what the command throws into one message and a status.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "app/comm/launch.h"
+#include "app/commands/command.h"
+#include "app/commands/job_note.h"
+#include "app/options/command_line.h"
+#include "app/train/stop_signals.h"
+#include "app/version.h"
+
+namespace simclr {
+namespace {
+
+std::vector<CommandEntry> all_commands() {
+  return {train_command(), preview_command(), export_command(), doctor_command()};
+}
+
+// Takes the command's name off the arguments. Throws InputError.
+CommandEntry pick_command(std::vector<std::string>& arguments) {
+  if (arguments.empty() || arguments.front().starts_with('-')) return train_command();
+  const std::string name = arguments.front();
+  arguments.erase(arguments.begin());
+  std::vector<std::string_view> names;
+  for (const CommandEntry& entry : all_commands()) {
+    if (entry.name == name) return entry;
+    names.push_back(entry.name);
+  }
+  const std::string_view meant = nearest(name, names);
+  throw InputError(fmt::format("unknown command '{}'; {}", name,
+                               meant.empty()
+                                   ? "--help lists the commands, and images go after --data"
+                                   : fmt::format("did you mean {}?", meant)));
+}
+
+std::string help_text(const CommandEntry& entry, const OptionSet& options) {
+  std::string text = fmt::format("{}.\n\nUsage: trainer {}", entry.summary, entry.name);
+  for (const Option& option : options.all())
+    text += option.is_positional ? " " + option.placeholder : "";
+  text += " [options]\n\n";
+  if (entry.name == "train") {
+    text += "Commands, each with its own --help:\n";
+    for (const CommandEntry& other : all_commands())
+      text += fmt::format("  {:<9}{}\n", other.name, other.summary);
+    text += '\n';
+  }
+  return text + fmt::format(
+                    "{}\nExamples:\n{}\nExit status: 0 finished, 2 bad option or input, 75 stopped "
+                    "early (run it again), 1 anything else.\n",
+                    describe_options(options), entry.examples);
+}
+
+ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options,
+                            std::span<const std::string> arguments) {
+  const World world;
+  // Where each process is a world of its own by mistake, still only one of them speaks.
+  Console console(world.is_root() && is_first_process(), output_is_terminal());
+  ExitStatus status = kFinished;
+  try {
+    for (const std::string& warning : check_launch(world)) console.warn(warning);
+    world.together([&] { parse_command_line(options, arguments); });
+    status = command->run(world, console, options);
+  } catch (const AgreedInputError& error) {
+    console.error(error.what());
+    status = leave_job_note("bad-input", kBadInput);
+  } catch (const AgreedFailure& error) {
+    console.error(error.what());
+    status = leave_job_note("failed", kFailed);
+  } catch (const std::exception& error) {
+    // The other ranks know nothing of this, and may be waiting for this one.
+    Console(true, false)
+        .error(fmt::format("rank {} on {}: {}", world.rank(), world.host(), error.what()));
+    world.abort(dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed);
+  }
+  // A launcher kills all ranks when the first one exits, so everything is finished before any may.
+  command.reset();
+  world.max(0);
+  return status;
+}
+
+ExitStatus run(std::vector<std::string> arguments) {
+  Console console(is_first_process(), false);
+  const auto has = [&](const char* word) {
+    return std::find(arguments.begin(), arguments.end(), word) != arguments.end();
+  };
+  try {
+    const CommandEntry entry = pick_command(arguments);
+    std::unique_ptr<Command> command = entry.make();
+    OptionSet options;
+    command->declare(options);
+    if (has("--help") || has("-h") || has("--version")) {
+      console.result(has("--version") ? version_text() : help_text(entry, options));
+      return kFinished;
+    }
+    if (entry.name == "train") catch_stop_signals();
+    if (const std::optional<std::string> hint = prepare_launch()) console.warn(*hint);
+    return run_on_all_ranks(std::move(command), options, arguments);
+  } catch (const InputError& error) {
+    console.error(error.what());
+    // Without MPI to wait in, the others give the first process time to speak.
+    if (!is_first_process()) std::this_thread::sleep_for(std::chrono::seconds(1));
+    return leave_job_note("bad-input", kBadInput);
+  }
+}
+
+}  // namespace
+}  // namespace simclr
+
+int main(int count, char** arguments) { return simclr::run({arguments + 1, arguments + count}); }

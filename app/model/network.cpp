@@ -1,0 +1,118 @@
+#include "app/model/network.h"
+
+#include <algorithm>
+
+#include "kernels/tally_backend.h"
+
+namespace simclr {
+namespace {
+
+// A block still needs its kFirstRaw while the block before it recomputes, so neighbours take turns
+// at two buffers for that part.
+constexpr int kSharedBuffers = kInnerParts + 1;
+int shared_buffer(size_t block, Inner part) {
+  return part == Inner::kFirstRaw && block % 2 == 1 ? kInnerParts : static_cast<int>(part);
+}
+
+template <class MakeInner>
+std::vector<Block> make_encoder(Memory& memory, const ModelLayout& layout, Tensor x,
+                                const MakeInner& make_inner) {
+  std::vector<Block> blocks;
+  for (const BlockLayout& block : layout.encoder) {
+    const size_t index = blocks.size();
+    x = blocks
+            .emplace_back(memory, block, x,
+                          [&](Inner part, Shape shape) {
+                            return make_inner(shared_buffer(index, part), shape);
+                          })
+            .out();
+  }
+  return blocks;
+}
+
+std::vector<Block> make_recomputing_encoder(Memory& memory, const ModelLayout& layout,
+                                            const Tensor& views) {
+  // A rehearsal, without memory, finds the largest tensor that each buffer has to hold.
+  std::array<Tensor, kSharedBuffers> buffers;
+  Tally unused;
+  const std::unique_ptr<Backend> tally = make_tally_backend(views.type, unused);
+  Memory nothing(*tally);
+  make_encoder(nothing, layout, views, [&](int buffer, Shape shape) {
+    if (shape.elements() > buffers[buffer].shape.elements()) buffers[buffer].shape = shape;
+    return Tensor{.shape = shape};
+  });
+  for (Tensor& buffer : buffers) {
+    if (buffer.shape.elements() > 0) buffer = memory.tensor(Use::kActivations, buffer.shape);
+  }
+  return make_encoder(memory, layout, views,
+                      [&](int buffer, Shape shape) { return buffers[buffer].reshaped(shape); });
+}
+
+}  // namespace
+
+Network::Network(Memory& memory, const ModelLayout& layout, int most_views, int view_size,
+                 bool recompute)
+    : last_layer_(layout.projection),
+      recompute_(recompute),
+      views_(memory.tensor(Use::kInput, {most_views, view_size, view_size, kViewChannels})) {
+  const auto own_tensor = [&](auto /*part*/, Shape shape) {
+    return memory.tensor(Use::kActivations, shape);
+  };
+  encoder_ = recompute ? make_recomputing_encoder(memory, layout, views_)
+                       : make_encoder(memory, layout, views_, own_tensor);
+  features_ = memory.tensor(Use::kActivations, {most_views, 1, 1, layout.architecture.features()});
+  if (layout.hidden) hidden_.emplace(memory, *layout.hidden, features_, own_tensor);
+  last_input_ = hidden_ ? hidden_->out() : features_;
+  projection_ =
+      memory.tensor(Use::kActivations, last_layer_.on(last_input_.shape).output(), DType::kF32);
+  projection_gradient_ = memory.tensor(Use::kActivations, projection_.shape);
+}
+
+void Network::prepare(Backend& backend, int views) const {
+  for (const Block& block : encoder_) block.prepare(backend, views);
+  if (hidden_) hidden_->prepare(backend, views);
+  backend.prepare(last_layer_.on({views, 1, 1, last_input_.shape.c}));
+}
+
+Tensor Network::forward(const Pass& pass) const {
+  for (const Block& block : encoder_) block.forward(pass);
+  pass.backend.run(AveragePool{pass.used(encoder_.back().out()), pass.used(features_)});
+  if (hidden_) hidden_->forward(pass);
+  const Tensor x = pass.used(last_input_);
+  pass.backend.run(ConvForward{last_layer_.on(x.shape), x,
+                               pass.parameters.working_weights(last_layer_),
+                               pass.used(projection_)});
+  return pass.used(projection_);
+}
+
+void Network::head_backward(const Pass& pass) const {
+  const Tensor x = pass.used(last_input_);
+  const Tensor dy = pass.used(projection_gradient_);
+  const ConvShape shape = last_layer_.on(x.shape);
+  pass.backend.run(
+      ConvWeightGradient{shape, x, dy, last_layer_.weights.of(pass.parameters.gradients)});
+  pass.backend.run(ConvInputGradient{.shape = shape,
+                                     .dy = dy,
+                                     .weights = pass.parameters.working_weights(last_layer_),
+                                     .gate = hidden_ ? hidden_->gate(pass) : Gate{},
+                                     .dx = x});
+  if (!hidden_) return;
+  hidden_->backward(pass);
+  hidden_->input_gradient(pass, {});
+}
+
+void Network::backward(const Pass& pass, const GradientsReady& ready) const {
+  head_backward(pass);
+  const Block& last = encoder_.back();
+  pass.backend.run(
+      AveragePoolBackward{pass.used(features_), last.gate(pass), pass.used(last.out())});
+  for (size_t i = encoder_.size(); i-- > 0;) {
+    encoder_[i].backward(pass);
+    ready(encoder_[i].first_weight());
+    if (i == 0) break;  // the views need no gradient
+    if (recompute_) encoder_[i - 1].recompute(pass);
+    encoder_[i].input_gradient(pass, encoder_[i - 1].gate(pass));
+  }
+}
+
+}  // namespace simclr

@@ -1,0 +1,24 @@
+// A trained model from wherever a user keeps it, and its export under torchvision's names.
+#pragma once
+
+#include <filesystem>
+
+#include "app/console.h"
+#include "app/input/views.h"
+#include "app/model/weights.h"
+
+namespace simclr {
+
+struct TrainedModel {
+  Architecture architecture;
+  ViewFormat format;  // of size 0 where the file does not say
+  Weights weights;    // without `has_head`, the head's are zeros
+  bool has_head = true;
+};
+
+// From a run folder, a checkpoint or a .safetensors file. Throws InputError.
+TrainedModel load_model(const std::filesystem::path& path, Console& console);
+
+void export_model(const std::filesystem::path& path, const TrainedModel& model, bool with_head);
+
+}  // namespace simclr

@@ -1,0 +1,45 @@
+// How a global batch is shared among the ranks, and cut into passes through the network.
+#pragma once
+
+#include <vector>
+
+#include "app/input/batch_loader.h"
+#include "app/model/pass.h"
+#include "app/train/recipe.h"
+
+namespace simclr {
+
+// A rank's place in the job. The ranks that share its batch norm are `group`, itself included.
+struct Placement {
+  static Placement in(const World& world, Scope norm_scope);
+
+  int rank = 0;
+  int ranks = 1;
+  std::vector<int> group{0};
+};
+
+// This rank's images in one pass; possibly none.
+struct Piece {
+  int first = 0;  // among the rank's own
+  int images = 0;
+  NormGroup group;
+};
+
+// A whole batch is one pass, and a rank takes a contiguous slice. Micro-batches are consecutive
+// slices of the global batch, so there the images are dealt out in turn and every rank has a part
+// in every pass. Either way the lower ranks take what does not divide.
+struct BatchSplit {
+  // Throws InputError if a rank would get no image.
+  BatchSplit(const Recipe& recipe, const Placement& placement);
+
+  std::vector<int64_t> positions;   // of this rank's images in the global batch
+  std::vector<int64_t> row_bounds;  // as ContrastiveLoss takes them
+  std::vector<Piece> pieces;
+  int largest_piece = 0;
+  int rank = 0;
+};
+
+// Two random views of this rank's images, reshuffled each epoch.
+BatchSource training_batches(const Recipe& recipe, int64_t dataset_size, const BatchSplit& split);
+
+}  // namespace simclr

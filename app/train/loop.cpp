@@ -1,0 +1,125 @@
+#include "app/train/loop.h"
+
+#include <fmt/core.h>
+
+#include "app/train/stop_signals.h"
+
+namespace simclr {
+namespace {
+
+// What any one rank may ask of all. The highest wins.
+enum Request : int64_t { kCarryOn, kSave, kStopForTime, kStopForSignal };
+
+class Loop {
+ public:
+  Loop(const Run& run, Trainer& trainer, int64_t steps_taken, int64_t end_step)
+      : run_(run),
+        options_(run.options),
+        trainer_(trainer),
+        step_(steps_taken),
+        end_step_(end_step) {
+    if (run.records == nullptr) return;
+    reporter_.emplace(run.console, *run.records, run.world.pulse(),
+                      Reporter::Run{steps_taken, end_step, run.identity.steps_per_epoch,
+                                    options_.recipe.epochs, options_.recipe.batch_size,
+                                    options_.log_every, run.model.updater.scales_loss()});
+  }
+
+  LoopEnd run() {
+    trainer_.start(step_, end_step_);
+    Request request = kCarryOn;
+    while (step_ < end_step_ && request < kStopForTime) {
+      if (request == kSave) save();
+      const double rate = options_.recipe.learning_rate(step_, run_.identity.steps_per_epoch);
+      ++step_;
+      trainer_.launch(rate, reporter_ && reporter_->logs(step_));
+      collect(BatchLoader::kDeviceSlots - 1);
+      request = static_cast<Request>(run_.world.max(own_request()));
+    }
+    collect(0);
+    if (step_ == end_step_) return {Outcome::kReachedEnd, step_};
+    return {request == kStopForTime ? Outcome::kOutOfTime : Outcome::kSignalled, step_};
+  }
+
+ private:
+  Request own_request() const {
+    if (stop_signal() != 0) return kStopForSignal;
+    if (options_.max_seconds > 0 && run_.job_clock.seconds() >= options_.max_seconds)
+      return kStopForTime;
+    const auto divides = [&](int64_t interval) { return interval > 0 && step_ % interval == 0; };
+    const bool overdue = options_.save_every_minutes > 0 &&
+                         since_save_.seconds() >= 60 * options_.save_every_minutes;
+    return overdue || divides(options_.save_every) ||
+                   divides(options_.save_every_epochs * run_.identity.steps_per_epoch)
+               ? kSave
+               : kCarryOn;
+  }
+
+  // Reports the steps that have finished, and waits until at most `in_flight` have not.
+  void collect(int in_flight) {
+    std::vector<StepResult> results;
+    while (trainer_.uncollected() > in_flight ||
+           (trainer_.uncollected() > 0 && trainer_.oldest_has_finished())) {
+      results.push_back(trainer_.collect());
+    }
+    run_.world.together([&] {
+      for (const StepResult& result : results) {
+        check_finite(result);
+        if (reporter_) reporter_->report(result);
+      }
+      if (run_.records != nullptr) run_.records->check();
+    });
+  }
+
+  void check_finite(const StepResult& result) const {
+    // Under loss scaling an overflow is routine, until no scale is small enough.
+    const bool may_overflow = run_.model.updater.scales_loss() && result.loss_scale >= 1;
+    if (std::isfinite(result.loss) && (std::isfinite(result.gradient_norm) || may_overflow)) return;
+    throw std::runtime_error(fmt::format(
+        "training diverged: the {} of step {} is not finite, and was not saved. Lower --lr, "
+        "or raise --warmup-epochs or --temperature",
+        std::isfinite(result.loss) ? "gradient" : "loss", result.step));
+  }
+
+  void save() {
+    collect(0);
+    run_.save(step_);
+    since_save_ = {};
+  }
+
+  const Run& run_;
+  const TrainOptions& options_;
+  Trainer& trainer_;
+  int64_t step_;
+  int64_t end_step_;
+  std::optional<Reporter> reporter_;
+  Stopwatch since_save_;
+};
+
+}  // namespace
+
+void Run::save(int64_t step) const {
+  world.together([&] {
+    if (records == nullptr) return;
+    const Pulse::During saving(world.pulse(), Activity::kSaving);
+    records->finish_saving();  // first, so that there is only ever one copy of the state
+    SavedState state = identity;
+    state.step = step;
+    state.weights = model.parameters.download();
+    state.optimizer = model.updater.download();
+    records->start_saving(std::move(state));
+  });
+}
+
+void Run::finish_saving() const {
+  world.together([&] {
+    const Pulse::During saving(world.pulse(), Activity::kSaving);
+    if (records != nullptr) records->finish_saving();
+  });
+}
+
+LoopEnd train(const Run& run, Trainer& trainer, int64_t steps_taken, int64_t end_step) {
+  return Loop(run, trainer, steps_taken, end_step).run();
+}
+
+}  // namespace simclr

@@ -1,0 +1,110 @@
+#include "app/train/plan.h"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+namespace simclr {
+namespace {
+
+class TallyCollectives final : public Collectives {
+ public:
+  explicit TallyCollectives(Tally& tally) : tally_(tally) {}
+
+  void sum(std::span<double> values, Scope /*scope*/) override {
+    add("small all-reduce", values.size_bytes());
+  }
+  void gather(std::span<float> values, std::span<const int64_t> /*bounds*/) override {
+    add("all-gather", values.size_bytes());
+  }
+  void start_sum(std::span<float> values) override {
+    add("gradient all-reduce", values.size_bytes());
+  }
+  void finish_sums() override {}
+  void poll() override {}
+
+ private:
+  void add(const char* name, size_t bytes) {
+    ++tally_[name].calls;
+    tally_[name].bytes += static_cast<double>(bytes);
+  }
+
+  Tally& tally_;
+};
+
+// The back end's scratch memory and the transport's buffers are not in a plan.
+int64_t with_margin(int64_t bytes) { return bytes + bytes / 32 + (int64_t{128} << 20); }
+
+}  // namespace
+
+int64_t StepPlan::total_bytes() const {
+  return std::accumulate(bytes.begin(), bytes.end(), int64_t{0});
+}
+
+std::string StepPlan::describe() const {
+  std::string text = fmt::format("{:<24}{:>12}\n", "Memory of rank 0", "MB");
+  for (size_t use = 0; use < bytes.size(); ++use)
+    text += fmt::format("  {:<22}{:>12.1f}\n", kUseNames[use], bytes[use] / 1e6);
+  text += fmt::format("  {:<22}{:>12.1f}\n", "total held", total_bytes() / 1e6);
+
+  text += fmt::format("\n{:<24}{:>12}{:>12}{:>12}\n", "One step of rank 0", "calls", "GFLOP",
+                      "MB moved");
+  OperationCost total;
+  const auto add_row = [&](std::string_view name, const OperationCost& cost) {
+    text += fmt::format("  {:<22}{:>12}{:>12.2f}{:>12.1f}\n", name, cost.calls, cost.flops / 1e9,
+                        cost.bytes / 1e6);
+  };
+  for (const auto& [name, cost] : operations) {
+    add_row(name, cost);
+    total = {total.calls + cost.calls, total.flops + cost.flops, total.bytes + cost.bytes};
+  }
+  add_row("total step", total);
+
+  text += fmt::format("\n{:<24}{:>12}{:>12}\n", "Messages of one step", "calls", "bytes");
+  for (const auto& [name, cost] : messages)
+    text += fmt::format("  {:<22}{:>12}{:>12.0f}\n", name, cost.calls, cost.bytes);
+  return text;
+}
+
+StepPlan Planner::plan(const Recipe& recipe) const {
+  StepPlan plan;
+  Device device{make_tally_backend(activation_type, plan.operations),
+                std::make_unique<TallyCollectives>(plan.messages)};
+  Model model(*device.backend, recipe);
+  const Trainer trainer(world, device, model, dataset, recipe, placement, tuning);
+  trainer.rehearse();
+  for (size_t use = 0; use < plan.bytes.size(); ++use) {
+    plan.bytes[use] =
+        model.memory.bytes(static_cast<Use>(use)) + trainer.memory().bytes(static_cast<Use>(use));
+  }
+  return plan;
+}
+
+void Planner::check_fit(const Recipe& recipe, int64_t free_bytes) const {
+  const auto needed = [&](int batch_size) {
+    Recipe smaller = recipe;
+    smaller.batch_size = batch_size;
+    return with_margin(plan(smaller).total_bytes());
+  };
+  const int64_t wanted = needed(recipe.batch_size);
+  if (wanted <= free_bytes) return;
+
+  const std::string problem =
+      fmt::format("--batch-size {} needs {} of memory a rank, but {} is free", recipe.batch_size,
+                  describe_bytes(wanted), describe_bytes(free_bytes));
+  int fits = std::max(placement.ranks, 2);
+  if (needed(fits) > free_bytes)
+    throw InputError(problem +
+                     ", and no batch fits; choose a smaller --arch, --width or --image-size");
+  // With a little to spare, since free memory varies from one start to the next.
+  for (int too_large = recipe.batch_size; too_large - fits > 1;) {
+    const int middle = fits + (too_large - fits) / 2;
+    (needed(middle) <= free_bytes - free_bytes / 50 ? fits : too_large) = middle;
+  }
+  throw InputError(
+      fmt::format("{}. --batch-size {} would fit; --recompute, --micro-batch or more ranks keep "
+                  "the larger batch",
+                  problem, fits));
+}
+
+}  // namespace simclr

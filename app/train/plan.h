@@ -1,0 +1,33 @@
+// What a step will cost, found by building it on a back end that only counts.
+#pragma once
+
+#include "app/train/trainer.h"
+#include "kernels/tally_backend.h"
+
+namespace simclr {
+
+struct StepPlan {
+  int64_t total_bytes() const;
+  // A table of all this.
+  std::string describe() const;
+
+  std::array<int64_t, kUseNames.size()> bytes{};
+  Tally operations;
+  Tally messages;  // bytes are those of each collective's buffer
+};
+
+// Everything but the recipe that a plan depends on.
+struct Planner {
+  // Throws InputError for a batch that the data or the ranks rule out.
+  StepPlan plan(const Recipe& recipe) const;
+  // Throws InputError, with a batch size that would fit, if the plan does not.
+  void check_fit(const Recipe& recipe, int64_t free_bytes) const;
+
+  const World& world;
+  const Dataset& dataset;
+  Placement placement;
+  StepTuning tuning;
+  DType activation_type;
+};
+
+}  // namespace simclr

@@ -1,0 +1,53 @@
+// Everything, beside the data, that decides what a run computes.
+#pragma once
+
+#include "app/comm/world.h"
+#include "app/input/views.h"
+#include "app/model/architecture.h"
+#include "app/options/option_set.h"
+#include "io/data/image.h"
+
+namespace simclr {
+
+enum class RateScaling : uint8_t { kNone, kLinear, kSqrt };
+enum class Schedule : uint8_t { kCosine, kConstant };
+
+struct Recipe {
+  void declare(OptionSet& options);
+  // Fills in the defaults that depend on the data or on other options. Throws InputError.
+  void resolve(const OptionSet& options, const ImageFormat& data);
+
+  // As a checkpoint records it. Parsing throws InputError.
+  std::string to_toml() const;
+  static Recipe from_toml(const std::string& text, const std::string& origin);
+  // As in "--lr 0.1 (was 0.2)".
+  std::vector<std::string> differences_from(const Recipe& earlier) const;
+
+  // For the step after `steps_taken`.
+  double learning_rate(int64_t steps_taken, int64_t steps_per_epoch) const;
+
+  Architecture architecture;
+  Scope sync_bn = Scope::kWorld;
+  ViewFormat format;
+  ViewRecipe views;
+
+  double temperature = 0.2;
+  int batch_size = 256;
+  int micro_batch = 0;
+
+  Optimizer optimizer = Optimizer::kAdamW;
+  double rate = 0;
+  RateScaling rate_scaling = RateScaling::kNone;
+  double momentum = 0.9;
+  double weight_decay = 1e-6;
+  Schedule schedule = Schedule::kCosine;
+  double warmup_epochs = 0;
+
+  int epochs = 100;
+  int64_t seed = 0;
+};
+
+inline constexpr int kLargestBatch = 1 << 20;
+inline constexpr int kLargestView = 2048;
+
+}  // namespace simclr

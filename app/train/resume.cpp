@@ -1,0 +1,53 @@
+#include "app/train/resume.h"
+
+#include <fmt/format.h>
+
+namespace simclr {
+namespace {
+
+void check_same_run(const SavedState& saved, const SavedState& wanted, const RunFolder& folder) {
+  Recipe recipe = wanted.recipe;
+  recipe.epochs = std::min(recipe.epochs, saved.recipe.epochs);
+  std::vector<std::string> differences = recipe.differences_from(saved.recipe);
+  if (wanted.data_fingerprint != saved.data_fingerprint) {
+    differences.push_back(fmt::format("--data holds other images ({}; was {})",
+                                      wanted.data_description, saved.data_description));
+  }
+  if (differences.empty()) return;
+  throw InputError(
+      fmt::format("{} holds another run, so it cannot be resumed with {}. Give the earlier values "
+                  "(--config {}), or choose a new --out",
+                  folder.path().string(), fmt::join(differences, ", "), folder.config().string()));
+}
+
+}  // namespace
+
+Start find_start(RunRecords& records, Console& console, const TrainOptions& values,
+                 const OptionSet& options, const Dataset& dataset) {
+  SavedState state{.recipe = values.recipe,
+                   .data_fingerprint = dataset.fingerprint(),
+                   .data_description = dataset.description()};
+  std::optional<SavedState> saved = records.load_newest();
+  if (!saved) {
+    state.weights = initial_weights(ModelLayout(state.recipe.architecture), state.recipe.seed);
+    return {std::move(state), false};
+  }
+
+  if (batch_follows_ranks(options) && state.recipe.batch_size != saved->recipe.batch_size) {
+    console.say(fmt::format("The batch stays at the {} images that this run started with.",
+                            saved->recipe.batch_size));
+    state.recipe.batch_size = saved->recipe.batch_size;
+  }
+  if (!options.given("warmup-epochs")) state.recipe.warmup_epochs = saved->recipe.warmup_epochs;
+  check_same_run(*saved, state, records.folder());
+  if (state.recipe.epochs > saved->recipe.epochs) {
+    console.say(fmt::format(
+        "The run grows from {} to {} epochs; the schedule is recomputed for the new length.",
+        saved->recipe.epochs, state.recipe.epochs));
+  }
+  saved->recipe = state.recipe;
+  saved->data_description = state.data_description;
+  return {std::move(*saved), true};
+}
+
+}  // namespace simclr

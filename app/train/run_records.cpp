@@ -1,0 +1,80 @@
+#include "app/train/run_records.h"
+
+#include <fmt/core.h>
+
+#include "io/atomic_file.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path& created(const RunFolder& folder) {
+  folder.create();
+  return folder.path();
+}
+
+}  // namespace
+
+RunRecords::RunRecords(RunFolder folder, Console& console)
+    : folder_(std::move(folder)), console_(console), lock_(created(folder_)) {}
+
+std::optional<SavedState> RunRecords::load_newest() {
+  return load_newest_state(folder_, console_, damaged_);
+}
+
+void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoint_bytes,
+                       int keep) {
+  keep_ = keep;
+  remove_temporaries(folder_.checkpoint_folder());
+  // A new checkpoint is whole before an old one goes.
+  const auto room = static_cast<double>(fs::space(folder_.checkpoint_folder()).available);
+  const double to_come = std::max<double>(keep + 1 - std::ssize(folder_.checkpoints()), 1);
+  if (room < checkpoint_bytes) {
+    throw InputError(fmt::format(
+        "a checkpoint takes {}, but the disk of {} has only {} of space left; free some, or choose "
+        "another --out",
+        describe_bytes(checkpoint_bytes), folder_.path().string(), describe_bytes(room)));
+  }
+  if (room < to_come * checkpoint_bytes) {
+    console_.warn(fmt::format("--keep {} needs {} more, but the disk of {} has {} of space left",
+                              keep, describe_bytes(to_come * checkpoint_bytes),
+                              folder_.path().string(), describe_bytes(room)));
+  }
+  // Finds a folder of checkpoints that cannot be written now, not at the first save.
+  const fs::path probe = folder_.checkpoint_folder() / ".probe";
+  write_atomically(probe, "probe");
+  fs::remove(probe);
+
+  // Set aside, or they would count as the newest and push whole ones out.
+  for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged");
+  write_atomically(folder_.config(), config);
+  metrics_.emplace(folder_.metrics(), step);
+}
+
+void RunRecords::log(const MetricsRow& row) {
+  lock_.check();
+  metrics_->append(row);
+}
+
+void RunRecords::start_saving(SavedState state) {
+  finish_saving();
+  saving_ = std::async(std::launch::async, [this, state = std::move(state)]() mutable {
+    const SavedState owned = std::move(state);  // freed here, not when the result is collected
+    lock_.check();
+    metrics_->sync();  // a checkpoint must never be ahead of the log
+    save_state(folder_.checkpoint(owned.step), owned);
+    folder_.keep_newest(keep_);
+  });
+}
+
+void RunRecords::finish_saving() {
+  if (saving_.valid()) saving_.get();
+}
+
+void RunRecords::check() {
+  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    saving_.get();
+}
+
+}  // namespace simclr

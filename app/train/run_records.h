@@ -1,0 +1,42 @@
+#pragma once
+
+#include <future>
+
+#include "app/train/saved_state.h"
+#include "io/run/folder_lock.h"
+#include "io/run/metrics_log.h"
+
+namespace simclr {
+
+// What rank 0 writes into the run folder. Failures to write throw.
+class RunRecords {
+ public:
+  // Takes the folder, and leaves what is in it alone. Throws InputError.
+  RunRecords(RunFolder folder, Console& console);
+
+  const RunFolder& folder() const { return folder_; }
+  std::optional<SavedState> load_newest();
+
+  // Once the run is sure to go ahead: checks for room, clears away what an earlier job left after
+  // `step`, and records the options. Throws InputError.
+  void begin(int64_t step, const std::string& config, int64_t checkpoint_bytes, int keep);
+
+  void log(const MetricsRow& row);
+
+  // Writes in the background, after finish_saving() for the one before.
+  void start_saving(SavedState state);
+  void finish_saving();
+  // Throws what a finished background write threw. Never blocks.
+  void check();
+
+ private:
+  RunFolder folder_;
+  Console& console_;
+  FolderLock lock_;
+  std::vector<std::filesystem::path> damaged_;
+  int keep_ = 1;
+  std::optional<MetricsLog> metrics_;
+  std::future<void> saving_;  // last, so that it ends first
+};
+
+}  // namespace simclr

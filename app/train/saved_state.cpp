@@ -1,0 +1,121 @@
+#include "app/train/saved_state.h"
+
+#include <fmt/core.h>
+
+#include "io/run/checkpoint.h"
+
+namespace simclr {
+namespace {
+
+// Calls visit(group, tensor, the flat buffer that it lies in) for all that a checkpoint holds.
+template <class State, class Visit>
+void for_each_tensor(State& state, const ModelLayout& layout, const Visit& visit) {
+  for (const TensorLayout& tensor : layout.tensors) {
+    visit("model", tensor, state.weights.buffer_of(tensor));
+    if (tensor.is_running()) continue;
+    visit("optimizer/first_moment", tensor, std::span(state.optimizer.first_moments));
+    if (has_second_moment(state.recipe.optimizer))
+      visit("optimizer/second_moment", tensor, std::span(state.optimizer.second_moments));
+  }
+}
+
+void broadcast(const World& world, std::vector<float>& values) {
+  values.resize(world.max(world.is_root() ? std::ssize(values) : 0));
+  world.broadcast(std::as_writable_bytes(std::span(values)));
+}
+
+void broadcast(const World& world, int64_t& value) {
+  world.broadcast(std::as_writable_bytes(std::span(&value, 1)));
+}
+
+}  // namespace
+
+void save_state(const std::filesystem::path& path, const SavedState& state) {
+  const CheckpointHeader header{.step = state.step,
+                                .steps_per_epoch = state.steps_per_epoch,
+                                .batches_tracked = state.weights.batches_tracked,
+                                .updates = state.optimizer.updates,
+                                .loss_scale_exponent = state.optimizer.loss_scale_exponent,
+                                .clean_steps = state.optimizer.clean_steps,
+                                .recipe = state.recipe.to_toml(),
+                                .data_fingerprint = state.data_fingerprint,
+                                .data_description = state.data_description};
+  write_checkpoint(path, header, [&](const TensorSink& write) {
+    for_each_tensor(state, ModelLayout(state.recipe.architecture),
+                    [&](const char* group, const TensorLayout& place, std::span<const float> flat) {
+                      const NamedTensor tensor = to_torch(place, flat);
+                      if (!all_finite(tensor)) {
+                        throw std::runtime_error(
+                            fmt::format("training diverged: {} is not finite after step {}, so it "
+                                        "was not saved. Lower --lr",
+                                        tensor.name, state.step));
+                      }
+                      write(group, tensor);
+                    });
+  });
+}
+
+SavedState load_state(const std::filesystem::path& path) {
+  const CheckpointReader reader(path);
+  const CheckpointHeader& header = reader.header();
+  SavedState state{.recipe = Recipe::from_toml(header.recipe, "the recipe in " + path.string()),
+                   .step = header.step,
+                   .steps_per_epoch = header.steps_per_epoch,
+                   .data_fingerprint = header.data_fingerprint,
+                   .data_description = header.data_description,
+                   .optimizer = {.updates = header.updates,
+                                 .loss_scale_exponent = header.loss_scale_exponent,
+                                 .clean_steps = header.clean_steps}};
+  const ModelLayout layout(state.recipe.architecture);
+  state.weights = Weights(layout);
+  state.weights.batches_tracked = header.batches_tracked;
+  state.optimizer.first_moments.resize(layout.weight_count);
+  if (has_second_moment(state.recipe.optimizer))
+    state.optimizer.second_moments.resize(layout.weight_count);
+  for_each_tensor(state, layout,
+                  [&](const char* group, const TensorLayout& place, std::span<float> flat) {
+                    from_torch(place, reader.read(group, place.name, torch_shape(place)), flat);
+                  });
+  return state;
+}
+
+std::optional<SavedState> load_newest_state(const RunFolder& folder, Console& console,
+                                            std::vector<std::filesystem::path>& damaged) {
+  const std::vector<std::filesystem::path> checkpoints = folder.checkpoints();
+  for (const std::filesystem::path& path : checkpoints) {
+    try {
+      return load_state(path);
+    } catch (const DamagedCheckpoint& error) {
+      if (path == checkpoints.back()) {
+        throw InputError(
+            fmt::format("{}. No older one is left: restore one, or start again with another --out",
+                        error.what()));
+      }
+      console.warn(fmt::format("{}. Using the one before it", error.what()));
+      damaged.push_back(path);
+    }
+  }
+  return std::nullopt;
+}
+
+void broadcast(const World& world, Weights& weights) {
+  broadcast(world, weights.trained);
+  broadcast(world, weights.running);
+  broadcast(world, weights.batches_tracked);
+}
+
+void broadcast(const World& world, SavedState& state) {
+  std::string recipe = world.is_root() ? state.recipe.to_toml() : "";
+  world.broadcast(recipe);
+  state.recipe = Recipe::from_toml(recipe, "rank 0's recipe");
+  OptimizerState& optimizer = state.optimizer;
+  for (int64_t* number : {&state.step, &state.steps_per_epoch, &optimizer.updates,
+                          &optimizer.loss_scale_exponent, &optimizer.clean_steps}) {
+    broadcast(world, *number);
+  }
+  broadcast(world, state.weights);
+  broadcast(world, optimizer.first_moments);
+  broadcast(world, optimizer.second_moments);
+}
+
+}  // namespace simclr

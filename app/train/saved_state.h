@@ -1,0 +1,38 @@
+// All that a run needs to go on, on the host, and its translation to and from a checkpoint.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "app/console.h"
+#include "app/train/updater.h"
+#include "io/run/run_folder.h"
+
+namespace simclr {
+
+struct SavedState {
+  Recipe recipe;
+  int64_t step = 0;
+  int64_t steps_per_epoch = 0;
+  std::string data_fingerprint;
+  std::string data_description;
+  Weights weights;
+  OptimizerState optimizer;
+};
+
+// Throws, and writes nothing, if any number is not finite.
+void save_state(const std::filesystem::path& path, const SavedState& state);
+
+// Throws DamagedCheckpoint, or another InputError.
+SavedState load_state(const std::filesystem::path& path);
+
+// The newest checkpoint that is whole, or nothing if the folder has none at all. Each damaged one
+// is reported, and added to `damaged`. Throws InputError if all are.
+std::optional<SavedState> load_newest_state(const RunFolder& folder, Console& console,
+                                            std::vector<std::filesystem::path>& damaged);
+
+// From rank 0.
+void broadcast(const World& world, SavedState& state);
+void broadcast(const World& world, Weights& weights);
+
+}  // namespace simclr

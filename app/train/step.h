@@ -1,0 +1,48 @@
+#pragma once
+
+#include "app/model/contrastive_loss.h"
+#include "app/model/network.h"
+#include "app/train/batch_split.h"
+#include "app/train/updater.h"
+
+namespace simclr {
+
+// Choices that change a step's speed and memory, and its results by rounding at most.
+struct StepTuning {
+  bool recompute = false;
+  double bucket_megabytes = 8;
+};
+
+// One training step, and the activations that it needs.
+class Step {
+ public:
+  Step(Memory& memory, Collectives& collectives, const Parameters& parameters,
+       const Updater& updater, const Recipe& recipe, const BatchSplit& split, StepTuning tuning);
+
+  // Only queues work, and the same work for the same slot every time.
+  void run(const Batch& batch, const float* learning_rate) const;
+
+  const ContrastiveLoss& loss() const { return loss_; }
+  // Of the last step, summed over the ranks and times the loss scale.
+  std::span<const float> gradients() const { return gradients_; }
+  int passes() const { return static_cast<int>(pieces_.size()); }
+
+ private:
+  Pass pass_of(const Piece& piece, bool replay) const;
+  Tensor forward(const Batch& batch, const Piece& piece, const Pass& pass) const;
+  void backward(const Piece& piece, const Network::GradientsReady& ready) const;
+  void accumulate_gradients(const Batch& batch) const;
+
+  Backend& backend_;
+  Collectives& collectives_;
+  const Parameters& parameters_;
+  const Updater& updater_;
+  ViewFormat format_;
+  std::vector<Piece> pieces_;
+  int64_t bucket_bytes_;
+  Network network_;
+  ContrastiveLoss loss_;
+  std::span<float> gradients_;
+};
+
+}  // namespace simclr

@@ -1,0 +1,27 @@
+#include "app/train/stop_signals.h"
+
+#include <atomic>
+#include <csignal>
+
+namespace simclr {
+namespace {
+
+// A signal handler can reach nothing but a global.
+std::atomic<int> last_signal = 0;
+
+}  // namespace
+
+void catch_stop_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { last_signal = number; };
+  action.sa_flags = SA_RESTART;
+  for (const int number : {SIGUSR1, SIGTERM, SIGINT}) sigaction(number, &action, nullptr);
+  // A launcher or a pager that has gone must not cost the checkpoint, and a file that has grown
+  // past its limit is an error to report.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+int stop_signal() { return last_signal; }
+
+}  // namespace simclr

@@ -1,0 +1,94 @@
+#include "app/train/train_options.h"
+
+#include <fmt/core.h>
+
+namespace simclr {
+namespace {
+
+// The run without --data, which takes under a minute on one core.
+constexpr int kDemoImages = 1024;
+constexpr int kDemoImageSize = 32;
+constexpr int kDemoWidth = 16;
+constexpr int kDemoBatch = 64;
+constexpr int kDemoEpochs = 8;
+
+}  // namespace
+
+bool batch_follows_ranks(const OptionSet& options) {
+  return options.source("batch-size-per-rank") > options.source("batch-size");
+}
+
+void TrainOptions::declare(OptionSet& options, const std::function<void()>& declare_out) {
+  options.group("Files");
+  options.path("config", config, "F.toml", "Options from a file; the command line wins")
+      .is_recorded = false;
+  options.path("data", data, "PATH[:PART]", "The images")
+      .by_default("generated ones, for a short trial");
+  declare_out();
+
+  recipe.declare(options);
+  options.group("Loss");
+  options
+      .number("batch-size-per-rank", batch_size_per_rank, at_least(1, kLargestBatch),
+              "Sets --batch-size to this times the ranks, when the run starts")
+      .optional()
+      .is_recorded = false;
+
+  options.group("Length");
+  options
+      .number("max-steps", max_steps, at_least(0),
+              "Save and exit 0 after this step; the schedule is unchanged")
+      .optional();
+  options.duration("max-time", max_seconds, "Save and exit 75 after 90s, 45m, 2h or HH:MM:SS")
+      .optional();
+  options.duration("stall-timeout", stall_seconds, "End the job after this long without progress");
+
+  machine.declare(options);
+  options.flag("recompute", tuning.recompute,
+               "Keep fewer activations, and make them again; same results");
+  options.number("bucket-mb", tuning.bucket_megabytes, at_least(0.001, 1024),
+                 "MiB of gradients in one all-reduce");
+  options.flag("dry-run", dry_run, "Print the memory and work of a step, and exit").is_recorded =
+      false;
+
+  options.group("Reports");
+  options.number("log-every", log_every, at_least(1), "Steps between rows of the log");
+  options.number("save-every", save_every, at_least(0), "Steps between checkpoints; 0 is off");
+  options.number("save-every-epochs", save_every_epochs, at_least(0, 1e6),
+                 "Epochs between checkpoints; 0 is off");
+  options.number("save-every-minutes", save_every_minutes, at_least(0),
+                 "Minutes between checkpoints; 0 is off");
+  options.number("keep", keep, at_least(1, 1e6), "Checkpoints to keep");
+}
+
+Dataset TrainOptions::open_data(const World& world, Console& console, const OptionSet& options) {
+  if (options.given("batch-size") &&
+      options.source("batch-size") == options.source("batch-size-per-rank")) {
+    throw AgreedInputError("give --batch-size or --batch-size-per-rank, not both");
+  }
+  if (data.empty()) {
+    if (!options.given("width") && !options.given("arch")) recipe.architecture.width = kDemoWidth;
+    if (!options.given("batch-size")) recipe.batch_size = kDemoBatch;
+    if (!options.given("epochs")) recipe.epochs = kDemoEpochs;
+  }
+  if (batch_follows_ranks(options)) {
+    const int64_t batch = int64_t{batch_size_per_rank} * world.size();
+    if (batch < 2 || batch > kLargestBatch) {
+      throw AgreedInputError(
+          fmt::format("--batch-size-per-rank makes a batch of {}, which must be from 2 to {}",
+                      batch, kLargestBatch));
+    }
+    recipe.batch_size = static_cast<int>(batch);
+  }
+  if (data.empty()) {
+    console.say("No --data was given, so this is a trial on built-in generated images.");
+    return generated_dataset(std::max(kDemoImages, recipe.batch_size),
+                             options.given("image-size") ? recipe.format.size : kDemoImageSize);
+  }
+  std::optional<Dataset> dataset;
+  world.together([&] { dataset = open_dataset(data, data_options); });
+  for (const std::string& warning : dataset->warnings()) console.warn(warning);
+  return std::move(*dataset);
+}
+
+}  // namespace simclr

@@ -1,0 +1,42 @@
+// The options of `train`, which `preview` shares.
+#pragma once
+
+#include "app/machine.h"
+#include "app/train/step.h"
+
+namespace simclr {
+
+struct TrainOptions {
+  // `declare_out` adds the command's own --out.
+  void declare(OptionSet& options, const std::function<void()>& declare_out);
+
+  // Collective. Without --data the images are generated, and the run's defaults are small.
+  Dataset open_data(const World& world, Console& console, const OptionSet& options);
+
+  std::string config;
+  std::string data;
+  OpenOptions data_options;
+  std::string out;
+
+  Recipe recipe;
+  int batch_size_per_rank = 0;
+
+  int64_t max_steps = -1;
+  double max_seconds = 0;
+  double stall_seconds = 600;
+
+  MachineOptions machine;
+  StepTuning tuning;
+  bool dry_run = false;
+
+  int64_t log_every = 10;
+  int64_t save_every = 0;
+  int64_t save_every_epochs = 0;
+  double save_every_minutes = 5;
+  int keep = 3;
+};
+
+// Whether --batch-size-per-rank, and not --batch-size, has the last word.
+bool batch_follows_ranks(const OptionSet& options);
+
+}  // namespace simclr

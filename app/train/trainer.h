@@ -1,0 +1,85 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "app/comm/device.h"
+#include "app/train/saved_state.h"
+#include "app/train/step.h"
+
+namespace simclr {
+
+// What is trained: the parameters and the optimizer's state, in a back end's memory.
+struct Model {
+  Model(Backend& backend, const Recipe& recipe);
+
+  void upload(const SavedState& state);
+
+  ModelLayout layout;
+  Memory memory;
+  Parameters parameters;
+  Updater updater;
+};
+
+struct StepResult {
+  int64_t step = 0;  // from 1
+  double loss = 0;
+  double top1 = 0;
+  double learning_rate = 0;
+  double gradient_norm = 0;
+  double loss_scale = 1;
+  // If it was asked for: the deviation of the unit vectors about their mean. Near 1 when they are
+  // spread over the sphere, and 0 when they have collapsed.
+  double spread = 0;
+};
+
+// Feeds steps to a device, and stays up to one step ahead of it, so that it never waits for the
+// host.
+class Trainer {
+ public:
+  Trainer(const World& world, Device& device, Model& model, const Dataset& dataset,
+          const Recipe& recipe, const Placement& placement, StepTuning tuning);
+
+  void start(int64_t steps_taken, int64_t end_step);
+
+  // Collective. At most BatchLoader::kDeviceSlots steps may be uncollected.
+  void launch(double learning_rate, bool measure_spread);
+  int uncollected() const { return static_cast<int>(launched_.size()); }
+  bool oldest_has_finished() const;
+  // Waits for the oldest uncollected step.
+  StepResult collect();
+
+  const Memory& memory() const { return memory_; }
+  const Step& step() const { return step_; }
+  // One step on no data, for a back end that only counts.
+  void rehearse() const { step_.run(loader_.blank(), lanes_[0].rate.data()); }
+
+ private:
+  // What differs between two steps in flight.
+  struct Lane {
+    std::span<float> pinned_rate;
+    std::span<float> rate;
+    std::span<double> totals;  // pinned, like the next two
+    std::span<UpdateState> state;
+    std::span<float> unit_vectors;
+    std::unique_ptr<Event> finished;
+  };
+  struct Launched {
+    StepResult result;
+    int lane;
+    bool measures_spread;
+  };
+
+  const World& world_;
+  Device& device_;
+  Model& model_;
+  Memory memory_;
+  BatchSplit split_;
+  Step step_;
+  std::array<Lane, BatchLoader::kDeviceSlots> lanes_;
+  std::deque<Launched> launched_;
+  int64_t steps_launched_ = 0;
+  BatchLoader loader_;
+};
+
+}  // namespace simclr

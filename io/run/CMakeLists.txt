@@ -1,0 +1,7 @@
+# What a run writes, and reads back.
+find_package(ZLIB REQUIRED)
+
+add_library(simclr_run_files STATIC
+  checkpoint.cpp folder_lock.cpp metrics_log.cpp run_folder.cpp safetensors.cpp)
+target_link_libraries(simclr_run_files
+  PUBLIC simclr_io PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

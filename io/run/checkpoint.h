@@ -1,0 +1,59 @@
+// The checkpoint file. docs/checkpoints.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "io/hdf5.h"
+#include "io/input_error.h"
+#include "io/named_tensor.h"
+
+namespace simclr {
+
+inline constexpr int64_t kCheckpointVersion = 1;
+
+// An older checkpoint may still be whole.
+class DamagedCheckpoint : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+struct CheckpointHeader {
+  int64_t step = 0;  // steps taken
+  int64_t steps_per_epoch = 0;
+  int64_t batches_tracked = 0;
+  int64_t updates = 0;
+  int64_t loss_scale_exponent = 0;  // of two
+  int64_t clean_steps = 0;
+  std::string recipe;  // TOML
+  std::string data_fingerprint;
+  std::string data_description;
+};
+
+using TensorSink = std::function<void(const std::string& group, const NamedTensor& tensor)>;
+
+// Atomically. `tensors` hands them over one at a time.
+void write_checkpoint(const std::filesystem::path& path, const CheckpointHeader& header,
+                      const std::function<void(const TensorSink&)>& tensors);
+
+// Whether this is an HDF5 file that calls itself a checkpoint. Throws nothing.
+bool is_checkpoint(const std::filesystem::path& path);
+
+// Throws DamagedCheckpoint, or a plain InputError for a file of a later format.
+class CheckpointReader {
+ public:
+  explicit CheckpointReader(const std::filesystem::path& path);
+
+  const CheckpointHeader& header() const { return header_; }
+  // The shape is checked before anything is allocated.
+  NamedTensor read(const std::string& group, const std::string& name,
+                   const std::vector<int64_t>& shape) const;
+
+ private:
+  std::filesystem::path path_;
+  Hdf5File file_;
+  CheckpointHeader header_;
+};
+
+}  // namespace simclr

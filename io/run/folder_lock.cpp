@@ -1,0 +1,164 @@
+#include "io/run/folder_lock.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <vector>
+
+#include "io/input_error.h"
+#include "io/interruptible_sleep.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = ".lock-";
+constexpr int kBeatsALease = 15;
+// A rank can outlive its killed launcher for a moment, so one beat is not yet proof of a job.
+constexpr int kBeatsOfProof = 3;
+
+fs::path lock_path(const fs::path& folder, int64_t generation) {
+  return folder / fmt::format("{}{}", kPrefix, generation);
+}
+
+std::string first_line(const fs::path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+// Process ids mean the same to two processes that agree on this.
+std::string process_space() {
+  std::error_code ignored;
+  return first_line("/proc/sys/kernel/random/boot_id") + "/" +
+         fs::read_symlink("/proc/self/ns/pid", ignored).string();
+}
+
+// When a live process started, which tells it from a later one with its id; "-" if it has ended.
+std::string start_time(const std::string& process) {
+  const std::string status = first_line("/proc/" + process + "/stat");
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string field;
+  if (!(fields >> field) || field == "Z") return "-";
+  for (int i = 0; i < 19; ++i) fields >> field;
+  return field;
+}
+
+struct Holder {
+  explicit Holder(const std::string& line) {
+    std::istringstream(line) >> host >> process >> user >> started >> space;
+  }
+
+  // Other users' processes may be hidden.
+  bool is_visible() const { return space == process_space() && user == std::to_string(getuid()); }
+  bool is_running() const { return start_time(process) == started; }
+
+  std::string host;
+  std::string process;
+  std::string user;
+  std::string started;
+  std::string space;
+};
+
+std::string own_identity() {
+  char host[256] = {};
+  gethostname(host, sizeof(host) - 1);
+  return fmt::format("{} {} {} {} {}", host, getpid(), getuid(), start_time("self"),
+                     process_space());
+}
+
+std::vector<int64_t> generations(const fs::path& folder) {
+  std::vector<int64_t> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix)) found.push_back(std::atoll(&name[kPrefix.size()]));
+  }
+  return found;
+}
+
+// Returns when the lock's holder has gone.
+void outwait(const fs::path& lock, double lease_seconds) {
+  constexpr int kLooksALease = 10 * kBeatsALease;
+  std::string seen = first_line(lock);
+  for (int still = 0, beats = 0; fs::exists(lock); ++still) {
+    const Holder holder(seen);
+    if (holder.is_visible() ? !holder.is_running() : still == kLooksALease) return;
+    if (beats == kBeatsOfProof || still == kLooksALease) {
+      throw InputError(
+          fmt::format("{} is in use by another job (process {} on {}); wait for it to end, or "
+                      "choose another --out",
+                      lock.parent_path().string(), holder.process, holder.host));
+    }
+    std::this_thread::sleep_for(std::chrono::duration<double>(lease_seconds / kLooksALease));
+    if (std::string now = first_line(lock); now != seen) {
+      seen = std::move(now);
+      still = 0;
+      ++beats;
+    }
+  }
+}
+
+}  // namespace
+
+FolderLock::FolderLock(fs::path folder, double lease_seconds)
+    : folder_(std::move(folder)), identity_(own_identity()) {
+  std::vector<int64_t> older;
+  while (true) {
+    older = generations(folder_);
+    generation_ = older.empty() ? 1 : *std::max_element(older.begin(), older.end()) + 1;
+    outwait(lock_path(folder_, generation_ - 1), lease_seconds);
+    if (generations(folder_) != older) continue;
+    const int file =
+        open(lock_path(folder_, generation_).c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+    if (file >= 0 && close(file) == 0) break;
+    if (errno == EEXIST) continue;
+    throw InputError(fmt::format("cannot write in {}: {}; choose another --out", folder_.string(),
+                                 std::generic_category().message(errno)));
+  }
+  write_beat(0);
+  std::error_code error;
+  if (!is_held()) {
+    fs::remove(lock_path(folder_, generation_), error);
+    throw InputError(fmt::format(
+        "cannot write in {}: its disk or quota is full; free some space, or choose another --out",
+        folder_.string()));
+  }
+  for (const int64_t generation : older) fs::remove(lock_path(folder_, generation), error);
+  heart_ = std::jthread([this, lease_seconds](const std::stop_token& stop) {
+    for (uint64_t beat = 1; sleep_unless_stopped(stop, lease_seconds / kBeatsALease); ++beat) {
+      if (is_held()) write_beat(beat);
+    }
+  });
+}
+
+FolderLock::~FolderLock() {
+  heart_ = {};
+  std::error_code ignored;
+  if (is_held()) fs::remove(lock_path(folder_, generation_), ignored);
+}
+
+// In place and at one length, so that a reader never finds the file empty and a full disk does not
+// matter. Opening and closing each time is what makes NFS pass the change on.
+void FolderLock::write_beat(uint64_t beat) const {
+  std::fstream(lock_path(folder_, generation_)) << fmt::format("{} {:012}\n", identity_, beat);
+}
+
+bool FolderLock::is_held() const {
+  std::error_code ignored;
+  return first_line(lock_path(folder_, generation_)).starts_with(identity_) &&
+         !fs::exists(lock_path(folder_, generation_ + 1), ignored);
+}
+
+void FolderLock::check() const {
+  if (!is_held())
+    throw std::runtime_error(
+        fmt::format("{} was removed, or another job has taken it over", folder_.string()));
+}
+
+}  // namespace simclr

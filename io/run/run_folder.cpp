@@ -1,0 +1,69 @@
+#include "io/run/run_folder.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "io/input_error.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool make_folder(const fs::path& path) {
+  std::error_code error;
+  const bool made = fs::create_directories(path, error);
+  if (error)
+    throw InputError(fmt::format("cannot make the folder {}: {}; choose another --out",
+                                 path.string(), error.message()));
+  return made;
+}
+
+// Only names that checkpoint() makes count, so a user's copy is never resumed from or removed.
+bool is_checkpoint_name(const std::string& name) {
+  constexpr std::string_view kPrefix = "step-";
+  const size_t end = name.find_first_not_of("0123456789", kPrefix.size());
+  return name.starts_with(kPrefix) && end == kPrefix.size() + 9 && name.substr(end) == ".h5";
+}
+
+}  // namespace
+
+RunFolder RunFolder::create_new(const fs::path& parent) {
+  const std::string name = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  fs::path path = parent / name;
+  for (int twin = 2; !make_folder(path); ++twin) path = parent / fmt::format("{}-{}", name, twin);
+  return RunFolder(path);
+}
+
+void RunFolder::create() const {
+  make_folder(path_);
+  make_folder(checkpoint_folder());
+}
+
+fs::path RunFolder::checkpoint(int64_t step) const {
+  return checkpoint_folder() / fmt::format("step-{:09}.h5", step);
+}
+
+std::vector<fs::path> RunFolder::checkpoints() const {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoint_folder(), error)) {
+    if (is_checkpoint_name(entry.path().filename())) found.push_back(entry.path());
+  }
+  if (error && error != std::errc::no_such_file_or_directory &&
+      error != std::errc::not_a_directory) {
+    throw InputError(
+        fmt::format("cannot read {}: {}", checkpoint_folder().string(), error.message()));
+  }
+  std::sort(found.rbegin(), found.rend());
+  return found;
+}
+
+void RunFolder::keep_newest(int count) const {
+  const std::vector<fs::path> all = checkpoints();
+  for (size_t i = count; i < all.size(); ++i) fs::remove(all[i]);
+}
+
+}  // namespace simclr

@@ -1,0 +1,33 @@
+// Where a run keeps its files.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace simclr {
+
+class RunFolder {
+ public:
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  // Makes a folder under `parent` that no other run has, named by the time.
+  static RunFolder create_new(const std::filesystem::path& parent);
+  // Makes it if it is not there. Both throw InputError.
+  void create() const;
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path config() const { return path_ / "config.toml"; }
+  std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }
+  std::filesystem::path checkpoint_folder() const { return path_ / "checkpoints"; }
+  std::filesystem::path checkpoint(int64_t step) const;
+
+  // Newest first.
+  std::vector<std::filesystem::path> checkpoints() const;
+  void keep_newest(int count) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace simclr

@@ -1,0 +1,23 @@
+// The safetensors format: a length, a JSON table of tensors, and their little-endian bytes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "io/named_tensor.h"
+
+namespace simclr {
+
+struct Safetensors {
+  std::map<std::string, NamedTensor> tensors;  // of any floating-point type, as fp32
+  std::map<std::string, int64_t> counters;     // int64 scalars
+  std::map<std::string, std::string> metadata;
+};
+
+// Atomically.
+void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);
+// Tensors of other types are left out. Throws InputError.
+Safetensors read_safetensors(const std::filesystem::path& path);
+
+}  // namespace simclr

@@ -1,0 +1,59 @@
+#include "kernels/cpu/thread_pool.h"
+
+namespace simclr::cpu {
+namespace {
+
+// About a millisecond, which outlasts the gaps between a step's operations.
+constexpr int kYieldsBeforeSleep = 2000;
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int thread = 1; thread < threads; ++thread)
+    threads_.emplace_back([this, thread] { serve(thread); });
+}
+
+ThreadPool::~ThreadPool() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  wake_.notify_all();
+}
+
+void ThreadPool::run(int64_t count, Iteration iteration, const void* context) {
+  if (count == 1) return iteration(context, 0, 0);
+  iteration_ = iteration;
+  context_ = context;
+  count_ = count;
+  unfinished_ = count;
+  {
+    const std::lock_guard lock(mutex_);
+    unclaimed_ = count;
+  }
+  wake_.notify_all();
+  work(0);
+  while (unfinished_ > 0) std::this_thread::yield();
+}
+
+// A thread reads the loop's fields only while it holds an iteration, which keeps the loop going.
+void ThreadPool::work(int thread) {
+  for (int64_t left = unclaimed_; left > 0;) {
+    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+    iteration_(context_, count_ - left, thread);
+    --unfinished_;
+    left = unclaimed_;
+  }
+}
+
+void ThreadPool::serve(int thread) {
+  while (true) {
+    for (int i = 0; i < kYieldsBeforeSleep && unclaimed_ == 0; ++i) std::this_thread::yield();
+    if (unclaimed_ == 0) {
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, [this] { return stopping_ || unclaimed_ > 0; });
+      if (stopping_) return;
+    }
+    work(thread);
+  }
+}
+
+}  // namespace simclr::cpu

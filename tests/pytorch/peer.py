@@ -1,0 +1,47 @@
+"""One SimCLR step in plain PyTorch, from the weights and views that the program writes out."""
+
+import copy
+
+import h5py
+import simclr_model
+import torch
+import torch.nn.functional as F
+
+torch.set_num_threads(1)
+
+
+def exported(trainer, run):
+    trainer("export", "--from", run, "--out", "model.safetensors", "--with-head")
+    return simclr_model.load("model.safetensors")
+
+
+def starting_point(trainer, options):
+    """The untrained model, and the first step's views as [2, B, 3, H, W]."""
+    trainer(*options, "--max-steps", 0, "--out", "start")
+    trainer("preview", *options, "--out", "views.h5")
+    with h5py.File("views.h5") as file:
+        views = torch.from_numpy(file["views"][()]).permute(0, 1, 4, 2, 3).contiguous()
+    return exported(trainer, "start"), views
+
+
+def nt_xent(projections, temperature):
+    """Of [2, B, D]."""
+    z = F.normalize(projections.flatten(0, 1), dim=1)
+    logits = (z @ z.T / temperature).fill_diagonal_(-torch.inf)
+    partners = torch.arange(len(z)).roll(len(z) // 2)
+    return F.cross_entropy(logits, partners), (logits.argmax(1) == partners).double().mean()
+
+
+def step(model, views, temperature, dtype, slices=None):
+    """Batch norm sees each of `slices`, a size or a list of sizes, on its own."""
+    model = copy.deepcopy(model).to(dtype).train()
+    pieces = views.to(dtype).split(slices or views.shape[1], dim=1)
+    projections = [model.head(model(piece.flatten(0, 1))).unflatten(0, (2, -1)) for piece in pieces]
+    loss, top1 = nt_xent(torch.cat(projections, dim=1), temperature)
+    loss.backward()
+    return {
+        "loss": loss.item(),
+        "top1": top1.item(),
+        "gradients": {name: p.grad.double().numpy() for name, p in model.named_parameters()},
+        "running": {name: b.numpy() for name, b in model.named_buffers() if "running" in name},
+    }
