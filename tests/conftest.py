@@ -2,6 +2,9 @@
 
 import h5py
 import pytest
+
+pytest.register_assert_rewrite("driver")
+
 from driver import Trainer, pictures
 
 

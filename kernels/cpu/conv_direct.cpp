@@ -116,7 +116,7 @@ class DirectConv final : public ConvAlgorithm {
     const Pass& pass = direction == Direction::kForward ? forward_ : backward_;
     const Panels panels = pack_weights(workers_, shape_, direction, weights, workers_.shared());
     EpilogueRun(workers_, epilogue, pass.tiles.size())
-        .run([&](int64_t tile, RowWriter& writer, float* scratch) {
+        .run([&](int64_t tile, const RowWriter& writer, float* scratch) {
           convolve_tile(pass, pass.tiles[tile], source, panels, writer, scratch);
         });
   }
@@ -132,7 +132,7 @@ class DirectConv final : public ConvAlgorithm {
 
  private:
   static void convolve_tile(const Pass& pass, const Pass::Tile& tile, const float* source,
-                            const Panels& panels, RowWriter& writer, float* scratch) {
+                            const Panels& panels, const RowWriter& writer, float* scratch) {
     const Region& region = pass.regions[tile.region];
     std::array<int64_t, kMostRows> source_memory;
     std::array<int64_t, kMostRows> result_memory;

@@ -61,7 +61,7 @@ class WinogradConv final : public ConvAlgorithm {
                 const Epilogue& epilogue) override {
     const Panels filters = transform_filters(direction, weights);
     EpilogueRun(workers_, epilogue, tiles_.count)
-        .run([&](int64_t block, RowWriter& writer, float* scratch) {
+        .run([&](int64_t block, const RowWriter& writer, float* scratch) {
           convolve_block(block, source, filters, writer, scratch);
         });
   }
@@ -129,8 +129,8 @@ class WinogradConv final : public ConvAlgorithm {
     return filters;
   }
 
-  void convolve_block(int64_t block, const float* source, const Panels& filters, RowWriter& writer,
-                      float* scratch) const {
+  void convolve_block(int64_t block, const float* source, const Panels& filters,
+                      const RowWriter& writer, float* scratch) const {
     const int count = tiles_.length(block);
     const int depth = filters.depth;
     const Layout in(points_, depth);

@@ -21,11 +21,57 @@ HWY_INLINE int64_t row_offset(const RowWriter& writer, std::span<const int64_t> 
          writer.first_channel;
 }
 
-HWY_INLINE void add_product(hn::Vec<Channels> a, hn::Vec<Channels> b, float* sum) {
-  hn::Store(hn::MulAdd(a, b, hn::Load(Channels(), sum)), Channels(), sum);
+using Doubles = hn::CappedTag<double, 4>;
+
+HWY_INLINE hn::Vec<Doubles> widened(const float* values) {
+  return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), values));
 }
 
-void write_activations(RowWriter& writer, const float* values, int64_t stride,
+// Adds the channel sums of g and of g * y, for up to kRowsASum rows. Taking several rows at once
+// keeps the sums in registers.
+constexpr size_t kRowsASum = 4;
+HWY_INLINE void add_sums(const float* const* g, const float* const* y, size_t rows, int channels,
+                         double* sum_g, double* sum_gy) {
+  const Doubles d;
+  for (int c = 0; c < channels; c += hn::Lanes(d)) {
+    auto plain = hn::Zero(d);
+    auto product = hn::LoadU(d, sum_gy + c);
+#pragma GCC unroll 4
+    for (size_t row = 0; row < rows; ++row) {
+      const auto value = widened(g[row] + c);
+      plain = hn::Add(plain, value);
+      product = hn::MulAdd(value, y == g ? value : widened(y[row] + c), product);
+    }
+    if (sum_g != nullptr) hn::StoreU(hn::Add(plain, hn::LoadU(d, sum_g + c)), d, sum_g + c);
+    hn::StoreU(product, d, sum_gy + c);
+  }
+}
+
+// For stored rows from `first` on: sums of them and of their products with `y`, or with themselves.
+HWY_INLINE void sum_rows(const RowWriter& writer, std::span<const int64_t> pixels, size_t first,
+                         const float* y, int total) {
+  const float* stored_rows[kRowsASum];
+  const float* y_rows[kRowsASum];
+  for (size_t row = 0; row < kRowsASum; ++row) {
+    stored_rows[row] = writer.epilogue.out.as<float>() + row_offset(writer, pixels, first + row);
+    y_rows[row] = y == nullptr ? nullptr : y + row_offset(writer, pixels, first + row);
+  }
+  double* sum_g = total == 1 ? writer.totals + writer.first_channel : nullptr;
+  double* sum_gy = writer.totals + total * writer.epilogue.out.shape.c + writer.first_channel;
+  const size_t rows = std::min(kRowsASum, pixels.size() - first);
+  if (rows < kRowsASum)
+    return add_sums(stored_rows, y == nullptr ? stored_rows : y_rows, rows, writer.channels, sum_g,
+                    sum_gy);
+  if (y == nullptr)
+    return add_sums(stored_rows, stored_rows, kRowsASum, writer.channels, sum_g, sum_gy);
+  add_sums(stored_rows, y_rows, kRowsASum, writer.channels, sum_g, sum_gy);
+}
+
+HWY_INLINE bool ends_a_sum(std::span<const int64_t> pixels, size_t row) {
+  return (row + 1) % kRowsASum == 0 || row + 1 == pixels.size();
+}
+
+void write_activations(const RowWriter& writer, const float* values, int64_t stride,
                        std::span<const int64_t> pixels) {
   const Channels d;
   const int channels = writer.channels;
@@ -35,12 +81,9 @@ void write_activations(RowWriter& writer, const float* values, int64_t stride,
     const int64_t ahead = row_offset(writer, pixels, row + kRowsAhead);
     for (int c = 0; c < channels; c += hn::Lanes(d)) {
       __builtin_prefetch(out + ahead + c, 1);
-      const auto value = hn::LoadU(d, values + c);
-      hn::StoreU(value, d, out + offset + c);
-      const auto centred = hn::Sub(value, hn::Load(d, writer.origin + c));
-      add_product(centred, hn::Set(d, 1), writer.sums[0] + c);
-      add_product(centred, centred, writer.sums[1] + c);
+      hn::StoreU(hn::LoadU(d, values + c), d, out + offset + c);
     }
+    if (ends_a_sum(pixels, row)) sum_rows(writer, pixels, row - row % kRowsASum, nullptr, 1);
   }
 }
 
@@ -78,7 +121,7 @@ HWY_INLINE const float* skip_row(const RowWriter& writer, std::span<const int64_
   return skip.as<float>() + pixel * out.c + writer.first_channel;
 }
 
-void write_gradients(RowWriter& writer, const float* values, int64_t stride,
+void write_gradients(const RowWriter& writer, const float* values, int64_t stride,
                      std::span<const int64_t> pixels) {
   const Channels d;
   const hn::RebindToSigned<Channels> integers;
@@ -88,9 +131,6 @@ void write_gradients(RowWriter& writer, const float* values, int64_t stride,
   float* const out = writer.epilogue.out.as<float>();
   const uint8_t* const mask = gate.mask.data();
   const float* const y[] = {gate.main.input.y.as<float>(), gate.residual.input.y.as<float>()};
-  const float* const mean[] = {gate.main.input.statistics.data(),
-                               gate.residual.input.statistics.data()};
-  const int first_channel = writer.first_channel;
   for (size_t row = 0; row < pixels.size(); ++row, values += stride) {
     const int64_t offset = row_offset(writer, pixels, row);
     const int64_t ahead = row_offset(writer, pixels, row + kRowsAhead);
@@ -107,15 +147,10 @@ void write_gradients(RowWriter& writer, const float* values, int64_t stride,
         value = hn::IfThenElseZero(hn::RebindMask(d, open), value);
       }
       hn::StoreU(value, d, out + i);
-      add_product(value, hn::Set(d, 1), writer.sums[0] + c);
-#pragma GCC unroll 2
-      for (int norm = 0; norm < 2; ++norm) {
-        if (y[norm] == nullptr) break;
-        __builtin_prefetch(y[norm] + ahead + c);
-        const auto centred =
-            hn::Sub(hn::LoadU(d, y[norm] + i), hn::LoadU(d, mean[norm] + first_channel + c));
-        add_product(value, centred, writer.sums[1 + norm] + c);
-      }
+      if (y[0] != nullptr) __builtin_prefetch(y[0] + ahead + c);
+    }
+    for (int norm = 0; norm < 2 && y[norm] != nullptr && ends_a_sum(pixels, row); ++norm) {
+      sum_rows(writer, pixels, row - row % kRowsASum, y[norm], 1 + norm);
     }
   }
 }
@@ -128,7 +163,6 @@ HWY_AFTER_NAMESPACE();
 namespace simclr::cpu {
 namespace {
 
-constexpr int kRowsInFloat = 64;
 constexpr int kMostGroups = 256;
 
 }  // namespace
@@ -137,38 +171,12 @@ HWY_EXPORT(write_activations);
 HWY_EXPORT(write_folded);
 HWY_EXPORT(write_gradients);
 
-void RowWriter::write(const float* values, int64_t stride, std::span<const int64_t> pixels) {
+void RowWriter::write(const float* values, int64_t stride, std::span<const int64_t> pixels) const {
   if (!epilogue.bias.empty())
     return HWY_DYNAMIC_DISPATCH(write_folded)(*this, values, stride, pixels);
-  if (epilogue.moments.empty()) {
-    HWY_DYNAMIC_DISPATCH(write_gradients)(*this, values, stride, pixels);
-  } else {
-    if (rows_ == 0) std::copy_n(values, channels, origin);
-    HWY_DYNAMIC_DISPATCH(write_activations)(*this, values, stride, pixels);
-  }
-  rows_ += static_cast<int>(pixels.size());
-  if (rows_ >= kRowsInFloat) flush();
-}
-
-void RowWriter::flush() {
-  if (rows_ == 0) return;
-  const int stride = epilogue.out.shape.c;
-  double* totals = totals_ + first_channel;
-  if (epilogue.moments.empty()) {
-    for (int row = 0; row < 3; ++row) {
-#pragma omp simd
-      for (int c = 0; c < channels; ++c) totals[row * stride + c] += sums[row][c];
-    }
-  } else {
-#pragma omp simd
-    for (int c = 0; c < channels; ++c) {
-      const double from_origin = rows_ * double{origin[c]};
-      totals[c] += sums[0][c] + from_origin;
-      totals[stride + c] += sums[1][c] + origin[c] * (2.0 * sums[0][c] + from_origin);
-    }
-  }
-  for (float* row : sums) std::fill_n(row, channels, 0.0F);
-  rows_ = 0;
+  if (!epilogue.moments.empty())
+    return HWY_DYNAMIC_DISPATCH(write_activations)(*this, values, stride, pixels);
+  HWY_DYNAMIC_DISPATCH(write_gradients)(*this, values, stride, pixels);
 }
 
 EpilogueRun::EpilogueRun(Workers& workers, const Epilogue& epilogue, int64_t items)
@@ -189,14 +197,17 @@ void EpilogueRun::finish() {
 #pragma omp simd
     for (size_t i = 0; i < total.size(); ++i) total[i] += part[i];
   }
-  const auto deliver = [&](std::span<double> sums, int second_row) {
-    if (sums.empty()) return;
-    std::copy_n(total.data(), channels, sums.data());
-    std::copy_n(&total[second_row * channels], channels, &sums[channels]);
+  std::copy_n(total.data(), epilogue_.moments.size(), epilogue_.moments.data());
+  // The sum of g * (y - mean), from those of g * y and of g.
+  const auto deliver = [&](const GradientSums& norm, int row) {
+    for (size_t c = 0; c < norm.sums.size() / 2; ++c) {
+      norm.sums[c] = total[c];
+      norm.sums[channels + c] =
+          total[row * channels + c] - norm.input.statistics[kMean * channels + c] * total[c];
+    }
   };
-  deliver(epilogue_.moments, 1);
-  deliver(epilogue_.gate.main.sums, 1);
-  deliver(epilogue_.gate.residual.sums, 2);
+  deliver(epilogue_.gate.main, 1);
+  deliver(epilogue_.gate.residual, 2);
 }
 
 }  // namespace simclr::cpu

@@ -19,29 +19,20 @@ struct Epilogue {
 };
 
 // Stores one block of channels, for any number of pixels.
-class RowWriter {
- public:
+//
+// The sums are in double from the first term. How a batch is cut among ranks then changes them by
+// far less than an fp32 statistic can show, so activations come out the same bit for bit, and no
+// ReLU flips between one rank count and another.
+struct RowWriter {
   static constexpr int kMaxChannels = 256;
 
-  // Sums are added to `totals`, which is three rows of all channels.
-  RowWriter(const Epilogue& epilogue, int first_channel, int channels, double* totals)
-      : epilogue(epilogue), first_channel(first_channel), channels(channels), totals_(totals) {}
-
   // Row i of `values` belongs to pixels[i].
-  void write(const float* values, int64_t stride, std::span<const int64_t> pixels);
-  // Moves the fp32 sums into the double totals.
-  void flush();
+  void write(const float* values, int64_t stride, std::span<const int64_t> pixels) const;
 
   const Epilogue& epilogue;
-  const int first_channel;
-  const int channels;
-  // Moments are taken about the first row, so that a large mean costs no precision.
-  alignas(64) float origin[kMaxChannels];
-  alignas(64) float sums[3][kMaxChannels] = {};
-
- private:
-  double* totals_;
-  int rows_ = 0;
+  int first_channel;
+  int channels;
+  double* totals;  // three rows of all channels, which the sums are added to
 };
 
 // Runs produce(item, writer, scratch) for each item of work and each block of channels, then
@@ -58,12 +49,11 @@ class EpilogueRun {
     workers_.for_each(groups_.count * channels.count, [&](int64_t task, float* scratch) {
       const int64_t group = task / channels.count;
       const int64_t block = task % channels.count;
-      RowWriter writer(epilogue_, channels.first(block), channels.length(block),
-                       &totals_[group * 3 * channels.total]);
+      const RowWriter writer{epilogue_, static_cast<int>(channels.first(block)),
+                             channels.length(block), &totals_[group * 3 * channels.total]};
       for (int i = 0; i < groups_.length(group); ++i) {
         produce(groups_.first(group) + i, writer, scratch);
       }
-      writer.flush();
     });
     finish();
   }

@@ -109,7 +109,7 @@ void run(Workers& workers, const MaxPoolBackward& op) {
   const Shape in = op.gradient.shape;
   const Epilogue epilogue{.out = op.gradient, .gate = {.main = op.norm}};
   EpilogueRun(workers, epilogue, int64_t{in.n} * in.h)
-      .run([&](int64_t row, RowWriter& writer, float*) {
+      .run([&](int64_t row, const RowWriter& writer, float*) {
         std::array<float, kPixelsAWrite * RowWriter::kMaxChannels> rows;
         const auto gradient_of = HWY_DYNAMIC_DISPATCH(max_pool_gradient);
         for_each_run(row * in.w, in.w, [&](std::span<const int64_t> pixels) {
@@ -141,7 +141,7 @@ void run(Workers& workers, const AveragePoolBackward& op) {
   const Shape in = op.dx.shape;
   const int area = in.h * in.w;
   const Epilogue epilogue{.out = op.dx, .gate = op.gate};
-  EpilogueRun(workers, epilogue, in.n).run([&](int64_t image, RowWriter& writer, float*) {
+  EpilogueRun(workers, epilogue, in.n).run([&](int64_t image, const RowWriter& writer, float*) {
     const float* gradient = op.out_gradient.as<float>() + image * in.c + writer.first_channel;
     std::array<float, RowWriter::kMaxChannels> row;
     for (int c = 0; c < writer.channels; ++c) row[c] = gradient[c] / area;

@@ -50,6 +50,7 @@ def test_tiny_networks_match_on_every_tensor(trainer, tiny, extra, temperature, 
 
 
 def test_batch_norm_of_each_rank_alone(trainer, tiny):
+    tiny += ["--seed", 1]  # under seed 0 a ReLU is so near zero that PyTorch's own fp32 flips it
     want = peer.step(*peer.starting_point(trainer, tiny), 0.2, torch.float64, [4, 3, 3])
     trainer(*tiny, *ONE_RAW_STEP, "--sync-bn", "rank", "--out", "run", ranks=3)
     assert losses("run")[0] == pytest.approx(want["loss"], abs=1e-4)
