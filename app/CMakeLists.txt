@@ -7,11 +7,16 @@ find_package(tomlplusplus 3.3 REQUIRED)
 add_library(simclr_app STATIC
   commands/doctor.cpp
   commands/export.cpp
+  commands/inspect.cpp
   commands/output_file.cpp
+  commands/pack.cpp
   commands/preview.cpp
   commands/train.cpp
   console.cpp
   input/batch_loader.cpp
+  input/data_options.cpp
+  input/incident_log.cpp
+  input/slot_filler.cpp
   input/view_sample.cpp
   input/views.cpp
   machine.cpp

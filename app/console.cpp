@@ -49,12 +49,6 @@ void Console::progress(std::string_view line) {
   progress_shown_ = true;
 }
 
-std::string describe_bytes(double bytes) {
-  if (bytes >= 1e9) return fmt::format("{:.2f} GB", bytes / 1e9);
-  return bytes >= 1e6 ? fmt::format("{:.1f} MB", bytes / 1e6)
-                      : fmt::format("{:.1f} kB", bytes / 1e3);
-}
-
 std::string describe_seconds(double seconds) {
   const long long whole = std::llround(seconds);
   if (whole >= 3600) return fmt::format("{}h {:02}m", whole / 3600, whole / 60 % 60);

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "io/describe_bytes.h"
+
 namespace simclr {
 
 class Console {
@@ -33,8 +35,7 @@ class Console {
   bool progress_shown_ = false;
 };
 
-// As in "1.5 GB" and "2h 05m".
-std::string describe_bytes(double bytes);
+// As in "2h 05m".
 std::string describe_seconds(double seconds);
 // As in "1 rank" and "2 ranks".
 std::string counted(long long count, std::string_view noun);

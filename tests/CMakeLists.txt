@@ -38,5 +38,6 @@ if(SIMCLR_HAS_CUDA)
 endif()
 add_subdirectory(app)
 
+simclr_add_pytests(data LABEL data)
 simclr_add_pytests(program LABEL program)
 simclr_add_pytests(pytorch LABEL pytorch)

@@ -31,4 +31,20 @@ void check_output_file(const std::filesystem::path& out,
         fmt::format("cannot make the folder for --out {}: {}", out.string(), error.message()));
 }
 
+void check_not_read(const std::filesystem::path& out, const Dataset& dataset) {
+  std::error_code error;
+  for (const std::string& input : dataset.inputs()) {
+    // A picture anywhere in a folder of images would be read as one of them.
+    for (std::filesystem::path place =
+             std::filesystem::weakly_canonical(std::filesystem::absolute(out), error);
+         place.has_relative_path(); place = place.parent_path()) {
+      if (std::filesystem::equivalent(place, input, error)) {
+        throw InputError(fmt::format(
+            "--out {} is among the inputs of this command; choose another place", out.string()));
+      }
+      if (out.extension() != ".png") break;
+    }
+  }
+}
+
 }  // namespace simclr

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "io/data/dataset.h"
+
 namespace simclr {
 
 // Before any work is done: throws InputError unless --out has one of the endings and is none of the
@@ -12,5 +14,8 @@ namespace simclr {
 void check_output_file(const std::filesystem::path& out,
                        std::initializer_list<std::string_view> endings,
                        std::initializer_list<std::string> inputs);
+
+// Once the data is open: throws InputError if --out is one of its files, or would become one.
+void check_not_read(const std::filesystem::path& out, const Dataset& dataset);
 
 }  // namespace simclr

@@ -2,6 +2,7 @@
 
 #include "app/commands/command.h"
 #include "app/commands/output_file.h"
+#include "app/input/incident_log.h"
 #include "app/input/view_sample.h"
 #include "app/train/train_options.h"
 #include "io/atomic_file.h"
@@ -47,6 +48,7 @@ class PreviewCommand final : public Command {
  private:
   void preview(Backend& backend, Console& console, const OptionSet& options,
                const Dataset& dataset) {
+    check_not_read(values_.out, dataset);
     Recipe& recipe = values_.recipe;
     recipe.resolve(options, dataset.format());
     if (!options.given("batch-size") && !batch_follows_ranks(options)) {
@@ -57,6 +59,7 @@ class PreviewCommand final : public Command {
     if (as_sheet) split.positions.resize(std::min(recipe.batch_size, kContactSheetImages));
     const ViewSample sample =
         sample_views(backend, dataset, training_batches(recipe, dataset.size(), split));
+    IncidentLog(console, dataset).record(sample.incidents);
     if (as_sheet) {
       const ContactSheet sheet(sample);
       write_png(values_.out, sheet.pixels, sheet.height, sheet.width);

@@ -88,7 +88,9 @@ class TrainCommand final : public Command {
     console.say(start.resumed ? fmt::format("Resuming {} from step {}", values_.out, steps_taken)
                               : "Run folder: " + values_.out);
 
-    const Run run{world, console, values_, *model, records_.get(), start.state, job_clock_};
+    IncidentLog incidents(console, dataset);
+    const Run run{world,          console,     values_,    *model,
+                  records_.get(), start.state, job_clock_, incidents};
     std::unique_ptr<Trainer> trainer;
     world.together([&] {
       trainer = std::make_unique<Trainer>(world, device, *model, dataset, values_.recipe,

@@ -3,9 +3,11 @@
 namespace simclr {
 
 BatchLoader::BatchLoader(Memory& memory, const Dataset& dataset, BatchSource source)
-    : backend_(memory.backend()), dataset_(dataset), source_(std::move(source)) {
-  const ImageFormat& format = dataset.format();
-  const Shape shape{source_.most_images, format.height, format.width, 3};
+    : backend_(memory.backend()),
+      source_(std::move(source)),
+      filler_(dataset, source_.format.size, source_.views_an_image) {
+  const ImageFormat& format = filler_.slot_format();
+  const Shape shape{source_.most_images * filler_.slots_an_image(), format.height, format.width, 3};
   const DType type = format.bits == 8 ? DType::kU8 : DType::kU16;
   const int views = source_.most_images * source_.views_an_image;
   for (Slot& slot : host_) {
@@ -24,17 +26,11 @@ void BatchLoader::start(int64_t first_step, int64_t end_step) {
                       [this](int64_t step, int slot) { fill(step, host_[slot]); });
 }
 
-void BatchLoader::fill(int64_t step, Slot& slot) const {
+void BatchLoader::fill(int64_t step, Slot& slot) {
   slot.indices = source_.images(step);
-  slot.images.shape.n = static_cast<int>(slot.indices.size());
-  dataset_.read(slot.indices, slot.images.bytes());
-  ViewDraw* draw = slot.draws.data();
-  for (int i = 0; i < slot.images.shape.n; ++i) {
-    for (int view = 0; view < source_.views_an_image; ++view, ++draw) {
-      *draw = source_.draw(step, slot.indices[i], view, slot.images.shape.h, slot.images.shape.w);
-      draw->image = i;
-    }
-  }
+  slot.images.shape.n = static_cast<int>(slot.indices.size()) * filler_.slots_an_image();
+  slot.incidents = filler_.fill(slot.indices, std::bind_front(source_.draw, step),
+                                slot.images.bytes(), slot.draws);
 }
 
 Batch BatchLoader::next() {
@@ -47,7 +43,7 @@ Batch BatchLoader::next() {
   backend_.start_upload(images.bytes(), host.images.bytes());
   backend_.start_upload(std::as_writable_bytes(draws),
                         std::as_bytes(host.draws.first(draws.size())));
-  return {images, draws, host.indices, slot};
+  return {images, draws, host.indices, slot, host.incidents};
 }
 
 }  // namespace simclr

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "app/input/slot_filler.h"
 #include "app/input/views.h"
 #include "io/data/dataset.h"
 #include "io/data/prefetcher.h"
@@ -14,7 +15,7 @@
 
 namespace simclr {
 
-// What each step needs. The two functions run on the prefetch thread.
+// What each step needs. The two functions run on other threads, `draw` on several at once.
 struct BatchSource {
   int most_images = 0;
   int views_an_image = 1;
@@ -26,9 +27,10 @@ struct BatchSource {
 
 struct Batch {
   Tensor images;
-  std::span<const ViewDraw> draws;   // an image's views follow each other
-  std::span<const int64_t> indices;  // in the data set; on the host
-  int slot = 0;                      // batches with the same slot have the same addresses
+  std::span<const ViewDraw> draws;      // an image's views follow each other
+  std::span<const int64_t> indices;     // in the data set; on the host
+  int slot = 0;                         // batches with the same slot have the same addresses
+  std::span<const Incident> incidents;  // for an IncidentLog
 };
 
 class BatchLoader {
@@ -57,13 +59,14 @@ class BatchLoader {
     Tensor images;
     std::span<ViewDraw> draws;
     std::vector<int64_t> indices;
+    std::vector<Incident> incidents;
   };
 
-  void fill(int64_t step, Slot& slot) const;
+  void fill(int64_t step, Slot& slot);
 
   Backend& backend_;
-  const Dataset& dataset_;
   BatchSource source_;
+  SlotFiller filler_;
   std::array<Slot, kHostSlots> host_;
   std::array<Slot, kDeviceSlots> device_;
   int next_slot_ = 0;

@@ -20,7 +20,8 @@ ViewSample sample_views(Backend& backend, const Dataset& dataset, const BatchSou
   ViewSample sample{source.format,
                     static_cast<int>(batch.indices.size()),
                     {},
-                    {batch.indices.begin(), batch.indices.end()}};
+                    {batch.indices.begin(), batch.indices.end()},
+                    {batch.incidents.begin(), batch.incidents.end()}};
   sample.pixels.reserve(views.shape.pixels() * 3);
   for (int view = 0; view < source.views_an_image; ++view) {
     for (int64_t image = 0; image < sample.images; ++image) {

@@ -13,6 +13,7 @@ struct ViewSample {
   int images = 0;
   std::vector<float> pixels;  // [view, image, size, size, 3], as the network gets them
   std::vector<int64_t> indices;
+  std::vector<Incident> incidents;
 };
 
 // The first step's. Throws InputError for damaged data.

@@ -32,7 +32,7 @@ class Loop {
       if (request == kSave) save();
       const double rate = options_.recipe.learning_rate(step_, run_.identity.steps_per_epoch);
       ++step_;
-      trainer_.launch(rate, reporter_ && reporter_->logs(step_));
+      run_.incidents.record(run_.world, trainer_.launch(rate, reporter_ && reporter_->logs(step_)));
       collect(BatchLoader::kDeviceSlots - 1);
       request = static_cast<Request>(run_.world.max(own_request()));
     }

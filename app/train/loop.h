@@ -1,5 +1,6 @@
 #pragma once
 
+#include "app/input/incident_log.h"
 #include "app/train/reporter.h"
 #include "app/train/train_options.h"
 
@@ -21,6 +22,7 @@ struct Run {
   RunRecords* records;  // on rank 0
   SavedState identity;  // what each checkpoint says about the run; no tensors
   Stopwatch job_clock;
+  IncidentLog& incidents;
 };
 
 struct LoopEnd {

@@ -25,6 +25,7 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   options.path("data", data, "PATH[:PART]", "The images")
       .by_default("generated ones, for a short trial");
   declare_out();
+  reading.declare(options);
 
   recipe.declare(options);
   options.group("Loss");
@@ -85,10 +86,7 @@ Dataset TrainOptions::open_data(const World& world, Console& console, const Opti
     return generated_dataset(std::max(kDemoImages, recipe.batch_size),
                              options.given("image-size") ? recipe.format.size : kDemoImageSize);
   }
-  std::optional<Dataset> dataset;
-  world.together([&] { dataset = open_dataset(data, data_options); });
-  for (const std::string& warning : dataset->warnings()) console.warn(warning);
-  return std::move(*dataset);
+  return reading.open(world, console, data);
 }
 
 }  // namespace simclr

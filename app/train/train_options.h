@@ -1,6 +1,7 @@
 // The options of `train`, which `preview` shares.
 #pragma once
 
+#include "app/input/data_options.h"
 #include "app/machine.h"
 #include "app/train/step.h"
 
@@ -15,7 +16,7 @@ struct TrainOptions {
 
   std::string config;
   std::string data;
-  OpenOptions data_options;
+  DataOptions reading;
   std::string out;
 
   Recipe recipe;

@@ -54,7 +54,7 @@ void Trainer::start(int64_t steps_taken, int64_t end_step) {
   loader_.start(steps_taken, end_step);
 }
 
-void Trainer::launch(double learning_rate, bool measure_spread) {
+std::span<const Incident> Trainer::launch(double learning_rate, bool measure_spread) {
   Batch batch;
   world_.together([&] {
     const Pulse::During reading(world_.pulse(), Activity::kReadingData);
@@ -78,6 +78,7 @@ void Trainer::launch(double learning_rate, bool measure_spread) {
   model_.parameters.batches_tracked += step_.passes();
   launched_.push_back(
       {{.step = ++steps_launched_, .learning_rate = learning_rate}, batch.slot, measure_spread});
+  return batch.incidents;
 }
 
 bool Trainer::oldest_has_finished() const {

@@ -43,7 +43,8 @@ class Trainer {
   void start(int64_t steps_taken, int64_t end_step);
 
   // Collective. At most BatchLoader::kDeviceSlots steps may be uncollected.
-  void launch(double learning_rate, bool measure_spread);
+  // Returns what reading the batch went on past.
+  std::span<const Incident> launch(double learning_rate, bool measure_spread);
   int uncollected() const { return static_cast<int>(launched_.size()); }
   bool oldest_has_finished() const;
   // Waits for the oldest uncollected step.

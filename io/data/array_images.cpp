@@ -15,7 +15,8 @@ PixelLayout layout_of(std::span<const int64_t> shape, ChannelAxis axis) {
   if (shape.size() == 2) return PixelLayout::interleaved(shape[0], shape[1], 1);
   if (shape.size() != 3) throw UnreadableImage("has neither two axes nor three");
   if (axis == ChannelAxis::kAuto) {
-    const bool first = shape[2] > 4 ? shape[0] < shape[2] : shape[0] == 3 && shape[2] % 2 == 0;
+    const bool first =
+        shape[2] > 4 ? shape[0] <= 4 || shape[1] == shape[2] : shape[0] == 3 && shape[2] % 2 == 0;
     axis = first ? ChannelAxis::kFirst : ChannelAxis::kLast;
   }
   return axis == ChannelAxis::kFirst ? PixelLayout::planar(shape[1], shape[2], shape[0])

@@ -122,20 +122,17 @@ std::shared_ptr<const File> decode_once_a_node(const std::string& what, int64_t 
   if (!descriptor.valid()) refuse_folder(what, size, last_cause());
   auto file = std::make_shared<const File>(what, std::move(descriptor), size);
   // The name goes before the slow part, so that a kill leaves nothing behind.
-  peers.once_a_node([&] {
-    ::unlink(path.c_str());
-    fill(*file);
-    return std::string();
-  });
+  try {
+    peers.once_a_node([&] {
+      ::unlink(path.c_str());
+      fill(*file);
+      return std::string();
+    });
+  } catch (...) {
+    ::unlink(path.c_str());  // if a peer could not open it
+    throw;
+  }
   return file;
-}
-
-std::string describe_bytes(int64_t count) {
-  if (count < 1000) return fmt::format("{} bytes", count);
-  auto value = static_cast<double>(count) / 1000;
-  const char* prefix = "kMGTPE";
-  for (; value >= 999.95; value /= 1000) ++prefix;
-  return fmt::format("{:.1f} {}B", value, *prefix);
 }
 
 }  // namespace simclr

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "io/data/peers.h"
+#include "io/describe_bytes.h"
 #include "io/descriptor.h"
 
 namespace simclr {
@@ -62,8 +63,5 @@ Stream open_stream(const std::string& path);
 std::shared_ptr<const File> decode_once_a_node(const std::string& what, int64_t size,
                                                const Peers& peers,
                                                const std::function<void(const File&)>& fill);
-
-// Such as "27.6 kB".
-std::string describe_bytes(int64_t count);
 
 }  // namespace simclr

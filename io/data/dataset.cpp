@@ -23,6 +23,11 @@ constexpr int64_t kReplacementAttempts = 64;
 
 Dataset::Dataset(Contents contents) : contents_(std::move(contents)) {}
 
+int64_t Dataset::most_unreadable() const {
+  if (contents_.policy.most_unreadable >= 0) return contents_.policy.most_unreadable;
+  return std::max(size() / 100, std::min<int64_t>(size() / 10, 10));
+}
+
 std::string Dataset::description() const {
   const ImageFormat& images = format();
   const size_t classes = labels().class_names.size();
@@ -98,12 +103,16 @@ void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels
     resize_crop(image, central_crop(image.format, format()), format(), format().width,
                 pixels.subspan(i * bytes, bytes));
     if (incidents != nullptr && image.format != format()) {
-      incidents->push_back({Incident::Kind::kResized, used,
-                            fmt::format("{}: is {}x{}, and is resized to the others' {}x{}.",
-                                        contents_.images->where(used), image.format.width,
-                                        image.format.height, format().width, format().height)});
+      incidents->push_back(resized(used, image.format));
     }
   }
+}
+
+Incident Dataset::resized(int64_t index, const ImageFormat& own) const {
+  return {Incident::Kind::kResized, index,
+          fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
+                      contents_.images->where(index), own.width, own.height, format().width,
+                      format().height)};
 }
 
 }  // namespace simclr

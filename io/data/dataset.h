@@ -32,6 +32,11 @@ struct Incident {
   std::string message;
 };
 
+struct ReadPolicy {
+  int threads = 1;               // of a ParallelReader
+  int64_t most_unreadable = -1;  // negative: by the data set's size
+};
+
 // Any number of threads may read at once, and only what is asked for is read. Damage that shows
 // only then throws InputError.
 class Dataset {
@@ -42,6 +47,8 @@ class Dataset {
     std::string origin;                 // such as "STL-10 stl10_binary/train_X.bin"
     std::vector<std::string> notes;     // how it is read
     std::vector<std::string> warnings;  // what the user should act on
+    std::vector<std::string> inputs;    // files, and folders of images
+    ReadPolicy policy;
   };
 
   explicit Dataset(Contents contents);
@@ -53,6 +60,11 @@ class Dataset {
   const Labels& labels() const { return contents_.labels; }
   // The image's file name or key; empty where images have none.
   std::string name(int64_t index) const { return contents_.images->name(index); }
+
+  int reader_threads() const { return contents_.policy.threads; }
+  // How many different images whoever collects the incidents should let be unreadable.
+  int64_t most_unreadable() const;
+  const std::vector<std::string>& inputs() const { return contents_.inputs; }
 
   // One line: the count, size, depth, classes and origin.
   std::string description() const;
@@ -71,6 +83,9 @@ class Dataset {
   // than the sample's is resized.
   void read(std::span<const int64_t> indices, std::span<std::byte> pixels,
             std::vector<Incident>* incidents = nullptr) const;
+
+  // For an image whose size is not the one that the sample showed.
+  Incident resized(int64_t index, const ImageFormat& own) const;
 
  private:
   int64_t read_or_replace(int64_t index, Image& image, std::vector<Incident>& incidents) const;
@@ -93,6 +108,7 @@ struct OpenOptions {
   ChannelAxis channel_axis = ChannelAxis::kAuto;
   // HDF5 that is slow to shuffle is decoded into a temporary file when it is at most this large.
   int64_t decode_limit = int64_t{4} << 30;
+  ReadPolicy policy;
 };
 
 // `spec` is PATH[:PART]. Throws InputError.

@@ -1,6 +1,7 @@
 #include "io/data/discovery.h"
 
 #include <set>
+#include <unordered_map>
 
 #include "io/data/array_images.h"
 #include "io/data/decode.h"
@@ -241,6 +242,35 @@ class Discovery {
     return piece;
   }
 
+  // Where each sample is a group that holds an image and one label.
+  StoredLabels labels_beside(const std::vector<Candidate>& singles) const {
+    std::unordered_map<std::string_view, const ArrayInfo*> label_of_group;
+    for (const ArrayInfo& array : arrays_) {
+      if (array.rows() != 1 || array.row_elements() != 1 ||
+          !(array.type.is_text() || is_plain_numbers(array)) ||
+          meaning_of(last_component(array.name)).role != Role::kLabels) {
+        continue;
+      }
+      if (!label_of_group.emplace(parent_of(array.name), &array).second) return {};
+    }
+    if (label_of_group.empty()) return {};
+    std::vector<std::string> texts;
+    for (const Candidate& each : singles) {
+      const auto found = label_of_group.find(parent_of(each.array->name));
+      if (found == label_of_group.end()) {
+        texts.emplace_back();
+      } else if (found->second->type.is_text()) {
+        texts.push_back(container_->read_strings(*found->second).at(0));
+      } else {
+        const std::optional<int64_t> label =
+            whole_number(container_->read_numbers(*found->second).at(0));
+        if (!label) return {};
+        texts.push_back(std::to_string(*label));
+      }
+    }
+    return labels_from_text(texts, std::ssize(texts));
+  }
+
   // As in a folder, groups that each hold several images are classes.
   StoredLabels labels_from_groups(const std::vector<Candidate>& singles) const {
     const auto class_of = [](const ArrayInfo& array) {
@@ -249,13 +279,15 @@ class Discovery {
     std::set<std::string> classes;
     std::vector<std::string> texts;
     for (const Candidate& each : singles) classes.insert(texts.emplace_back(class_of(*each.array)));
-    if (classes.size() < 2 || classes.size() == singles.size()) return {};
+    if (classes.size() == singles.size()) return {};
     classes.clear();
     for (const ArrayInfo& array : arrays_) {
-      if (could_be_one_image(array) && split_named(class_of(array)).empty()) {
+      if (could_be_one_image(array) && meaning_of(array.name).role != Role::kOtherData &&
+          meaning_of(class_of(array)).split.empty()) {
         classes.insert(class_of(array));
       }
     }
+    if (classes.size() < 2 || texts.front().empty() || !classes.contains(texts.front())) return {};
     texts.insert(texts.end(), classes.begin(), classes.end());
     return labels_from_text(texts, std::ssize(singles));
   }
@@ -269,21 +301,17 @@ class Discovery {
     Piece piece{.images =
                     open_array_images(container_, std::move(names), opening_.options.channel_axis)};
     if (own_labels_ == OwnLabels::kFind && opening_.options.labels.empty()) {
-      piece.labels = labels_from_groups(singles);
+      piece.labels = labels_beside(singles);
+      if (piece.labels.values.empty()) piece.labels = labels_from_groups(singles);
     }
     if (piece.labels.values.empty()) {
-      // What is left may be labels; a label beside each image is not looked for.
+      // A list of labels is all that is still looked for.
       std::erase_if(arrays_, [&](const ArrayInfo& array) {
-        return opening_.options.labels.empty() && !is_about(array, piece.images->size());
+        return opening_.options.labels.empty() && array.rows() == 1;
       });
       piece.labels = labels_for(piece.images->size(), first);
     }
     return piece;
-  }
-
-  static bool is_about(const ArrayInfo& array, int64_t images) {
-    return (array.type.is_text() && array.rank() == 1 && array.rows() > 1) ||
-           (array.rows() == images && meaning_of(array.name).role == Role::kLabels);
   }
 
   std::shared_ptr<const Container> container_;

@@ -54,8 +54,7 @@ void separate_splits(std::vector<std::string>& words) {
 }
 
 Meaning meaning_of_component(std::string_view name) {
-  std::vector<std::string> words = words_of(name);
-  separate_splits(words);
+  const std::vector<std::string> words = words_of(name);
   Meaning meaning{.plain = true};
   if (lower_case(name).starts_with("t10k")) meaning.split = "test";
   const auto has = [&words](Role role) {
@@ -114,6 +113,7 @@ std::vector<std::string> words_of(std::string_view name) {
     }
     previous = letter;
   }
+  separate_splits(words);
   return words;
 }
 

@@ -25,7 +25,7 @@ Meaning meaning_of(std::string_view path);
 // The split that a PART such as "validation" asks for; empty if it is not just a split's name.
 std::string_view split_named(std::string_view part);
 
-// Lower-case runs of letters and of digits; "trainX_2" has three.
+// Lower-case runs of letters and of digits; "trainX_2" and "xtrain2" have three.
 std::vector<std::string> words_of(std::string_view name);
 
 std::string lower_case(std::string_view text);    // of ASCII letters

@@ -77,7 +77,7 @@ class HeadedArrays : public Container {
     check_piece(header.array, header.array.bytes());
     out.resize(header.array.bytes());
     read_fully(member, name, out);
-    check_ending(member);
+    check_ending(member, name);
     if (header.fortran_order && !out.empty()) {
       const std::vector<std::byte> stored = out;
       gather_rows(header.array, 0, header.array.rows(), out,
@@ -120,10 +120,13 @@ class HeadedArrays : public Container {
     }
   }
 
-  // The checksum is compared only on reaching the end.
-  static void check_ending(const Member& member) {
-    std::byte beyond{};
-    member.stream({&beyond, 1});
+  // The checksum is compared only on reaching the end, which damage can push further out.
+  void check_ending(const Member& member, const std::string& name) const {
+    std::vector<std::byte> beyond(4096);
+    for (int64_t extra = 0; member.stream(beyond) != 0; extra += std::ssize(beyond)) {
+      if (member.plain) return;
+      if (extra > kCopyBytes) refuse(where(name), "is longer than its header says. Copy it again.");
+    }
   }
 
   std::shared_ptr<const Bytes> decompress(const Member& member, const ArrayInfo& array,
@@ -135,7 +138,7 @@ class HeadedArrays : public Container {
         read_fully(member, array.name, block);
         file.write(offset, block);
       }
-      check_ending(member);
+      check_ending(member, array.name);
     });
   }
 

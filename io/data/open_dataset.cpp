@@ -129,7 +129,9 @@ class Opener {
                     .labels = std::move(labels),
                     .origin = fmt::format("{} {}", pieces_.front().format, text),
                     .notes = std::move(opening_.notes),
-                    .warnings = std::move(opening_.warnings)});
+                    .warnings = std::move(opening_.warnings),
+                    .inputs = std::move(inputs_),
+                    .policy = opening_.options.policy});
   }
 
  private:
@@ -140,6 +142,7 @@ class Opener {
   StoredLabels stored_labels(const StoredImages& images, const Spec& data) {
     if (!label_file_.path.empty()) {
       const std::string name = fmt::format("{}/{}", last_component(data.path), data.part);
+      inputs_.push_back(label_file_.path);
       return read_label_file(label_file_.path, label_file_.part, images, name, opening_);
     }
     if (!wants_own_labels()) return {};
@@ -155,6 +158,7 @@ class Opener {
     if (!is_folder(path)) return add_file(path, part);
     FolderListing listing = list_folder(path, part, opening_);
     if (listing.array_files.empty()) {
+      inputs_.push_back(listing.root);
       pieces_.push_back({open_image_files(listing.root, std::move(listing.images)),
                          std::move(listing.labels), "image folder"});
       return;
@@ -223,9 +227,11 @@ class Opener {
 
   void add_file(const std::string& path, const std::string& part) {
     Piece piece = open_file(path, part);
+    inputs_.push_back(path);
     named_labels_are_read_ = !piece.labels.values.empty();
     if (opening_.options.labels.empty() && piece.labels.values.empty()) {
       if (const std::string beside = find_label_file(path); !beside.empty()) {
+        inputs_.push_back(beside);
         piece.labels = read_label_file(beside, "", *piece.images, part, opening_);
       }
     }
@@ -260,6 +266,7 @@ class Opener {
   Spec label_file_;  // no path unless --labels names a file
   bool named_labels_are_read_ = false;
   std::vector<Piece> pieces_;
+  Paths inputs_;
 };
 
 }  // namespace

@@ -32,13 +32,13 @@ void check_room(const std::string& temporary, const std::string& path, int64_t b
 // Returns the index in `data` of each image that was written.
 template <typename Sample>
 std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format,
-                                  const PackOptions& options, Hdf5File& file) {
+                                  const PackReport& report, Hdf5File& file) {
   file.reserve<Sample>("images", {data.size(), format.height, format.width, 3});
   std::vector<int64_t> sources(data.size());
   std::iota(sources.begin(), sources.end(), 0);
-  const int64_t step =
-      std::max<int64_t>(options.threads, std::min(kBlockBytes / format.bytes(), kMostBlockImages));
-  ParallelReader reader(data, options.threads);
+  const int64_t step = std::max<int64_t>(data.reader_threads(),
+                                         std::min(kBlockBytes / format.bytes(), kMostBlockImages));
+  ParallelReader reader(data);
   // One block is written while the next is read.
   std::vector<Sample> filling;
   std::vector<Sample> writing;
@@ -47,20 +47,25 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
     const std::span indices =
         std::span(sources).subspan(first, std::min(step, data.size() - first));
     filling.resize(indices.size() * format.samples());
-    const std::vector<Incident> incidents =
+    std::vector<ImageFormat> sizes(indices.size());
+    std::vector<Incident> incidents =
         reader.read(indices, [&](int64_t position, int64_t used, const Image& image) {
           indices[position] = used;
+          sizes[position] = image.format;
           const std::span out =
               std::span(filling).subspan(position * format.samples(), format.samples());
           resize_crop(image, central_crop(image.format, format), format, format.width,
                       std::as_writable_bytes(out));
         });
+    for (size_t i = 0; i < indices.size() && format == data.format(); ++i) {
+      if (sizes[i] != format) incidents.push_back(data.resized(indices[i], sizes[i]));
+    }
     if (written.valid()) written.get();
     std::swap(filling, writing);
     written = std::async(std::launch::async, [&file, &writing, first] {
       file.write_rows("images", first, std::span(writing));
     });
-    if (options.progress) options.progress(first + std::ssize(indices), incidents);
+    report(first + std::ssize(indices), incidents);
   }
   written.get();
   return sources;
@@ -88,15 +93,16 @@ ImageFormat packed_format(const Dataset& data, int side) {
   return {side, side, data.format().bits};
 }
 
-void pack_dataset(const Dataset& data, const std::string& path, const PackOptions& options) {
-  const ImageFormat format = packed_format(data, options.side);
+void pack_dataset(const Dataset& data, const std::string& path, int side,
+                  const PackReport& report) {
+  const ImageFormat format = packed_format(data, side);
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     check_room(temporary, path, data.size() * format.bytes());
     Hdf5File file = Hdf5File::create(temporary);
     file.set_attribute(kPackedVersionAttribute, kPackedVersion);
     write_labels_and_names(data,
-                           format.bits == 8 ? write_images<uint8_t>(data, format, options, file)
-                                            : write_images<uint16_t>(data, format, options, file),
+                           format.bits == 8 ? write_images<uint8_t>(data, format, report, file)
+                                            : write_images<uint16_t>(data, format, report, file),
                            file);
     file.close();
   });

@@ -13,16 +13,13 @@ namespace simclr {
 // The side that images of mixed sizes get unless one is given.
 inline constexpr int kDefaultPackedSide = 256;
 
-struct PackOptions {
-  int side = 0;  // each image's central square is resized to this; 0 keeps a common size
-  int threads = 1;
-  // After each block, on the calling thread. If it throws, nothing is written.
-  std::function<void(int64_t images_done, std::span<const Incident>)> progress;
-};
+// After each block, on the calling thread. If it throws, nothing is written.
+using PackReport = std::function<void(int64_t images_done, std::span<const Incident>)>;
 
+// Each image's central square is resized to `side`; 0 keeps a size that the images share.
 ImageFormat packed_format(const Dataset& data, int side);
 
 // Atomically. A stand-in for an unreadable image brings its own label and name.
-void pack_dataset(const Dataset& data, const std::string& path, const PackOptions& options);
+void pack_dataset(const Dataset& data, const std::string& path, int side, const PackReport& report);
 
 }  // namespace simclr

@@ -16,7 +16,7 @@ class ParallelReader {
   // `used` is the index that was read, which is another if the image was unreadable.
   using Use = std::function<void(int64_t position, int64_t used, const Image& image)>;
 
-  ParallelReader(const Dataset& data, int threads) : data_(data), images_(threads) {}
+  explicit ParallelReader(const Dataset& data) : data_(data), images_(data.reader_threads()) {}
 
   // Calls `use` for each position, on any of the threads. The incidents are in the batch's order.
   std::vector<Incident> read(std::span<const int64_t> indices, const Use& use);

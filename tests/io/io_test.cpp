@@ -163,11 +163,11 @@ TEST_F(Files, StandInsDoNotDependOnThreadsOrOnWhatElseIsRead) {
   }
   fs::resize_file(folder / "13.png", 50);
   fs::resize_file(folder / "14.png", 0);
-  const Dataset data = open_dataset(folder);
+  const Dataset data = open_dataset(folder, {.policy = {.threads = 3}});
   std::vector<int64_t> indices(data.size());
   std::iota(indices.begin(), indices.end(), 0);
   std::vector<int64_t> sources(indices.size());
-  const std::vector<Incident> incidents = ParallelReader(data, 3).read(
+  const std::vector<Incident> incidents = ParallelReader(data).read(
       indices, [&](int64_t position, int64_t used, const Image&) { sources[position] = used; });
   ASSERT_GE(incidents.size(), 2U);
   EXPECT_THAT(incidents.front().message, HasSubstr("13.png: is a damaged PNG"));

@@ -1,0 +1,117 @@
+#include "app/input/data_options.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <exception>
+#include <sstream>
+
+#include "app/comm/launch.h"
+
+namespace simclr {
+namespace {
+
+constexpr std::array<std::string_view, 3> kChannelAxisNames{"auto", "first", "last"};
+constexpr int kMostReaderThreads = 16;
+
+// A rank that fails on its own goes straight to the World::together at the end of open(). Every
+// call here begins with one, so the others meet it there, wherever they are.
+class RankPeers final : public Peers {
+ public:
+  explicit RankPeers(const World& world) : world_(world) {}
+
+  std::string once_a_job(const Work& work) const override { return once(Scope::kWorld, work); }
+  std::string once_a_node(const Work& work) const override { return once(Scope::kNode, work); }
+
+ private:
+  std::string once(Scope scope, const Work& work) const {
+    world_.together([] {});
+    std::string result;
+    world_.together([&] {
+      if (world_.rank(scope) == 0) result = work();
+    });
+    result.resize(world_.sum(std::ssize(result), scope));
+    world_.broadcast(std::as_writable_bytes(std::span(result)), scope);
+    return result;
+  }
+
+  const World& world_;
+};
+
+PixelRange parse_range(const std::string& text) {
+  const size_t dots = text.find("..");
+  std::istringstream words(dots == std::string::npos
+                               ? text
+                               : fmt::format("{},{}", text.substr(0, dots), text.substr(dots + 2)));
+  PixelRange range;
+  char comma = 0;
+  if (!(words >> range.low >> comma >> range.high) || comma != ',' || words >> comma ||
+      range.low >= range.high || !std::isfinite(range.high - range.low)) {
+    throw InputError("two rising numbers, as in 0,4095");
+  }
+  return range;
+}
+
+}  // namespace
+
+void DataOptions::declare(OptionSet& options) {
+  options.group("Reading");
+  options.path("labels", labels, "FILE[:PART]", "A file of labels, an array of the data, or none")
+      .by_default("found with the data");
+  Option& range =
+      options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
+          .by_default("judged from a sample");
+  range.parse = [store = range.parse](const std::string& text) {
+    if (!text.empty()) parse_range(text);
+    store(text);
+  };
+  options.choice("channel-axis", channel_axis, kChannelAxisNames,
+                 "Where an array's colour channels are");
+  options.number("decode-limit", decode_gibibytes, at_least(0, 1e6),
+                 "GiB of compressed HDF5 that a node may decode into $TMPDIR");
+  options
+      .number("max-unreadable", most_unreadable, at_least(0), "Damaged image files to go on past")
+      .optional()
+      .by_default("1% of them; up to 10 of a small set");
+  options
+      .number("reader-threads", reader_threads, at_least(1, 4096), "Threads that read and decode")
+      .optional()
+      .by_default("the rank's cores, at most 16");
+}
+
+Dataset DataOptions::open(const World& world, Console& console, const std::string& spec) const {
+  OpenOptions options{.labels = labels,
+                      .channel_axis = channel_axis,
+                      .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
+                      .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
+  if (!pixel_range.empty()) options.pixel_range = parse_range(pixel_range);
+  if (reader_threads == 0) {
+    options.policy.threads = std::min(plan_threads(world).threads, kMostReaderThreads);
+  }
+  std::optional<Dataset> dataset;
+  std::exception_ptr failure;
+  try {
+    dataset = open_dataset(spec, options, RankPeers(world));
+  } catch (const AgreedInputError&) {
+    throw;
+  } catch (const AgreedFailure&) {
+    throw;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  world.together([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+  // A copy that is stale or incomplete on one node would otherwise train in silence.
+  std::string first_seen = dataset->description();
+  world.broadcast(first_seen);
+  world.together([&] {
+    if (first_seen == dataset->description()) return;
+    throw InputError(fmt::format("rank 0 sees {}, but another rank sees {}", first_seen,
+                                 dataset->description()));
+  });
+  for (const std::string& warning : dataset->warnings()) console.warn(warning);
+  return std::move(*dataset);
+}
+
+}  // namespace simclr
