@@ -1,4 +1,4 @@
 find_package(benchmark REQUIRED)
 
-add_executable(cpu_operations cpu_operations.cpp)
+add_executable(cpu_operations cpu/operations.cpp)
 target_link_libraries(cpu_operations PRIVATE simclr_app simclr_cpu benchmark::benchmark)

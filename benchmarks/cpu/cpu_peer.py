@@ -1,0 +1,89 @@
+"""PyTorch's side of the CPU benchmarks: channels-last, with its input already in memory.
+
+cpu_peer.py step eager|compile ARCH SIDE BATCH THREADS STEPS
+cpu_peer.py loss eager|compile VIEWS THREADS STEPS
+
+Prints the median seconds of a step. Under torchrun, `step` is DistributedDataParallel over gloo
+with BATCH images a rank; its negatives and batch norm stay on each rank, which is less work.
+"""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
+from simclr_model import ResNet, make_head  # noqa: E402
+
+WARM_UP_STEPS = 2
+
+
+def nt_xent(projections: Tensor) -> Tensor:
+    z = functional.normalize(projections)
+    logits = (z @ z.T / 0.2).masked_fill(torch.eye(len(z), dtype=torch.bool), -torch.inf)
+    return functional.cross_entropy(logits, torch.arange(len(z)).roll(len(z) // 2))
+
+
+def median_seconds(step: Callable[[], Tensor], steps: int) -> float:
+    seconds = []
+    for _ in range(WARM_UP_STEPS + steps):
+        start = time.perf_counter()
+        if not step().isfinite():
+            sys.exit("the loss is not finite")
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[WARM_UP_STEPS:])
+
+
+def training_step(compiled: bool, arch: str, side: int, batch: int) -> Callable[[], Tensor]:
+    encoder = ResNet(arch, stem="cifar" if side < 64 else "imagenet")
+    model: nn.Module = nn.Sequential(
+        encoder, make_head("mlp", encoder.features, encoder.features, 128)
+    )
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    if "RANK" in os.environ:
+        distributed.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=1e-6, fused=True)
+    views = torch.rand(2 * batch, 3, side, side).contiguous(memory_format=torch.channels_last)
+    network: Callable[[Tensor], Tensor] = torch.compile(model) if compiled else model
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        loss = nt_xent(network(views))
+        torch.autograd.backward(loss)
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def loss_step(compiled: bool, views: int) -> Callable[[], Tensor]:
+    projections = torch.randn(views, 128, requires_grad=True)
+    loss = torch.compile(nt_xent) if compiled else nt_xent
+    return lambda: torch.autograd.grad(loss(projections), projections)[0].sum()
+
+
+def main() -> None:
+    kind, mode, *sizes, threads, steps = sys.argv[1:]
+    torch.set_num_threads(int(threads))
+    if kind == "loss":
+        step = loss_step(mode == "compile", int(sizes[0]))
+    else:
+        step = training_step(mode == "compile", sizes[0], int(sizes[1]), int(sizes[2]))
+    seconds = median_seconds(step, int(steps))
+    if os.environ.get("RANK", "0") == "0":
+        print(seconds)
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
