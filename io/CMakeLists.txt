@@ -16,6 +16,7 @@ endfunction()
 simclr_find_c_library(csv csv.h)
 simclr_find_c_library(exif libexif/exif-data.h)
 simclr_find_c_library(lzf lzf.h)
+simclr_find_c_library(utf8proc utf8proc.h)
 simclr_find_c_library(zip zip.h)
 
 add_library(simclr_io STATIC
@@ -57,4 +58,5 @@ add_library(simclr_io STATIC
 target_compile_options(simclr_io PRIVATE -fopenmp-simd)
 target_link_libraries(simclr_io
   PUBLIC Threads::Threads
-  PRIVATE fmt::fmt HDF5::HDF5 JPEG::JPEG libcsv libexif liblzf libzip PNG::PNG Random123 ZLIB::ZLIB)
+  PRIVATE fmt::fmt HDF5::HDF5 JPEG::JPEG libcsv libexif liblzf libutf8proc libzip
+    PNG::PNG Random123 ZLIB::ZLIB)

@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include <cctype>
+#include <map>
 
 #include "io/data/label_arrays.h"
 #include "io/data/label_table.h"
 #include "io/data/names.h"
 #include "io/data/records.h"
+#include "io/data/unicode.h"
 
 namespace simclr {
 namespace {
@@ -52,6 +54,21 @@ StoredLabels read_table(const std::string& path, const std::string& column,
   return labels;
 }
 
+// Tables are typed by hand, and "Cat" beside "cat." is rarely two classes.
+void warn_of_twins(const std::vector<std::string>& classes, const std::string& path,
+                   Opening& opening) {
+  std::map<std::string, std::string> seen;
+  for (const std::string& name : classes) {
+    std::string key = folded(name);
+    std::erase_if(key, [](char letter) { return letter == ' ' || letter == '.' || letter == '_'; });
+    const auto [first, is_new] = seen.emplace(key, name);
+    if (is_new) continue;
+    return opening.warn(
+        fmt::format("{}: '{}' and '{}' are read as two classes. If they are one, spell them alike.",
+                    path, first->second, name));
+  }
+}
+
 }  // namespace
 
 StoredLabels read_label_file(const std::string& path, const std::string& part,
@@ -68,6 +85,7 @@ StoredLabels read_label_file(const std::string& path, const std::string& part,
   opening.note(fmt::format("Labels: {}.", path));
   if (extension_of(path) == "bin") return read_byte_labels(path, images.size());
   StoredLabels labels = read_table(path, part, images, opening.peers);
+  warn_of_twins(labels.names, path, opening);
   const auto missing =
       std::find(labels.values.begin(), labels.values.end(), StoredLabels::kMissing);
   if (missing != labels.values.end()) {

@@ -8,6 +8,7 @@
 #include "io/data/name_list.h"
 #include "io/data/names.h"
 #include "io/data/opening.h"
+#include "io/data/unicode.h"
 
 namespace simclr {
 namespace {
@@ -100,6 +101,14 @@ bool titles_names(std::string_view title) {
                                                    "path", "filepath", "image", "imageid", "img"});
 }
 
+// Such as "3.5" or "3,5".
+bool is_fraction(std::string_view text) {
+  return text.find_first_not_of("-0123456789.,") == text.npos &&
+         std::count_if(text.begin(), text.end(),
+                       [](char letter) { return letter == '.' || letter == ','; }) == 1 &&
+         !whole_number(text);
+}
+
 // The row of titles: among the leading rows, below any caption, or kNone.
 int64_t find_header(const Table& table, int64_t first_data_row) {
   const int64_t end = std::min(first_data_row, kHeaderSearchRows);
@@ -158,7 +167,7 @@ class ImageIndex {
       path.resize(path.size() - extension.size() - 1);
     }
     const std::optional<int64_t> number = whole_number(path);
-    return number ? std::to_string(*number) : lower_case(path);
+    return number ? std::to_string(*number) : folded(path);
   }
 
   int depth_;
@@ -240,6 +249,10 @@ std::vector<int64_t> label_columns(const Table& table, const Matching& matching,
       used = matching.image_of_row[row] != kNone && !table.cell(row, column).empty();
     }
     const std::string_view title = table.cell(matching.header, column);
+    if (!used && wanted.empty() && titles_labels(title)) {
+      refuse(where, "its column '{}' is empty for these images. Fill it, or use --labels none.",
+             title);
+    }
     // pandas writes its index under no title.
     if (!used || column == matching.key_column || (matching.header != kNone && title.empty()))
       continue;
@@ -255,9 +268,14 @@ std::vector<int64_t> label_columns(const Table& table, const Matching& matching,
   };
   if (!wanted.empty()) {
     std::vector<int64_t> named =
-        those([&](const std::string& title) { return lower_case(title) == lower_case(wanted); });
+        those([&](const std::string& title) { return folded(title) == folded(wanted); });
     if (named.size() == 1) return named;
     refuse(where, "has no one column '{}'. Choose from: {}.", wanted, listed(titles));
+  }
+  if (columns.empty() ||
+      (columns.size() == 1 && matching.key_column == kNone &&
+       has_word(titles[0], {"id", "file", "filename", "path"}) && titles_names(titles[0]))) {
+    refuse(where, "has no column of labels. Add one, titled 'label'.");
   }
   if (columns.size() == 1) return columns;
   if (std::vector<int64_t> usual = those(titles_labels); usual.size() == 1) return usual;
@@ -283,7 +301,7 @@ StoredLabels collect(const Table& table, const Matching& matching,
   const auto label_of = [&](int64_t row) {
     if (columns.size() == 1) {
       const std::string_view cell = table.cell(row, columns[0]);
-      return std::string(is_among(cell, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}) ? "" : cell);
+      return composed(is_among(cell, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}) ? "" : cell);
     }
     const auto hot = std::find_if(columns.begin(), columns.end(), [&](int64_t column) {
       return whole_number(table.cell(row, column)) == 1;
@@ -298,6 +316,11 @@ StoredLabels collect(const Table& table, const Matching& matching,
     if (label.empty() || label == table.cell(matching.header, columns[0])) continue;
     if (image == kNone) {
       ++unmatched[label];
+    } else if (is_fraction(label)) {
+      refuse(where,
+             "line {} has {}, which is not a class. Name a column of classes, with :COLUMN after "
+             "the file.",
+             table.line(row), label);
     } else if (texts[image].empty()) {
       texts[image] = std::move(label);
     } else if (texts[image] != label) {

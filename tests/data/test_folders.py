@@ -127,6 +127,14 @@ def test_labels_from_a_table(reader, table):
     assert (list(packed.labels), packed.class_names) == ([0, 1, 0, 2], ["cat", "dog", "owl, tawny"])
 
 
+def test_accents_and_letter_case_in_a_table(reader):
+    write_images(reader / "d", ["e\u0301.png", "Ж.png", "猫.png"])
+    table = write(reader / "t.csv", "id,label\né,e\u0301te\nж,éte\n猫,Éte.\n")
+    packed = reader.pack(reader / "d", "--labels", table)
+    assert (list(packed.labels), packed.class_names) == ([1, 1, 0], ["Éte.", "éte"])
+    assert "read as two classes" in packed.log
+
+
 def test_a_table_that_is_unclear_or_incomplete(reader):
     write_images(reader / "d", ["a.png", "b.png", "c.png"])
     table = write(reader / "t.csv", "file,grade,site\na.png,2,x\nb.png,0,y\n")
@@ -138,6 +146,9 @@ def test_a_table_that_is_unclear_or_incomplete(reader):
         ("id,label\r\na,1\r\n\r\na,2\r\n", "line 4 labels a '2'"),
         ("id,label\nx,1\n", "no column names the images"),
         ("0\n1\n", "2 rows"),
+        ("id,age,label\na,3,\n", "'label' is empty"),
+        ("id,age\na,3.5\n", "line 2 has 3.5"),
+        ("id\na\nb\nc\n", "no column of labels"),
         ("id,label\na,1\n".encode("utf-16"), "CSV UTF-8"),
     ]:
         assert cause in reader.refusal(reader / "d", "--labels", write(table, text))
