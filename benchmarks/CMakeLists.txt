@@ -2,3 +2,6 @@ find_package(benchmark REQUIRED)
 
 add_executable(cpu_operations cpu/operations.cpp)
 target_link_libraries(cpu_operations PRIVATE simclr_app simclr_cpu benchmark::benchmark)
+
+add_executable(reader_benchmark reader_benchmark.cpp)
+target_link_libraries(reader_benchmark PRIVATE simclr_app simclr_gpu_device)

@@ -1,0 +1,104 @@
+// Times the trainer's own input path on one data set, for benchmarks/readers.py, and prints JSON.
+//
+//   reader_benchmark DATA VIEW_SIZE BATCH STEPS THREADS read|views
+//
+// `read` fills the buffers that a GPU would upload. `views` also makes both views, on the CPU.
+#include <fmt/core.h>
+
+#include <fstream>
+#include <map>
+
+#include "app/comm/pulse.h"
+#include "app/train/batch_split.h"
+#include "kernels/cpu/backend.h"
+
+namespace simclr {
+namespace {
+
+// The kernel's counters for this process, from a file of "name: number" lines.
+std::map<std::string, double> counters(const char* path) {
+  std::map<std::string, double> values;
+  std::ifstream file(path);
+  for (std::string name, rest; std::getline(file, name, ':') && std::getline(file, rest);) {
+    values[name] = std::strtod(rest.c_str(), nullptr);
+  }
+  return values;
+}
+
+void read_only(const Dataset& dataset, const BatchSource& source, int64_t steps,
+               const std::function<void(int64_t)>& before_step) {
+  SlotFiller filler(dataset, source.format.size, source.views_an_image);
+  std::vector<std::byte> slots(filler.slot_format().bytes() * filler.slots_an_image() *
+                               source.most_images);
+  std::vector<ViewDraw> draws(source.most_images * source.views_an_image);
+  for (int64_t step = 0; step < steps; ++step) {
+    before_step(step);
+    filler.fill(source.images(step), std::bind_front(source.draw, step), slots, draws);
+  }
+}
+
+void make_views(const Dataset& dataset, const BatchSource& source, int64_t steps,
+                const std::function<void(int64_t)>& before_step) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend(dataset.reader_threads());
+  Memory memory(*backend);
+  BatchLoader loader(memory, dataset, source);
+  const int size = source.format.size;
+  const Tensor views = memory.tensor(
+      Use::kInput, {source.most_images * source.views_an_image, size, size, kViewChannels});
+  for (int64_t step = 0; step < steps; ++step) {
+    before_step(step);
+    if (step == 0) loader.start(0, steps);
+    const Batch batch = loader.next();
+    backend->run(source.format.operation(batch.images, batch.draws, views));
+    loader.release();
+  }
+}
+
+void run(const std::vector<std::string>& arguments) {
+  Recipe recipe;
+  recipe.format.size = std::stoi(arguments.at(1));
+  recipe.batch_size = std::stoi(arguments.at(2));
+  const int64_t steps = std::stoll(arguments.at(3));
+  const Stopwatch since_start;
+  const Dataset dataset =
+      open_dataset(arguments[0], {.policy = {.threads = std::stoi(arguments.at(4))}});
+  const double open_seconds = since_start.seconds();
+  const BatchSource source = training_batches(recipe, dataset.size(), BatchSplit(recipe, {}));
+
+  Stopwatch clock;
+  std::map<std::string, double> before;
+  double early_kilobytes = 0;
+  double late_kilobytes = 0;
+  const auto before_step = [&](int64_t step) {
+    if (step == steps / 10) early_kilobytes = counters("/proc/self/status")["RssAnon"];
+    if (step == steps - 1) late_kilobytes = counters("/proc/self/status")["RssAnon"];
+    if (step > 0) return;
+    before = counters("/proc/self/io");
+    clock = {};
+  };
+  (arguments.at(5) == "views" ? make_views : read_only)(dataset, source, steps, before_step);
+  const double seconds = clock.seconds();
+  std::map<std::string, double> after = counters("/proc/self/io");
+  const auto used = [&](const char* name) { return after[name] - before[name]; };
+  fmt::print(R"({{"images": {}, "open_s": {}, "images_per_s": {}, "reads_per_step": {}, )"
+             R"("bytes_per_read": {}, "disk_bytes_per_step": {}, "early_mb": {}, "late_mb": {}, )"
+             R"("peak_mb": {}}})"
+             "\n",
+             dataset.size(), open_seconds, steps * recipe.batch_size / seconds,
+             used("syscr") / steps, used("rchar") / std::max(used("syscr"), 1.0),
+             used("read_bytes") / steps, early_kilobytes / 1024, late_kilobytes / 1024,
+             counters("/proc/self/status")["VmHWM"] / 1024);
+}
+
+}  // namespace
+}  // namespace simclr
+
+int main(int count, char** arguments) {
+  try {
+    simclr::run({arguments + 1, arguments + count});
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "reader_benchmark: {}\n", error.what());
+    return 1;
+  }
+}
