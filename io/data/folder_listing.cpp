@@ -177,7 +177,9 @@ class Walk {
   }
 
  private:
-  void put(Tag tag, std::string_view text) { (records_ += tag).append(text) += '\0'; }
+  void put(Tag tag, std::string_view text) {
+    (records_ += static_cast<char>(tag)).append(text) += '\0';
+  }
 
   std::string arrays(const Entries& entries) {
     put(kRoot, entries.path);
