@@ -155,7 +155,7 @@ SIMCLR_DEVICE void store_gathered(const Product& product, const GatherTile<Produ
     for (int pass = 0; pass < Slab::kPasses; ++pass) {
       const int pixel = __shfl_sync(kAllLanes, located, Slab::own_row(pass));
       pixels[pass] = channel < channels ? pixel : -1;
-      if (pixels[pass] >= 0) fetched[pass] = epilogue.fetch(offset(pass));
+      if (pixels[pass] >= 0) fetched[pass] = epilogue.fetch(pixel, offset(pass));
     }
 #pragma unroll
     for (int pass = 0; pass < Slab::kPasses; ++pass) {
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kTileThreads, Product::kResident)
       // The light tile's main loop is short, so the epilogue's operands can travel meanwhile.
       const int pixel = tile.out_pixel(thread_index());
       if (pixel >= 0) {
-        Epilogue::prefetch(arguments, int64_t{pixel} * plan.channels + tile.first_channel);
+        Epilogue::prefetch(arguments, pixel, int64_t{pixel} * plan.channels + tile.first_channel);
       }
     }
     GatherLoader<Product, kWeightRows> loader(tile, source, weights);

@@ -6,8 +6,7 @@
 namespace simclr::cuda {
 
 void enqueue_tiled(Queue& queue, const ConvInputGradient& op) {
-  const bool adds_in_place = op.skip.data == op.dx.data && op.gate.mask.empty();
-  const GatherPlan plan = plan_input_gradient(queue.target(), op.shape, adds_in_place);
+  const GatherPlan plan = plan_input_gradient(queue.target(), op.shape);
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
     using Epilogue = GateEpilogue<typename Instructions::Element>;

@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kSweepThreads)
         }
       }
     }
-    epilogue.store(thread.offset(pixel), y, epilogue.fetch(thread.offset(pixel)));
+    epilogue.store(thread.offset(pixel), y, epilogue.fetch(pixel, thread.offset(pixel)));
   }
   thread.store_sums(epilogue.sums, arguments.parts);
 }
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kSweepThreads)
         for (int i = 0; i < kGroup; ++i) dx[i] += dy[offset + filter] * weight[i];
       }
     }
-    epilogue.store(thread.offset(pixel), dx, epilogue.fetch(thread.offset(pixel)));
+    epilogue.store(thread.offset(pixel), dx, epilogue.fetch(pixel, thread.offset(pixel)));
   }
   thread.store_sums(epilogue.sums, arguments.parts);
 }

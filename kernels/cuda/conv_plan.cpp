@@ -116,7 +116,7 @@ size_t conv_scratch_bytes(const Target& target, const ConvShape& shape) {
   }
   return std::max(
       {bytes, channel_parts_bytes(2, shape.filters, plan_forward(target, shape).parts()),
-       channel_parts_bytes(3, shape.input.c, plan_input_gradient(target, shape, false).parts()),
+       channel_parts_bytes(3, shape.input.c, plan_input_gradient(target, shape).parts()),
        split_bytes(plan_weight_gradient(target, shape).splits, weights)});
 }
 
@@ -132,7 +132,7 @@ GatherPlan plan_forward(const Target& target, const ConvShape& shape) {
   return with_tiles(target, plan);
 }
 
-GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape, bool adds_in_place) {
+GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape) {
   const ConvShape flat = flattened(shape);
   const int stride = flat.stride;
   GatherPlan plan = begin_gather(flat.output(), flat.input, flat.size);
@@ -151,7 +151,7 @@ GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape, boo
         plan.tap_row[tap] = down / stride;
         plan.tap_column[tap] = across / stride;
       }
-      if (pixels.taps != 0 || !adds_in_place) plan.classes[plan.class_count++] = pixels;
+      plan.classes[plan.class_count++] = pixels;
     }
   }
   return with_tiles(target, plan);

@@ -88,9 +88,7 @@ struct GatherPlan {
 };
 
 GatherPlan plan_forward(const Target& target, const ConvShape& shape);
-// `adds_in_place`: the skip gradient is already in dx and there is no gate, so pixels that no tap
-// reaches need no visit.
-GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape, bool adds_in_place);
+GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape);
 
 // ---- Weight gradient ----
 

@@ -169,9 +169,9 @@ __global__ void __launch_bounds__(kTileThreads, 3)
         for (int pass = 0; pass < Slab::kPasses; ++pass) {
           const int column = first.column + Slab::own_row(pass);
           if (!conv.output.contains(row, column) || filter >= conv.filters) continue;
-          const int64_t offset =
-              int64_t{conv.output.index(first.image, row, column)} * conv.filters + filter;
-          epilogue.store(offset, slab.read(pass), epilogue.fetch(offset));
+          const int pixel = conv.output.index(first.image, row, column);
+          const int64_t offset = int64_t{pixel} * conv.filters + filter;
+          epilogue.store(offset, slab.read(pass), epilogue.fetch(pixel, offset));
         }
       }
     }

@@ -1,5 +1,6 @@
 // What happens to a group of results on its way to memory. A thread keeps one epilogue for its
 // eight channels, calls fetch() and then store() for each of its pixels, and hands over `sums`.
+// Offsets are those of the group in the output; a pixel is its number there, in NHW order.
 #pragma once
 
 #include "kernels/cuda/reduce.cuh"
@@ -32,12 +33,12 @@ struct ForwardEpilogue {
     if (given.folding.bias != nullptr) bias = load_group(given.folding.bias + channel);
   }
 
-  static SIMCLR_DEVICE void prefetch(const Arguments& given, int64_t offset) {
+  static SIMCLR_DEVICE void prefetch(const Arguments& given, int /*pixel*/, int64_t offset) {
     const auto* residual = static_cast<const Element*>(given.folding.residual);
     if (residual != nullptr) ptx::prefetch_to_l2(residual + offset);
   }
 
-  SIMCLR_DEVICE Fetched fetch(int64_t offset) const {
+  SIMCLR_DEVICE Fetched fetch(int /*pixel*/, int64_t offset) const {
     const auto* residual = static_cast<const Element*>(given.folding.residual);
     return residual != nullptr ? fetch_group(residual + offset) : Fetched{};
   }
@@ -69,6 +70,34 @@ struct ForwardEpilogue {
   Group sums[kKinds] = {};
 };
 
+// A ConvInputGradient's `skip`: absent, whole, or only at the pixels of even row and column.
+template <class Element>
+class SkipGradient {
+ public:
+  SkipGradient(const Tensor& skip, Shape out)
+      : data_(skip.as<Element>()),
+        is_halved_(skip && skip.shape != out),
+        channels_(out.c),
+        whole_(out.h, out.w),
+        halved_(halved(out).h, halved(out).w) {}
+
+  // Null where there is nothing to add.
+  SIMCLR_DEVICE const Element* at(int pixel, int64_t offset) const {
+    if (!is_halved_) return data_ != nullptr ? data_ + offset : nullptr;
+    const Pixel place = whole_.pixel(pixel);
+    if (((place.row | place.column) & 1) != 0) return nullptr;
+    const int own = halved_.index(place.image, place.row >> 1, place.column >> 1);
+    return data_ + (offset + int64_t{own - pixel} * channels_);
+  }
+
+ private:
+  const Element* data_;
+  bool is_halved_;
+  int channels_;
+  PixelGrid whole_;
+  PixelGrid halved_;
+};
+
 // Adds the skip gradient, applies a Gate, stores g, and sums g and each norm's g * (y - mean).
 template <class Element>
 struct GateEpilogue {
@@ -77,7 +106,7 @@ struct GateEpilogue {
 
   struct Arguments {
     Element* out;
-    const Element* skip;
+    SkipGradient<Element> skip;
     const uint8_t* mask;
     const Element* y[kNorms];
     const float* statistics[kNorms];
@@ -95,7 +124,7 @@ struct GateEpilogue {
     const Normed& residual = gate.residual.input;
     const int kinds = residual.y ? 3 : (main.y ? 2 : 0);
     return {out.as<Element>(),
-            skip.as<Element>(),
+            {skip, out.shape},
             gate.mask.empty() ? nullptr : gate.mask.data(),
             {main.y.as<Element>(), residual.y.as<Element>()},
             {main.statistics.data(), residual.statistics.data()},
@@ -114,8 +143,9 @@ struct GateEpilogue {
     }
   }
 
-  static SIMCLR_DEVICE void prefetch(const Arguments& given, int64_t offset) {
-    if (given.skip != nullptr) ptx::prefetch_to_l2(given.skip + offset);
+  static SIMCLR_DEVICE void prefetch(const Arguments& given, int pixel, int64_t offset) {
+    const Element* skip = given.skip.at(pixel, offset);
+    if (skip != nullptr) ptx::prefetch_to_l2(skip);
     if (given.mask != nullptr) ptx::prefetch_to_l2(given.mask + (offset >> 3));
 #pragma unroll
     for (int norm = 0; norm < kNorms; ++norm) {
@@ -123,9 +153,10 @@ struct GateEpilogue {
     }
   }
 
-  SIMCLR_DEVICE Fetched fetch(int64_t offset) const {
+  SIMCLR_DEVICE Fetched fetch(int pixel, int64_t offset) const {
     Fetched fetched{};
-    if (given.skip != nullptr) fetched.skip = fetch_group(given.skip + offset);
+    const Element* skip = given.skip.at(pixel, offset);
+    if (skip != nullptr) fetched.skip = fetch_group(skip);
     fetched.mask = given.mask != nullptr ? given.mask[offset >> 3] : 0xFF;
 #pragma unroll
     for (int norm = 0; norm < kNorms; ++norm) {

@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(kSweepThreads)
   GateEpilogue<Element> epilogue(arguments, thread.channel);
   const float share = 1.0F / static_cast<float>(area.value());
   for (int pixel = thread.first; pixel < thread.end; pixel += thread.stride) {
-    const auto fetched = epilogue.fetch(thread.offset(pixel));
+    const auto fetched = epilogue.fetch(pixel, thread.offset(pixel));
     Group gradient = load_group(out_gradient + thread.offset(area.quotient(pixel)));
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) gradient[i] *= share;

@@ -26,7 +26,8 @@ void try_convolution(Trial& trial, const ConvShape& shape) {
   backend.run(ConvWeightGradient{
       shape, x, dy, trial.output<float>("weight gradient", shape.weights().elements())});
   if (shape.input.c == kViewChannels) return;
-  backend.run(ConvInputGradient{shape, dy, weights, x, random_gate(trial, shape.input),
+  const Tensor skip = shape.stride == 1 ? x : trial.random_tensor(halved(shape.input));
+  backend.run(ConvInputGradient{shape, dy, weights, skip, random_gate(trial, shape.input),
                                 trial.output("input gradient", shape.input)});
   if (shape.size != 1) return;
   backend.run(FoldedConv{shape, x, weights, trial.random_floats(shape.filters), dy, true,

@@ -126,7 +126,7 @@ TEST_P(FarAddress, ConvolutionsAndInputGradients) {
                 ConvForward{shape, batch.input(one.input), weights, batch.output(one.output())});
             if (one.input.c == kViewChannels) return;
             backend.run(ConvInputGradient{shape, batch.input(one.output()), weights,
-                                          batch.input(one.input), batch.gate(one.input),
+                                          batch.input(halved(one.input)), batch.gate(one.input),
                                           batch.output(one.input)});
           });
   }

@@ -32,15 +32,19 @@ class Variant : public Operation {
     EXPECT_TRUE(close_sums(read(op.sums.first(shape.filters)), y, type()));
   }
 
-  void check_input_gradient(const ConvShape& shape, int norms = 2) {
+  void check_input_gradient(const ConvShape& shape) {
     const Values dy = random(shape.output().elements(), type());
     const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
-    const Values skip = random(shape.input.elements(), type());
-    const TestGate gate = random_gate(shape.input, norms);
-    const Tensor dx = input(shape.input, type(), skip);
+    const Values skip = random(halved(shape.input).elements(), type());
+    const TestGate gate = random_gate(shape.input, 2);
+    const Tensor dx = output(shape.input, type());
     backend().run(ConvInputGradient{shape, input(shape.output(), type(), dy),
-                                    input(shape.weights(), type(), weights), dx, gate.gate, dx});
-    expect_gated(dx, plus(reference::conv_input_gradient(shape, dy, weights), skip), gate);
+                                    input(shape.weights(), type(), weights),
+                                    input(halved(shape.input), type(), skip), gate.gate, dx});
+    expect_gated(dx,
+                 plus(reference::conv_input_gradient(shape, dy, weights),
+                      reference::on_even_pixels(shape.input, skip)),
+                 gate);
   }
 
   void check_weight_gradient(const ConvShape& shape) {
@@ -67,7 +71,7 @@ TEST_P(Variant, GathersAtEveryStepCountModuloTheStages) {
       const ConvShape forward{{rows + 3, 1, 1, depth}, columns - 8, 1, 1};
       const ConvShape backward{{rows + 3, 1, 1, columns - 8}, depth, 1, 1};
       ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
-      ASSERT_EQ(cuda::plan_input_gradient(target(), backward, false).tile, tile);
+      ASSERT_EQ(cuda::plan_input_gradient(target(), backward).tile, tile);
       check_forward(forward);
       check_input_gradient(backward);
     }
@@ -84,7 +88,7 @@ TEST_P(Variant, GathersEveryTapAtBothStrides) {
           {rows / 20, 5 * stride - 1, 6 * stride, depth}, columns - 8, 3, stride};
       const ConvShape backward{{rows / 25, 5, 7, columns - 8}, depth, 3, stride};
       ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
-      ASSERT_EQ(cuda::plan_input_gradient(target(), backward, false).tile, tile);
+      ASSERT_EQ(cuda::plan_input_gradient(target(), backward).tile, tile);
       check_forward(forward);
       check_input_gradient(backward);
     }
@@ -99,8 +103,8 @@ TEST_P(Variant, SkipsThePaddingOfTinyMaps) {
     const Shape maps{is_light ? 2 * rows - 5 : rows - 5, is_light ? 2 : 1, 3, is_light ? 8 : 16};
     const ConvShape forward{maps, columns - 56, 3, 1};
     const ConvShape backward{{maps.n, maps.h, maps.w, forward.filters}, maps.c, 3, 1};
-    for (const auto& plan : {cuda::plan_forward(target(), forward),
-                             cuda::plan_input_gradient(target(), backward, false)}) {
+    for (const auto& plan :
+         {cuda::plan_forward(target(), forward), cuda::plan_input_gradient(target(), backward)}) {
       ASSERT_EQ(plan.tile, tile);
       ASSERT_TRUE(plan.by_position);
     }
@@ -112,15 +116,9 @@ TEST_P(Variant, SkipsThePaddingOfTinyMaps) {
 TEST_P(Variant, SkipsThePaddingOfTinyMapsAtStrideTwo) {
   const ConvShape shape{{125, 4, 3, 8}, 8, 3, 2};
   ASSERT_TRUE(cuda::plan_forward(target(), shape).by_position);
-  ASSERT_TRUE(cuda::plan_input_gradient(target(), shape, false).by_position);
+  ASSERT_TRUE(cuda::plan_input_gradient(target(), shape).by_position);
   check_forward(shape);
   check_input_gradient(shape);
-}
-
-TEST_P(Variant, AddsInPlaceOnlyWhereATapReaches) {
-  const ConvShape shape{{3, 5, 6, 24}, 16, 1, 2};
-  ASSERT_EQ(cuda::plan_input_gradient(target(), shape, true).class_count, 1);
-  check_input_gradient(shape, 0);
 }
 
 TEST_P(Variant, SumsWeightGradientsAtEveryStepCountModuloTheStages) {
