@@ -135,6 +135,20 @@ class GatherLoader {
   int depth_ = 0;
 };
 
+// The epilogue has registers for 16 rows at a time. With this it waits for memory once, not once
+// for each 16. A warp's part of a row is one line of the cache.
+template <class Product, class Epilogue>
+SIMCLR_DEVICE void prefetch_epilogue(const GatherTile<Product>& tile,
+                                     const typename Epilogue::Arguments& arguments) {
+  const int channel = tile.first_channel + Product::first_warp_column();
+#pragma unroll 1
+  for (int row = lane_index(); row < Product::kWarpRows; row += kWarpSize) {
+    const int pixel = tile.out_pixel(Product::first_warp_row() + row);
+    if (pixel < 0 || channel >= tile.plan.channels) continue;
+    Epilogue::prefetch(arguments, pixel, int64_t{pixel} * tile.plan.channels + channel);
+  }
+}
+
 template <class Product, class Epilogue>
 SIMCLR_DEVICE void store_gathered(const Product& product, const GatherTile<Product>& tile,
                                   const typename Epilogue::Arguments& arguments) {
@@ -175,16 +189,14 @@ __global__ void __launch_bounds__(kTileThreads, Product::kResident)
                        const __grid_constant__ typename Epilogue::Arguments arguments) {
   if constexpr (Product::Instructions::kCompiled) {
     const GatherTile<Product> tile(plan);
-    if constexpr (Product::kWarpRows == kWarpSize) {
-      // The light tile's main loop is short, so the epilogue's operands can travel meanwhile.
-      const int pixel = tile.out_pixel(thread_index());
-      if (pixel >= 0) {
-        Epilogue::prefetch(arguments, pixel, int64_t{pixel} * plan.channels + tile.first_channel);
-      }
-    }
+    // The light tile's main loop is short, so the epilogue's operands can travel meanwhile. The
+    // others would push them out of L2 again.
+    constexpr bool kIsLight = Product::kWarpRows == kWarpSize;
+    if constexpr (kIsLight) prefetch_epilogue<Product, Epilogue>(tile, arguments);
     GatherLoader<Product, kWeightRows> loader(tile, source, weights);
     Product product;
     product.run(loader, loader.steps());
+    if constexpr (!kIsLight) prefetch_epilogue<Product, Epilogue>(tile, arguments);
     store_gathered<Product, Epilogue>(product, tile, arguments);
   } else {
     ptx::trap();
