@@ -34,6 +34,7 @@ add_library(simclr_app STATIC
   train/batch_split.cpp
   train/loop.cpp
   train/plan.cpp
+  train/profiler.cpp
   train/recipe.cpp
   train/reporter.cpp
   train/resume.cpp

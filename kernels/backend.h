@@ -1,7 +1,9 @@
 // The seam between the model, which is written once, and the hardware.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,13 +21,22 @@ class Event {
   virtual void record() = 0;
   // Whether everything queued before the last record() has finished. Never blocks.
   virtual bool done() = 0;
+  // On the device's clock. Both are done, and from the same back end.
+  virtual double seconds_since(const Event& earlier) const = 0;
 };
 
 // For a back end whose operations have finished when their calls return.
 class FinishedEvent final : public Event {
  public:
-  void record() override {}
+  void record() override { time_ = std::chrono::steady_clock::now(); }
   bool done() override { return true; }
+  double seconds_since(const Event& earlier) const override {
+    return std::chrono::duration<double>(time_ - static_cast<const FinishedEvent&>(earlier).time_)
+        .count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_;
 };
 
 // Operations run in the order of the calls, but possibly after the call has returned. One thread
@@ -52,6 +63,13 @@ class Backend {
   virtual void copy(std::span<std::byte> to, std::span<const std::byte> from) = 0;
   virtual void zero(std::span<std::byte> bytes) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
+
+  // Calling the result has the effect of calling `work`, but may replay what an earlier call
+  // queued. So `work` queues the same operations and messages every time, and does nothing else.
+  // The result must not outlive the collectives that it uses.
+  virtual std::function<void()> make_replay(std::function<void()> work) { return work; }
+  // For profilers: names the part of a step that the next operations belong to. Null ends the step.
+  virtual void enter_phase(const char* /*name*/) {}
 
   // Announces a shape before its first operation. Scratch memory is sized here, so that a step
   // allocates nothing.

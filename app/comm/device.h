@@ -15,6 +15,7 @@ struct Device {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Collectives> collectives;
   int64_t free_bytes = 0;  // that this rank may allocate on the back end
+  int checks_passed = 0;   // of the self-test, which only a GPU takes
 };
 
 Device open_cpu_device(const World& world, int threads);
@@ -25,7 +26,8 @@ Device open_cpu_device(const World& world, int threads);
 std::optional<std::string> why_no_gpu();
 
 // Collective. Without a `precision`, picks the GPU's fastest. `norm_scope` is the one scope beside
-// kWorld that sums will use. Mistakes of the launch are AgreedInputError.
+// kWorld that sums will use. Mistakes of the launch are AgreedInputError, and a GPU that fails its
+// self-test is an AgreedFailure.
 Device open_cuda_device(const World& world, std::optional<DType> precision, Scope norm_scope);
 
 }  // namespace simclr

@@ -61,6 +61,11 @@ class DoctorCommand final : public Command {
                     describe_bytes(device.free_bytes), device.backend->description());
     for (const std::string& row : world.gather(own)) console.say(row);
 
+    if (device.checks_passed > 0) {
+      console.say(fmt::format("Self-test: every GPU agrees with the CPU in all {} checks.",
+                              device.checks_passed));
+    }
+
     constexpr int64_t kLarge = 2 << 20;
     const double latency = time_sum(world, device, 8, 200);
     const double seconds = time_sum(world, device, kLarge, 10);

@@ -7,6 +7,7 @@
 #include "app/options/config_file.h"
 #include "app/train/loop.h"
 #include "app/train/plan.h"
+#include "app/train/profiler.h"
 #include "app/train/resume.h"
 
 namespace simclr {
@@ -47,6 +48,7 @@ class TrainCommand final : public Command {
     if (values_.dry_run) return dry_run(console, planner);
 
     Device device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
+    Profiler* profiler = values_.profile ? &add_profiler(device) : nullptr;
     planner.activation_type = device.backend->activation_type();
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
     const auto check_fit = [&] { planner.check_fit(values_.recipe, device.free_bytes); };
@@ -101,6 +103,7 @@ class TrainCommand final : public Command {
     trainer.reset();  // the activations make room for the copy that is saved
     run.save(end.step);
     run.finish_saving();
+    if (profiler != nullptr) console.result(profiler->table());
     return conclude(console, end, last_step);
   }
 

@@ -14,13 +14,16 @@ int rows(const Piece& piece) { return 2 * std::max(piece.images, 1); }
 }  // namespace
 
 void Step::run(const Batch& batch, const float* learning_rate) const {
+  backend_.enter_phase("forward");
   for (const Piece& piece : pieces_) {
     const Pass pass = pass_of(piece, false);
     const Tensor projection = forward(batch, piece, pass);
     if (!pass.idle) loss_.embed(pass, first_row(piece), projection);
   }
+  backend_.enter_phase("loss");
   loss_.evaluate(backend_, collectives_, updater_.state());
 
+  backend_.enter_phase("backward");
   GradientBuckets buckets(collectives_, gradients_, bucket_bytes_);
   if (pieces_.size() == 1) {
     backward(pieces_.front(), [&](int64_t first_weight) { buckets.ready_from(first_weight); });
@@ -29,7 +32,9 @@ void Step::run(const Batch& batch, const float* learning_rate) const {
   }
   buckets.finish();
 
+  backend_.enter_phase("update");
   updater_.run(gradients_, learning_rate);
+  backend_.enter_phase(nullptr);
 }
 
 Tensor Step::forward(const Batch& batch, const Piece& piece, const Pass& pass) const {

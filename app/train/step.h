@@ -10,6 +10,7 @@ namespace simclr {
 // Choices that change a step's speed and memory, and its results by rounding at most.
 struct StepTuning {
   bool recompute = false;
+  bool eager = false;  // never replayed from a graph
   double bucket_megabytes = 8;
 };
 

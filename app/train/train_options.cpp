@@ -49,6 +49,9 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
                "Keep fewer activations, and make them again; same results");
   options.number("bucket-mb", tuning.bucket_megabytes, at_least(0.001, 1024),
                  "MiB of gradients in one all-reduce");
+  options.flag("eager", tuning.eager, "Launch each kernel, not a CUDA graph; same results");
+  options.flag("profile", profile, "End with a table of time by phase and operation").is_recorded =
+      false;
   options.flag("dry-run", dry_run, "Print the memory and work of a step, and exit").is_recorded =
       false;
 

@@ -29,6 +29,7 @@ struct TrainOptions {
   MachineOptions machine;
   StepTuning tuning;
   bool dry_run = false;
+  bool profile = false;
 
   int64_t log_every = 10;
   int64_t save_every = 0;

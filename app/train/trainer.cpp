@@ -35,6 +35,7 @@ Trainer::Trainer(const World& world, Device& device, Model& model, const Dataset
     : world_(world),
       device_(device),
       model_(model),
+      eager_(tuning.eager),
       memory_(*device.backend),
       split_(recipe, placement),
       step_(memory_, *device.collectives, model.parameters, model.updater, recipe, split_, tuning),
@@ -61,11 +62,15 @@ std::span<const Incident> Trainer::launch(double learning_rate, bool measure_spr
     batch = loader_.next();
   });
   Backend& backend = *device_.backend;
-  const Lane& lane = lanes_[batch.slot];
+  Lane& lane = lanes_[batch.slot];
   lane.pinned_rate[0] = static_cast<float>(learning_rate);
   backend.start_upload(std::as_writable_bytes(lane.rate), std::as_bytes(lane.pinned_rate));
 
-  step_.run(batch, lane.rate.data());
+  if (!lane.run_step) {
+    lane.run_step = [this, batch, rate = lane.rate.data()] { step_.run(batch, rate); };
+    if (!eager_) lane.run_step = backend.make_replay(lane.run_step);
+  }
+  lane.run_step();
 
   backend.start_download(std::as_writable_bytes(lane.totals), std::as_bytes(step_.loss().totals()));
   backend.start_download(std::as_writable_bytes(lane.state),

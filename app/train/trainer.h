@@ -64,6 +64,7 @@ class Trainer {
     std::span<UpdateState> state;
     std::span<float> unit_vectors;
     std::unique_ptr<Event> finished;
+    std::function<void()> run_step;  // made from the lane's first batch
   };
   struct Launched {
     StepResult result;
@@ -74,6 +75,7 @@ class Trainer {
   const World& world_;
   Device& device_;
   Model& model_;
+  bool eager_;
   Memory memory_;
   BatchSplit split_;
   Step step_;

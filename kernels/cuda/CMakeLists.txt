@@ -5,9 +5,9 @@ set(kernels
 
 # Without a run time, so that the tests can link it to theirs.
 add_library(simclr_cuda_host OBJECT
-  conv_plan.cpp cuda_backend.cpp gpu.cpp plan.cpp runtime.cpp self_test.cpp trial.cpp)
+  conv_plan.cpp cuda_backend.cpp gpu.cpp graph.cpp plan.cpp runtime.cpp self_test.cpp trial.cpp)
 target_include_directories(simclr_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels)
+target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels ${CMAKE_DL_LIBS})
 
 add_library(simclr_cuda STATIC ${kernels})
 target_link_libraries(simclr_cuda PUBLIC simclr_cuda_host CUDA::cudart_static)

@@ -1,9 +1,13 @@
 #include "kernels/cuda/cuda_backend.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/graph.h"
 #include "kernels/cuda/plan.h"
 
 namespace simclr::cuda {
@@ -16,9 +20,17 @@ class CudaEvent final : public Event {
   void record() override { check(cudaEventRecord(event_.get(), stream_), "recording an event"); }
   bool done() override { return has_finished(cudaEventQuery(event_.get())); }
 
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_.get(),
+                               event_.get()),
+          "reading a timer");
+    return milliseconds / 1000.0;
+  }
+
  private:
   cudaStream_t stream_;
-  OwnedEvent event_ = create_event();
+  OwnedEvent event_ = create_event(cudaEventDefault);
 };
 
 const Gpu& made_current(const Gpu& gpu) {
@@ -85,6 +97,15 @@ void CudaBackend::zero(std::span<std::byte> bytes) {
 }
 
 std::unique_ptr<Event> CudaBackend::make_event() { return std::make_unique<CudaEvent>(stream()); }
+
+std::function<void()> CudaBackend::make_replay(std::function<void()> work) {
+  return [graph = std::make_shared<Graph>(stream(), std::move(work))] { graph->run(); };
+}
+
+void CudaBackend::enter_phase(const char* name) {
+  if (std::exchange(is_in_phase_, name != nullptr)) nvtxRangePop();
+  if (name != nullptr) nvtxRangePushA(name);
+}
 
 void CudaBackend::prepare(const ConvShape& shape) {
   queue_.reserve_scratch(conv_scratch_bytes(target(), shape));

@@ -37,6 +37,8 @@ class CudaBackend final : public Backend {
   void copy(std::span<std::byte> to, std::span<const std::byte> from) override;
   void zero(std::span<std::byte> bytes) override;
   std::unique_ptr<Event> make_event() override;
+  std::function<void()> make_replay(std::function<void()> work) override;
+  void enter_phase(const char* name) override;
 
   void prepare(const ConvShape& shape) override;
   void prepare(const LossShape& shape) override;
@@ -70,6 +72,7 @@ class CudaBackend final : public Backend {
   OwnedStream upload_stream_ = create_stream();
   OwnedEvent uploaded_ = create_event();
   Watch watch_;
+  bool is_in_phase_ = false;
 };
 
 }  // namespace simclr::cuda

@@ -4,16 +4,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/widen.h"
+
 namespace simclr::cuda {
 namespace {
 
 // fp16 has a float's layout with a shorter exponent, and this factor moves between their biases.
 constexpr float kHalfBias = 0x1p112F;
-
-float from_half(uint32_t bits) {
-  if ((bits & 0x7C00) == 0x7C00) return NAN;
-  return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * kHalfBias;
-}
 
 // Of a value that the type holds exactly.
 uint16_t sixteen_bits(DType type, float value) {
@@ -23,12 +20,12 @@ uint16_t sixteen_bits(DType type, float value) {
 }
 
 template <class Stored, class Widen>
-std::vector<double> widened(const std::vector<std::byte>& bytes, const Widen& widen) {
+std::vector<double> widened(const std::vector<std::byte>& bytes, const Widen& as_double) {
   std::vector<double> values(bytes.size() / sizeof(Stored));
   for (size_t i = 0; i < values.size(); ++i) {
     Stored stored;
     std::memcpy(&stored, &bytes[i * sizeof(Stored)], sizeof(Stored));
-    values[i] = widen(stored);
+    values[i] = as_double(stored);
   }
   return values;
 }
@@ -132,10 +129,9 @@ std::vector<double> Trial::read(const Output& output) const {
     case Format::kFloat:
       return widened<float>(bytes, as_it_is);
     case Format::kBf16:
-      return widened<uint16_t>(bytes,
-                               [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
     case Format::kHalf:
-      return widened<uint16_t>(bytes, from_half);
+      return widened<uint16_t>(
+          bytes, [&](uint16_t bits) { return widen(bits, backend_.activation_type()); });
     default:
       return widened<uint8_t>(bytes, as_it_is);
   }

@@ -25,6 +25,13 @@ simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
   SOURCES executor_test.cpp far_address_test.cpp fault_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
+add_executable(emulated_trainer nccl.cpp)
+target_link_libraries(emulated_trainer
+  PRIVATE simclr_main simclr_app simclr_cuda_device simclr_cuda_on_cpu MPI::MPI_CXX)
+set_target_properties(emulated_trainer PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+simclr_add_pytests(. LABEL cuda_on_cpu)
+
 if(NOT SIMCLR_SLOW_TESTS)
   return()
 endif()

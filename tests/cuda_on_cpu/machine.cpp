@@ -1,6 +1,7 @@
 #include "tests/cuda_on_cpu/machine.h"
 
 #include <cstdlib>
+#include <fstream>
 
 namespace cuda_on_cpu {
 namespace {
@@ -18,6 +19,7 @@ Settings initial_settings() {
   read("CAPABILITY", initial.capability);
   read("MULTIPROCESSORS", initial.multiprocessors);
   read("GPUS", initial.gpus);
+  read("RANKS_PER_NODE", initial.ranks_per_node);
   read("MESSAGES_BEFORE_FAILURE", initial.messages_before_failure);
   read("FIRST_GPU", initial.first_gpu);
   initial.dropped_event_wait = from_environment("DROPPED_EVENT_WAIT");
@@ -38,7 +40,14 @@ Settings& settings() {
 }
 
 Record& record() {
-  static Record current;
+  struct ReportedRecord : Record {
+    ~ReportedRecord() {
+      const std::string path = from_environment("RECORD");
+      if (!path.empty())
+        std::ofstream(path, std::ios::app) << graph_launches << " graph launches\n";
+    }
+  };
+  static ReportedRecord current;
   return current;
 }
 

@@ -25,6 +25,7 @@ struct Settings {
   int multiprocessors = 2;  // MULTIPROCESSORS
   int gpus = 1;             // GPUS
   int first_gpu = 0;        // FIRST_GPU: which of the node's GPUs is device 0, as its UUID tells
+  int ranks_per_node = INT_MAX;  // RANKS_PER_NODE: one machine passes for several
   Order order = Order::kShuffled;
 
   // For trying the far end of a huge grid: blocks for which this is false do not run, and memory
@@ -41,6 +42,7 @@ struct Settings {
   int messages_before_failure = INT_MAX;  // MESSAGES_BEFORE_FAILURE: then NCCL reports a dead peer
 };
 
+// At exit a process adds its graph launches to the file that CUDA_ON_CPU_RECORD names, if any.
 struct Record {
   std::map<std::string, int64_t> launches;  // of every kernel that was compiled in, by name
   std::set<std::string> barriers;           // that were reached, as "file:line"

@@ -1,0 +1,86 @@
+#include "app/comm/nccl_communicator.h"
+
+#include <chrono>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace simclr {
+namespace {
+
+using namespace std::chrono_literals;
+
+[[noreturn]] void fail(const char* doing, const std::string& why) {
+  throw std::runtime_error(std::string("NCCL failed while ") + doing + ": " + why +
+                           " (NCCL_DEBUG=WARN makes it say more)");
+}
+
+void check_result(ncclResult_t result, const char* doing) {
+  if (result == ncclSuccess || result == ncclInProgress) return;
+  const std::string detail = ncclGetLastError(nullptr);
+  fail(doing, ncclGetErrorString(result) + (detail.empty() ? "" : ": " + detail));
+}
+
+}  // namespace
+
+NcclCommunicator::NcclCommunicator(const World& world, Scope scope) : pulse_(world.pulse()) {
+  ncclUniqueId id{};
+  if (world.rank(scope) == 0) check_result(ncclGetUniqueId(&id), "making an id");
+  world.broadcast(std::as_writable_bytes(std::span(&id, 1)), scope);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  try {
+    complete(ncclCommInitRankConfig(&handle_, world.size(scope), id, world.rank(scope), &config),
+             "connecting the ranks");
+  } catch (...) {
+    abort();
+    throw;
+  }
+}
+
+NcclCommunicator::~NcclCommunicator() {
+  // Finalising waits for the peers, who know nothing of an exception here.
+  if (std::uncaught_exceptions() > 0) abort();
+  try {
+    if (handle_ != nullptr) {
+      complete(ncclCommFinalize(handle_), "disconnecting");
+      ncclCommDestroy(handle_);
+    }
+  } catch (const std::exception&) {
+    abort();
+  }
+  if (aborted_.valid()) aborted_.wait_for(5s);
+}
+
+ncclComm_t NcclCommunicator::handle() const {
+  if (handle_ == nullptr) fail("starting a message", "it was shut down after an earlier failure");
+  return handle_;
+}
+
+void NcclCommunicator::complete(ncclResult_t result, const char* doing) const {
+  const Pulse::During waiting(pulse_, Activity::kWaitingForRanks);
+  while (result == ncclInProgress) {
+    std::this_thread::yield();
+    check_result(ncclCommGetAsyncError(handle(), &result), doing);
+  }
+  check_result(result, doing);
+}
+
+void NcclCommunicator::check() const {
+  ncclResult_t state = ncclSuccess;
+  check_result(ncclCommGetAsyncError(handle(), &state), "asking for its state");
+  check_result(state, "exchanging data");
+}
+
+// ncclCommAbort stops the kernels first, but returns only when the graphs that captured them are
+// gone and other communicators' kernels have ended. This thread has to stay free to see to that.
+void NcclCommunicator::abort() noexcept {
+  if (handle_ == nullptr) return;
+  std::packaged_task<void()> task(
+      [handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); });
+  aborted_ = task.get_future();
+  std::thread(std::move(task)).detach();
+}
+
+}  // namespace simclr
