@@ -26,7 +26,7 @@ from torchvision import transforms
 CORES = len(os.sched_getaffinity(0))
 BATCH = 256
 PEER_BATCH = 32
-SMALL_IMAGES = 8192
+SMALL_IMAGES = 4096
 PHOTOGRAPHS = 1024
 MILLION = 1_000_000
 
@@ -99,7 +99,7 @@ def make_sources(folder: Path, build: Path) -> list[Source]:
         Source("STL-10 .bin", records, 96, SMALL_IMAGES, load_record),
         Source(".npy", array, 96, SMALL_IMAGES, load_row),
         Source("packed HDF5", packed, 96, SMALL_IMAGES, hdf5_loader(packed)),
-        Source("gzip HDF5", chunked, 96, SMALL_IMAGES, hdf5_loader(chunked)),
+        Source("gzip HDF5, decoded once", chunked, 96, SMALL_IMAGES, hdf5_loader(chunked)),
         Source("JPEG 500x375", photos, 224, PHOTOGRAPHS, load_photo),
     ]
 
@@ -125,7 +125,7 @@ class TwoViews(torch.utils.data.Dataset[Any]):
 
 def peer_rate(source: Source) -> float:
     """Over a second pass, so that starting the workers is not counted."""
-    count = PEER_BATCH * CORES * (8 if source.view_size < 224 else 2)
+    count = PEER_BATCH * CORES * (6 if source.view_size < 224 else 2)
     shuffled = np.random.default_rng(0).integers(source.images, size=count).tolist()
     loader = torch.utils.data.DataLoader(
         TwoViews(source),
@@ -156,7 +156,7 @@ def drop_from_cache(path: Path) -> None:
 
 def compare(folder: Path, build: Path) -> None:
     sources = make_sources(folder, build)
-    os.sync()
+
     print(f"Images a second on {CORES} cores; a step is {BATCH} images.\n")
     print("| Source | Ours, with views | DataLoader | Ratio | Reader, 1 thread | Reader | Cold "
           "| Reads a step | kB a read | MB from disk a cold step |")  # fmt: skip
@@ -166,15 +166,17 @@ def compare(folder: Path, build: Path) -> None:
         epoch = source.images // BATCH
         peer = peer_rate(source)
         views = ours(*run, epoch, CORES, "views")["images_per_s"]
-        epochs = 8 if source.view_size < 224 else 1
+        epochs = 16 if source.view_size < 224 else 1
         alone = ours(*run, epochs * epoch, 1, "read")
         warm = ours(*run, epochs * epoch, CORES, "read")
         drop_from_cache(source.path)
         cold = ours(*run, epoch, CORES, "read")
+        # Not where the cache cannot be emptied, nor for a copy that has just been decoded.
+        cold_rate = f"{cold['images_per_s']:,.0f}" if cold["disk_bytes_per_step"] else "-"
         print(
             f"| {source.name} | {views:,.0f} | {peer:,.0f} | {views / peer:.1f}x "
             f"| {alone['images_per_s']:,.0f} | {warm['images_per_s']:,.0f} "
-            f"| {cold['images_per_s']:,.0f} | {warm['reads_per_step']:.0f} "
+            f"| {cold_rate} | {warm['reads_per_step']:.0f} "
             f"| {warm['bytes_per_read'] / 1e3:.1f} | {cold['disk_bytes_per_step'] / 1e6:.1f} |",
             flush=True,
         )
@@ -218,7 +220,7 @@ def million(folder: Path, build: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--scratch", help="a folder on the file system to measure, with 1 GB free")
+    parser.add_argument("--scratch", help="a folder on the file system to measure, with 2 GB free")
     parser.add_argument("--million", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:

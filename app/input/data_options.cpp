@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "app/comm/launch.h"
+#include "io/data/spec.h"
 
 namespace simclr {
 namespace {
@@ -56,8 +57,15 @@ PixelRange parse_range(const std::string& text) {
 
 void DataOptions::declare(OptionSet& options) {
   options.group("Reading");
-  options.path("labels", labels, "FILE[:PART]", "A file of labels, an array of the data, or none")
-      .by_default("found with the data");
+  Option& source =
+      options
+          .path("labels", labels, "FILE[:PART]", "A file of labels, an array of the data, or none")
+          .by_default("found with the data");
+  // A run's record makes paths absolute, which would spoil "none" or the name of an array.
+  source.parse = [this, &source, store = source.parse](const std::string& text) {
+    store(text);
+    source.is_path = names_a_label_file(labels);
+  };
   Option& range =
       options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
           .by_default("judged from a sample");

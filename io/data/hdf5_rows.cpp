@@ -8,9 +8,12 @@
 #include <zlib.h>
 
 #include <array>
+#include <climits>
+#include <cstdlib>
 #include <mutex>
 
 #include "io/data/hdf5_array.h"
+#include "io/data/names.h"
 
 namespace simclr {
 namespace {
@@ -173,6 +176,40 @@ class SlabRows : public Rows {
   mutable Slab older_;
 };
 
+// Behind an external link, this is not the file that was opened.
+std::string file_of(hid_t dataset) {
+  std::string path(std::max<ssize_t>(H5Fget_name(dataset, nullptr, 0), 0), '\0');
+  H5Fget_name(dataset, path.data(), path.size() + 1);
+  return path;
+}
+
+// HDF5 reads the part of a virtual dataset whose file is missing as zeros, and says nothing.
+void check_virtual_sources(const Hdf5Array& array) {
+  const Lock lock;
+  const Handle creation(H5Dget_create_plist(array.dataset().get()));
+  size_t count = 0;
+  if (H5Pget_layout(creation.get()) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr ||
+      H5Pget_virtual_count(creation.get(), &count) < 0) {
+    return;
+  }
+  const std::string own = file_of(array.dataset().get());
+  const std::string folder = own.substr(0, own.size() - last_component(own).size());
+  const auto exists = [](const std::string& path) { return ::access(path.c_str(), R_OK) == 0; };
+  for (size_t i = 0; i < count; ++i) {
+    std::array<char, PATH_MAX> letters{};
+    H5Pget_virtual_filename(creation.get(), i, letters.data(), letters.size() - 1);
+    const std::string name = letters.data();
+    const std::string base(last_component(name));
+    // "." is the file itself, and % makes a pattern.
+    if (name == "." || name.find('%') != std::string::npos || exists(name) ||
+        exists(folder + name) || (name.starts_with('/') && exists(folder + base))) {
+      continue;
+    }
+    refuse(array.where(), "takes its images from {}, which is missing. Copy it beside this file.",
+           name);
+  }
+}
+
 // Null unless the values lie in one run of a file. The offset counts a user block in.
 std::shared_ptr<const Rows> contiguous_rows(const Hdf5Array& array) {
   const Lock lock;
@@ -187,10 +224,7 @@ std::shared_ptr<const Rows> contiguous_rows(const Hdf5Array& array) {
   }
   const haddr_t offset = H5Dget_offset(dataset);
   if (offset == HADDR_UNDEF || !array.is_stored_as_read()) return nullptr;
-  // Behind an external link, this is not the file that was opened.
-  std::string path(std::max<ssize_t>(H5Fget_name(dataset, nullptr, 0), 0), '\0');
-  H5Fget_name(dataset, path.data(), path.size() + 1);
-  const auto file = std::make_shared<const File>(path);
+  const auto file = std::make_shared<const File>(file_of(dataset));
   if (offset > static_cast<haddr_t>(file->size()) ||
       array.info().bytes() > file->size() - static_cast<int64_t>(offset)) {
     refuse(array.where(), "is cut short. Download or copy the file again.");
@@ -216,6 +250,7 @@ std::shared_ptr<const Rows> decoded_rows(const Hdf5Array& array, const Chunking&
 }  // namespace
 
 std::shared_ptr<const Rows> open_hdf5_rows(Hdf5Array array, Opening& opening) {
+  check_virtual_sources(array);
   const ArrayInfo info = array.info();
   if (info.type.variable || info.bytes() == 0)
     return std::make_shared<LibraryRows>(std::move(array));

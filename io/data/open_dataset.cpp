@@ -1,7 +1,6 @@
 // From PATH[:PART] to the pieces of a data set, each opened by the reader of its format.
 #include <glob.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <set>
 
@@ -13,6 +12,7 @@
 #include "io/data/limits.h"
 #include "io/data/names.h"
 #include "io/data/records.h"
+#include "io/data/spec.h"
 
 namespace simclr {
 namespace {
@@ -20,13 +20,6 @@ namespace {
 using Paths = std::vector<std::string>;
 
 constexpr size_t kMostWarnings = 8;
-
-bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
-
-bool is_folder(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-}
 
 bool is_pattern(const std::string& path) {
   return !exists(path) && path.find_first_of("*?[") != std::string::npos;
@@ -42,23 +35,6 @@ Paths split(std::string_view text, char separator) {
     }
   }
   return pieces;
-}
-
-struct Spec {
-  std::string path;
-  std::string part;
-};
-
-// A colon may also be part of a name, so the longest path that exists wins.
-Spec parse_spec(const std::string& text) {
-  for (size_t end = text.size(); end != std::string::npos && end > 0;
-       end = text.rfind(':', end - 1)) {
-    if (exists(text.substr(0, end))) {
-      return {text.substr(0, end), text.substr(std::min(end + 1, text.size()))};
-    }
-  }
-  const size_t colon = std::min(text.rfind(':'), text.size());
-  return {text.substr(0, colon), text.substr(std::min(colon + 1, text.size()))};
 }
 
 [[noreturn]] void refuse_missing(const std::string& path) {
@@ -102,9 +78,7 @@ class Opener {
  public:
   Opener(const OpenOptions& options, const Peers& peers)
       : opening_{options, peers}, label_file_(parse_spec(options.labels)) {
-    if (options.labels == "none" || !exists(label_file_.path) || is_folder(label_file_.path)) {
-      label_file_ = {};
-    }
+    if (!names_a_label_file(options.labels)) label_file_ = {};
   }
 
   Dataset open(const std::string& text) {

@@ -1,6 +1,7 @@
 """What the sources give to training, on one rank and on several."""
 
 import os
+import re
 import resource
 import signal
 from pathlib import Path
@@ -120,6 +121,16 @@ def test_ranks_agree_on_a_failure_wherever_it_comes(trainer):
     second = [":", "-np", 1, "-wdir", Path("elsewhere").resolve(), trainer.program]
     both = ["inspect", "d.npz", *second, "inspect", "d.npz"]
     assert "seen by 1 of 2 ranks" in trainer.refuses(*both, ranks=1)
+
+
+@pytest.mark.parametrize("labels", ["none", "labels", "y.npy"])
+def test_a_runs_record_keeps_the_reading_options(trainer, tiny, labels):
+    np.save("y.npy", np.arange(47) % 5)
+    reading = ["--labels", labels, "--pixel-range", "-5..300"]
+    first = trainer(*tiny, *reading, "--out", "run", "--max-steps", 1)
+    again = trainer("--config", "config.toml", "--max-steps", 2, cwd="run")
+    described = [re.search("Data: .*", result.stdout)[0] for result in (first, again)]
+    assert described[0] == described[1] and "16-bit" in described[0] and len(losses("run")) == 2
 
 
 def test_fewer_images_than_a_batch(trainer, images):
