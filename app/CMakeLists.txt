@@ -2,10 +2,13 @@ add_subdirectory(comm)
 
 find_package(cxxopts 3.1 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
+simclr_find_c_library(lbfgs lbfgs.h)
 
 # All of the program but main() and the choice of GPU support, so that tests can link it too.
 add_library(simclr_app STATIC
   commands/doctor.cpp
+  commands/embed.cpp
+  commands/eval.cpp
   commands/export.cpp
   commands/inspect.cpp
   commands/output_file.cpp
@@ -13,6 +16,18 @@ add_library(simclr_app STATIC
   commands/preview.cpp
   commands/train.cpp
   console.cpp
+  eval/context.cpp
+  eval/encoder_options.cpp
+  eval/feature_file.cpp
+  eval/feature_reader.cpp
+  eval/fine_tuning.cpp
+  eval/folded_encoder.cpp
+  eval/knn.cpp
+  eval/labelled_images.cpp
+  eval/linear_classifier.cpp
+  eval/linear_probe.cpp
+  eval/loaded_encoder.cpp
+  eval/report.cpp
   input/batch_loader.cpp
   input/data_options.cpp
   input/incident_log.cpp
@@ -49,7 +64,7 @@ add_library(simclr_app STATIC
 )
 target_link_libraries(simclr_app
   PUBLIC simclr_comm simclr_kernels simclr_run_files Random123 fmt::fmt
-  PRIVATE cxxopts::cxxopts tomlplusplus::tomlplusplus)
+  PRIVATE cxxopts::cxxopts liblbfgs nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # std::regex overflows the stack on a long argument.
 target_compile_definitions(simclr_app PRIVATE CXXOPTS_NO_REGEX)
 

@@ -22,14 +22,27 @@ std::string counter_name(const TensorLayout& running_mean) {
   return running_mean.name.substr(0, running_mean.name.rfind('.')) + ".num_batches_tracked";
 }
 
-// Wrappers add prefixes such as "module." and "backbone.". Of several encoders, the first is taken.
-std::string encoder_prefix(const Tensors& tensors) {
+// Wrappers add prefixes such as "module." and "backbone.". Of several encoders the first is taken,
+// unless it is a moving average of another, as MoCo and its like keep.
+std::string encoder_prefix(const Tensors& tensors, Console& console) {
   constexpr std::string_view kLandmark = "layer1.0.conv1.weight";
+  std::vector<std::string> prefixes;
   for (const auto& [name, tensor] : tensors) {
-    if (name.ends_with(kLandmark)) return name.substr(0, name.size() - kLandmark.size());
+    if (name.ends_with(kLandmark))
+      prefixes.push_back(name.substr(0, name.size() - kLandmark.size()));
   }
-  throw InputError(fmt::format(
-      "it has no {}, so it is not a ResNet under torchvision's or timm's names", kLandmark));
+  if (prefixes.empty()) {
+    throw InputError(fmt::format(
+        "it has no {}, so it is not a ResNet under torchvision's or timm's names", kLandmark));
+  }
+  std::stable_partition(prefixes.begin(), prefixes.end(), [](const std::string& prefix) {
+    return !prefix.ends_with("encoder_k.") && prefix.find("momentum") == std::string::npos;
+  });
+  if (prefixes.size() > 1) {
+    console.warn(fmt::format("the file holds {} encoders; using the one under '{}'",
+                             prefixes.size(), prefixes.front()));
+  }
+  return prefixes.front();
 }
 
 Tensors without_prefix(Tensors tensors, const std::string& prefix) {
@@ -74,7 +87,7 @@ void read_own_metadata(const std::map<std::string, std::string>& metadata, Train
   options.colour("mean", model.format.mean, at_least(0, 1), "");
   options.colour("std", model.format.deviation, above(0), "");
   options.choice("head", architecture.head, kHeadNames, "");
-  options.number("proj_dim", architecture.projection, at_least(1, 2048), "");
+  options.number("proj_dim", architecture.projection, at_least(1, 1 << 17), "");
   options.number("proj_hidden", architecture.hidden, at_least(1, 32768), "");
   for (const auto& [key, value] : metadata) {
     if (options.find(key) != nullptr)
@@ -97,6 +110,9 @@ void read_weights(Tensors& tensors, TrainedModel& model) {
                                      fmt::join(torch_shape(place), ", ")));
     } else if (!all_finite(tensor)) {
       problems.push_back(place.name + " is not finite");
+    } else if (place.role == Role::kRunningVariance &&
+               *std::min_element(tensor.values.begin(), tensor.values.end()) < 0) {
+      problems.push_back(place.name + " is negative");
     }
   }
   for (const auto& [name, tensor] : tensors) {
@@ -119,10 +135,10 @@ void read_weights(Tensors& tensors, TrainedModel& model) {
   }
 }
 
-TrainedModel load_safetensors(const fs::path& path) {
+TrainedModel load_safetensors(const fs::path& path, Console& console) {
   Safetensors file = read_safetensors(path);
   try {
-    const std::string prefix = encoder_prefix(file.tensors);
+    const std::string prefix = encoder_prefix(file.tensors, console);
     Tensors tensors = without_prefix(std::move(file.tensors), prefix);
     TrainedModel model{encoder_of(tensors), kImageNetFormat, {}, false};
     if (file.metadata.contains("stem")) read_own_metadata(file.metadata, model);
@@ -153,9 +169,20 @@ TrainedModel load_model(const fs::path& path, Console& console) {
   } else if (path.extension() == ".h5" || is_checkpoint(path)) {
     state = load_state(path);
   } else {
-    return load_safetensors(path);
+    return load_safetensors(path, console);
   }
   return {state->recipe.architecture, state->recipe.format, std::move(state->weights)};
+}
+
+TrainedModel load_model_on_root(const World& world, Console& console, const fs::path& path) {
+  TrainedModel model;
+  world.together([&] {
+    if (world.is_root()) model = load_model(path, console);
+  });
+  world.broadcast(std::as_writable_bytes(std::span(&model.architecture, 1)));
+  world.broadcast(std::as_writable_bytes(std::span(&model.format, 1)));
+  world.broadcast(std::as_writable_bytes(std::span(&model.has_head, 1)));
+  return model;
 }
 
 void export_model(const fs::path& path, const TrainedModel& model, bool with_head) {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "app/comm/world.h"
 #include "app/console.h"
 #include "app/input/views.h"
 #include "app/model/weights.h"
@@ -18,6 +19,10 @@ struct TrainedModel {
 
 // From a run folder, a checkpoint or a .safetensors file. Throws InputError.
 TrainedModel load_model(const std::filesystem::path& path, Console& console);
+
+// Collective. Rank 0 reads the file, and the others get all of it but the weights.
+TrainedModel load_model_on_root(const World& world, Console& console,
+                                const std::filesystem::path& path);
 
 void export_model(const std::filesystem::path& path, const TrainedModel& model, bool with_head);
 

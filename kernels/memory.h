@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -21,6 +22,7 @@ class Memory {
 
   Backend& backend() const { return backend_; }
   int64_t bytes(Use use) const { return bytes_[static_cast<size_t>(use)]; }
+  int64_t total_bytes() const { return std::accumulate(bytes_.begin(), bytes_.end(), int64_t{0}); }
 
   template <class T>
   std::span<T> array(Use use, int64_t count) {

@@ -37,6 +37,8 @@ std::unique_ptr<Command> make_command() {
 CommandEntry train_command();
 CommandEntry preview_command();
 CommandEntry export_command();
+CommandEntry embed_command();
+CommandEntry eval_command();
 CommandEntry pack_command();
 CommandEntry inspect_command();
 CommandEntry doctor_command();

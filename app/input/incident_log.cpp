@@ -20,8 +20,8 @@ void IncidentLog::record(std::span<const Incident> incidents) {
                                      incident.message,
                                      counted(std::ssize(unreadable_), "unreadable image"), limit));
       }
-      console_.warn(fmt::format("{} Another image stands in for it ({} of at most {}).",
-                                incident.message, unreadable_.size(), limit));
+      console_.warn(fmt::format("{} {} ({} of at most {}).", incident.message, consequence_,
+                                unreadable_.size(), limit));
     }
   }
 }
@@ -46,6 +46,12 @@ void IncidentLog::record(const World& world, std::span<const Incident> incidents
     return left.index < right.index;
   });
   world.together([&] { record(all); });
+}
+
+bool is_replaced(std::span<const Incident> incidents, int64_t index) {
+  return std::any_of(incidents.begin(), incidents.end(), [&](const Incident& incident) {
+    return incident.kind == Incident::Kind::kReplaced && incident.index == index;
+  });
 }
 
 }  // namespace simclr

@@ -12,7 +12,10 @@ namespace simclr {
 
 class IncidentLog {
  public:
-  IncidentLog(Console& console, const Dataset& dataset) : console_(console), dataset_(dataset) {}
+  // `consequence` says what becomes of an unreadable image.
+  IncidentLog(Console& console, const Dataset& dataset,
+              std::string consequence = "Another image stands in for it")
+      : console_(console), dataset_(dataset), consequence_(std::move(consequence)) {}
 
   // Names each unreadable image once, and the first incident of each other kind. Throws InputError
   // beyond the data set's limit.
@@ -23,8 +26,12 @@ class IncidentLog {
  private:
   Console& console_;
   const Dataset& dataset_;
+  std::string consequence_;
   std::set<int64_t> unreadable_;
   std::set<Incident::Kind> mentioned_;
 };
+
+// Whether another image was read in the place of this one.
+bool is_replaced(std::span<const Incident> incidents, int64_t index);
 
 }  // namespace simclr

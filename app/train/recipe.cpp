@@ -78,6 +78,10 @@ struct Declared {
 
 }  // namespace
 
+int usual_view_size(const ImageFormat& data) {
+  return data.mixed_sizes() ? kUsualView : std::min({data.height, data.width, kUsualView});
+}
+
 void Recipe::declare(OptionSet& options) {
   declare_model(options, *this);
   declare_views(options, format, views);
@@ -103,8 +107,7 @@ void Recipe::resolve(const OptionSet& options, const ImageFormat& data) {
   if (micro_batch > 0 && sync_bn != Scope::kWorld) {
     throw InputError("--micro-batch decides what batch norm sees, so it needs --sync-bn world");
   }
-  if (format.size == 0)
-    format.size = data.mixed_sizes() ? kUsualView : std::min({data.height, data.width, kUsualView});
+  if (format.size == 0) format.size = usual_view_size(data);
   const bool small = format.size < kSmallImage;
   if (architecture.stem == Stem::kAuto) architecture.stem = small ? Stem::kCifar : Stem::kImageNet;
   if (architecture.hidden == 0) architecture.hidden = architecture.features();

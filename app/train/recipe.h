@@ -47,6 +47,9 @@ struct Recipe {
   int64_t seed = 0;
 };
 
+// The side of the views where nobody has chosen one.
+int usual_view_size(const ImageFormat& data);
+
 inline constexpr int kLargestBatch = 1 << 20;
 inline constexpr int kLargestView = 2048;
 

@@ -1,0 +1,160 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "app/comm/watchdog.h"
+#include "app/commands/command.h"
+#include "app/commands/output_file.h"
+#include "app/eval/encoder_options.h"
+#include "app/eval/feature_file.h"
+#include "app/eval/feature_reader.h"
+#include "app/eval/loaded_encoder.h"
+#include "app/input/data_options.h"
+#include "io/atomic_file.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Collective: write_atomically() on rank 0, around a `write` that all ranks take part in, and that
+// begins with a World::together.
+void write_together(const World& world, const fs::path& target,
+                    const std::function<void(const fs::path& temporary)>& write) {
+  std::exception_ptr failure;
+  if (world.is_root()) {
+    bool writing = false;
+    try {
+      write_atomically(target, [&](const fs::path& temporary) {
+        writing = true;
+        write(temporary);
+        writing = false;
+      });
+    } catch (const std::exception&) {
+      if (writing) throw;
+      failure = std::current_exception();
+    }
+  } else {
+    write({});
+  }
+  world.together([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+// The label of 0 only tells a readable image from the others.
+LabelledImages all_images(const Dataset& dataset) {
+  LabelledImages list{std::vector<int64_t>(dataset.size()), std::vector<int32_t>(dataset.size())};
+  std::iota(list.images.begin(), list.images.end(), 0);
+  return list;
+}
+
+class EmbedCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override {
+    options.group("Files");
+    encoder_.declare_from(options);
+    options.path("data", data_, "PATH[:PART]", "The images").required();
+    options.path("out", out_, "FILE", "Where to write: .h5 or .npy").required();
+    reading_.declare(options);
+    encoder_.declare_views(options);
+    machine_.declare(options);
+    options.number("batch-size", pass_images_, at_least(1, 65'536), "Images in a rank's pass")
+        .by_default("by their size");
+    options.duration("stall-timeout", stall_seconds_, "End after this long without progress");
+  }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    const Watchdog watchdog(world, stall_seconds_);
+    world.together([&] {
+      if (world.is_root()) check_outputs();
+    });
+    TrainedModel model = encoder_.load(world, console, options);
+    const Dataset dataset = reading_.open(world, console, data_);
+    world.together([&] {
+      check_not_read(out_, dataset);
+      for (const fs::path& path : FeatureFile::companions(out_)) check_not_read(path, dataset);
+    });
+    Device device = open_device(world, console, machine_);
+    console.say("Data: " + dataset.description());
+    settle_views(model, dataset.format(), console);
+
+    EvalContext context(world, console, device, machine_);
+    const LoadedEncoder encoder(context, model, dataset.size(), pass_images_);
+    EvalData data(console, dataset);
+    FeatureReader reader(context, encoder.get(), model.format, data, all_images(dataset));
+
+    const Stopwatch clock;
+    write_together(world, out_,
+                   [&](const fs::path& temporary) { write(world, reader, dataset, temporary); });
+    console.say(fmt::format("Wrote {}: {} x {} features, at {:.1f} images/s with {} on {}", out_,
+                            dataset.size(), reader.width(), dataset.size() / clock.seconds(),
+                            counted(world.size(), "rank"), device.backend->description()));
+    mention_companions(console);
+    return kFinished;
+  }
+
+ private:
+  void check_outputs() const {
+    check_output_file(out_, {".h5", ".hdf5", ".npy"}, {encoder_.from, data_, reading_.labels});
+    for (const fs::path& path : FeatureFile::companions(out_))
+      check_output_file(path, {".npy"}, {encoder_.from, data_, reading_.labels});
+  }
+
+  void write(const World& world, FeatureReader& reader, const Dataset& dataset,
+             const fs::path& temporary) {
+    const int64_t width = reader.width();
+    std::unique_ptr<FeatureFile> file;
+    world.together([&] {
+      if (world.is_root()) file = FeatureFile::create(out_, temporary, dataset, reader.width());
+    });
+    reader.stream([&](const FeatureBlock& pass) {
+      std::vector<float> own = pass.values;
+      for (int row = 0; row < pass.rows(); ++row) {
+        if (pass.labels[row] == kNoLabel) std::fill_n(&own[row * width], width, NAN);
+      }
+      const auto firsts = gather_values<int64_t>(world, {&pass.first, 1});
+      const auto values = gather_values<float>(world, own);
+      world.together([&] {
+        for (size_t rank = 0; file && rank < values.size(); ++rank) {
+          if (!values[rank].empty()) file->write(firsts[rank][0], values[rank]);
+        }
+      });
+    });
+    world.together([&] {
+      if (file) written_ = file->finish();
+    });
+  }
+
+  void mention_companions(Console& console) const {
+    for (const fs::path& path : FeatureFile::companions(out_)) {
+      std::error_code error;
+      if (std::find(written_.begin(), written_.end(), path) != written_.end()) {
+        console.say("Wrote " + path.string());
+      } else if (fs::exists(path, error)) {
+        console.warn(path.string() + " is older, and does not describe these features");
+      }
+    }
+  }
+
+  EncoderOptions encoder_;
+  std::string data_;
+  std::string out_;
+  DataOptions reading_;
+  MachineOptions machine_;
+  int pass_images_ = 0;
+  double stall_seconds_ = 1800;
+  std::vector<fs::path> written_;
+};
+
+}  // namespace
+
+CommandEntry embed_command() {
+  return {"embed", "Write the encoder's features of each image",
+          "  trainer embed --from runs/stl10 --data stl10_binary:test --out features.h5\n"
+          "  trainer embed --from resnet50.safetensors --data photos --out features.npy\n",
+          make_command<EmbedCommand>};
+}
+
+}  // namespace simclr

@@ -1,0 +1,130 @@
+#include "app/eval/feature_reader.h"
+
+#include <algorithm>
+
+#include "kernels/widen.h"
+
+namespace simclr {
+namespace {
+
+// Enough blocks to share out, each large enough for a fast matrix product.
+int64_t passes_a_block(int64_t images, int pass_images) {
+  constexpr int64_t kLeastBlocks = 32;
+  constexpr int64_t kMostRows = 4096;
+  return std::max<int64_t>(std::min(images / kLeastBlocks, kMostRows) / pass_images, 1);
+}
+
+}  // namespace
+
+FeatureReader::FeatureReader(EvalContext& context, const FoldedEncoder& encoder,
+                             const ViewFormat& format, EvalData& data, LabelledImages list,
+                             const Draw& draw_pair)
+    : context_(context),
+      encoder_(encoder),
+      format_(format),
+      data_(data),
+      list_(std::move(list)),
+      rank_(context.world.rank()),
+      ranks_(context.world.size()),
+      views_an_image_(draw_pair ? 2 : 1),
+      width_(draw_pair ? 2 * encoder.layout().projection.stored.n
+                       : encoder.layout().architecture.features()),
+      pass_images_(std::min<int64_t>(encoder.most_views() / views_an_image_, list_.size())),
+      passes_a_block_(passes_a_block(list_.size(), pass_images_)),
+      memory_(*context.device.backend),
+      loader_(memory_, data.dataset,
+              {pass_images_, views_an_image_, format,
+               [this](int64_t round) {
+                 const int64_t first = first_position(round, rank_);
+                 const auto begin = list_.images.begin();
+                 return std::vector(begin + first,
+                                    begin + std::min(first + pass_images_, list_.size()));
+               },
+               [draw_pair](int64_t /*round*/, int64_t image, int view, int height, int width) {
+                 return draw_pair ? draw_pair(image, view, height, width)
+                                  : centre_view(height, width);
+               }}) {
+  encoder.prepare(views_an_image_ * pass_images_);
+  if (const auto rest = static_cast<int>(list_.size() % pass_images_); rest > 0)
+    encoder.prepare(views_an_image_ * rest);
+}
+
+int64_t FeatureReader::first_position(int64_t round, int rank) const {
+  const int64_t block = round / passes_a_block_ * ranks_ + rank;
+  return (block * passes_a_block_ + round % passes_a_block_) * pass_images_;
+}
+
+int64_t FeatureReader::rounds(int rank) const {
+  int64_t count = 0;
+  while (first_position(count, rank) < list_.size()) ++count;
+  return count;
+}
+
+int64_t FeatureReader::host_bytes() const {
+  return rounds(0) * pass_images_ * width_ * int64_t{sizeof(float)};
+}
+
+FeatureBlock FeatureReader::run_pass(const Batch& batch, int64_t first) const {
+  Backend& backend = *context_.device.backend;
+  const auto views = static_cast<int>(batch.draws.size());
+  backend.run(format_.operation(batch.images, batch.draws, encoder_.views(views)));
+  Tensor out = encoder_.encode(views);
+  if (views_an_image_ == 2) out = encoder_.project(views);
+
+  const auto labels = std::span(list_.labels).subspan(first, batch.indices.size());
+  FeatureBlock block{first, download_as_floats(backend, out), {labels.begin(), labels.end()}};
+  for (int row = 0; row < block.rows(); ++row) {
+    if (!is_replaced(batch.incidents, batch.indices[row])) continue;
+    block.labels[row] = kNoLabel;
+    std::fill_n(&block.values[int64_t{row} * width_], width_, 0.0F);
+  }
+  return block;
+}
+
+void FeatureReader::stream(const std::function<void(const FeatureBlock&)>& use) {
+  const World& world = context_.world;
+  const int64_t own_rounds = rounds(rank_);
+  const int64_t all_rounds = rounds(0);
+  loader_.start(0, own_rounds);
+  for (int64_t round = 0, done = 0; round < all_rounds; ++round) {
+    Batch batch;
+    world.together([&] {
+      const Pulse::During reading(world.pulse(), Activity::kReadingData);
+      if (round < own_rounds) batch = loader_.next();
+    });
+    data_.incidents.record(world, batch.incidents);
+    FeatureBlock block;
+    if (round < own_rounds) {
+      block = run_pass(batch, first_position(round, rank_));
+      loader_.release();
+    }
+    const bool finite = std::all_of(block.values.begin(), block.values.end(),
+                                    [](float value) { return std::isfinite(value); });
+    if (world.max(finite ? 0 : 1) != 0) {
+      throw NonFiniteFeatures(
+          context_.device.backend->activation_type() == DType::kF16
+              ? "the features overflow fp16; use --precision fp32 or bf16"
+              : "the features are not finite: the weights or running statistics are damaged");
+    }
+    use(block);
+    done += world.sum(block.rows());
+    context_.advance("Encoding images", done, list_.size());
+  }
+}
+
+Features FeatureReader::read() {
+  Features features{list_.size(), width_, passes_a_block_ * pass_images_};
+  stream([&](const FeatureBlock& pass) {
+    if (pass.rows() == 0) return;
+    if (pass.first % features.block_rows == 0) {
+      features.own.push_back({pass.first});
+      features.own.back().values.reserve(features.block_rows * width_);
+    }
+    FeatureBlock& block = features.own.back();
+    block.values.insert(block.values.end(), pass.values.begin(), pass.values.end());
+    block.labels.insert(block.labels.end(), pass.labels.begin(), pass.labels.end());
+  });
+  return features;
+}
+
+}  // namespace simclr

@@ -1,0 +1,88 @@
+// Runs a list of images through the folded encoder, on all ranks.
+//
+// The list is cut into blocks by its length alone, and the ranks take the blocks in turn. So every
+// pass has the same images, and gives the same bits, on any number of ranks.
+#pragma once
+
+#include "app/eval/context.h"
+#include "app/eval/folded_encoder.h"
+#include "app/eval/labelled_images.h"
+#include "app/input/batch_loader.h"
+#include "app/input/incident_log.h"
+
+namespace simclr {
+
+// A row an image.
+struct FeatureBlock {
+  int64_t first = 0;  // position in the list
+  std::vector<float> values;
+  std::vector<int32_t> labels;  // kNoLabel for an unreadable image, whose row is zeros
+
+  int rows() const { return static_cast<int>(labels.size()); }
+};
+
+struct Features {
+  int64_t blocks() const { return (count + block_rows - 1) / block_rows; }
+
+  int64_t count = 0;  // on all ranks
+  int width = 0;
+  int64_t block_rows = 1;
+  std::vector<FeatureBlock> own;  // blocks rank, rank + ranks, and so on
+};
+
+// On all ranks.
+class NonFiniteFeatures : public AgreedInputError {
+ public:
+  using AgreedInputError::AgreedInputError;
+};
+
+// A data set, with the log of its unreadable images, which evaluation leaves out.
+struct EvalData {
+  EvalData(Console& console, const Dataset& dataset)
+      : dataset(dataset), incidents(console, dataset, "It is left out") {}
+
+  const Dataset& dataset;
+  IncidentLog incidents;
+};
+
+class FeatureReader {
+ public:
+  using Draw = std::function<ViewDraw(int64_t image, int view, int height, int width)>;
+
+  // Without `draw_pair`, a row is the features of the image's centre. With it, a row is the
+  // projections of two views. Allocates and prepares all that reading will need on the device.
+  FeatureReader(EvalContext& context, const FoldedEncoder& encoder, const ViewFormat& format,
+                EvalData& data, LabelledImages list, const Draw& draw_pair = {});
+
+  int width() const { return width_; }
+  const Memory& memory() const { return memory_; }
+  // Of this rank's share of read(), at most.
+  int64_t host_bytes() const;
+
+  // Both are collective, and throw NonFiniteFeatures. All ranks call `use` equally often, each with
+  // the rows of its next pass; there may be none.
+  void stream(const std::function<void(const FeatureBlock&)>& use);
+  Features read();
+
+ private:
+  // Of the pass that a rank makes in a round; the end of the list, or beyond, if it makes none.
+  int64_t first_position(int64_t round, int rank) const;
+  int64_t rounds(int rank) const;
+  FeatureBlock run_pass(const Batch& batch, int64_t first) const;
+
+  EvalContext& context_;
+  const FoldedEncoder& encoder_;
+  ViewFormat format_;
+  EvalData& data_;
+  LabelledImages list_;
+  int rank_;
+  int ranks_;
+  int views_an_image_;
+  int width_;
+  int pass_images_;
+  int64_t passes_a_block_;
+  Memory memory_;
+  BatchLoader loader_;
+};
+
+}  // namespace simclr

@@ -1,0 +1,129 @@
+#include "app/eval/labelled_images.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "io/data/labels.h"
+#include "io/data/sampler.h"
+
+namespace simclr {
+namespace {
+
+bool are_numbers(const std::vector<std::string>& names) {
+  return std::all_of(names.begin(), names.end(),
+                     [](const std::string& name) { return whole_number(name).has_value(); });
+}
+
+LabelledImages parse_fold(const std::string& line, std::span<const int32_t> labels) {
+  LabelledImages fold;
+  std::vector<bool> seen(labels.size());
+  std::istringstream words(line);
+  for (std::string word; words >> word;) {
+    const int64_t image = whole_number(word).value_or(-1);
+    if (image < 0 || image >= std::ssize(labels) || labels[image] == kNoLabel) {
+      throw InputError(fmt::format("'{:.20}' is not the index of a labelled image, from 0 to {}",
+                                   word, labels.size() - 1));
+    }
+    if (seen[image]) throw InputError(fmt::format("image {} is there twice", image));
+    seen[image] = true;
+    fold.images.push_back(image);
+    fold.labels.push_back(labels[image]);
+  }
+  return fold;
+}
+
+}  // namespace
+
+LabelledImages LabelledImages::at(std::span<const int64_t> positions) const {
+  LabelledImages part;
+  for (const int64_t position : positions) {
+    part.images.push_back(images[position]);
+    part.labels.push_back(labels[position]);
+  }
+  return part;
+}
+
+LabelledImages labelled_images(std::span<const int32_t> labels) {
+  LabelledImages labelled;
+  for (int64_t image = 0; image < std::ssize(labels); ++image) {
+    if (labels[image] == kNoLabel) continue;
+    labelled.images.push_back(image);
+    labelled.labels.push_back(labels[image]);
+  }
+  return labelled;
+}
+
+std::optional<Labels> match_classes(const Labels& train, const Labels& test) {
+  if (train.class_names == test.class_names) return test;
+  if (train.class_names.size() == test.class_names.size() &&
+      are_numbers(train.class_names) != are_numbers(test.class_names)) {
+    return Labels{test.values, (are_numbers(test.class_names) ? train : test).class_names};
+  }
+  std::map<std::string, int32_t> known;
+  for (int32_t label = 0; label < std::ssize(train.class_names); ++label)
+    known.emplace(train.class_names[label], label);
+
+  Labels matched{test.values, train.class_names};
+  std::vector<int32_t> numbers;
+  for (const std::string& name : test.class_names) {
+    const auto [entry, is_new] = known.emplace(name, matched.class_names.size());
+    if (is_new) matched.class_names.push_back(name);
+    numbers.push_back(entry->second);
+  }
+  const auto is_shared = [&](int32_t label) { return label < std::ssize(train.class_names); };
+  if (std::none_of(numbers.begin(), numbers.end(), is_shared)) return std::nullopt;
+  for (int32_t& label : matched.values) label = label == kNoLabel ? kNoLabel : numbers[label];
+  return matched;
+}
+
+std::vector<int64_t> choose_by_class(std::span<const int32_t> labels, uint64_t seed,
+                                     const std::function<int64_t(int64_t)>& quota) {
+  std::map<int32_t, int64_t> wanted;
+  for (const int32_t label : labels) ++wanted[label];
+  for (auto& [label, count] : wanted) count = quota(count);
+  // No epoch of training has this order.
+  const Permutation order(std::ssize(labels), seed, -1);
+  std::vector<int64_t> chosen;
+  for (int64_t i = 0; i < std::ssize(labels); ++i) {
+    const int64_t position = order(i);
+    if (wanted[labels[position]]-- > 0) chosen.push_back(position);
+  }
+  std::sort(chosen.begin(), chosen.end());
+  return chosen;
+}
+
+std::vector<int64_t> choose_at_most(int64_t count, int64_t most) {
+  const Permutation order(count, 0, -1);
+  std::vector<int64_t> chosen(std::min(count, most));
+  for (int64_t i = 0; i < std::ssize(chosen); ++i) chosen[i] = order(i);
+  return chosen;
+}
+
+std::vector<LabelledImages> read_folds(const std::string& path, std::span<const int32_t> labels) {
+  std::ifstream file(path);
+  std::vector<LabelledImages> folds;
+  int number = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    try {
+      LabelledImages fold = parse_fold(line, labels);
+      if (fold.size() > 0) folds.push_back(std::move(fold));
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}, line {}: {}. Each line is a fold of --train-data", path,
+                                   number, error.what()));
+    }
+  }
+  if (!file.eof()) {
+    throw InputError(
+        fmt::format("cannot read --folds {}: {}", path, std::generic_category().message(errno)));
+  }
+  if (folds.empty())
+    throw InputError(fmt::format("--folds {} is empty; it needs a line of indices a fold", path));
+  return folds;
+}
+
+}  // namespace simclr

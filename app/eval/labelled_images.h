@@ -1,0 +1,41 @@
+// Which images an evaluation uses, and their classes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/data/dataset.h"
+
+namespace simclr {
+
+struct LabelledImages {
+  int64_t size() const { return std::ssize(images); }
+  // Those at these positions.
+  LabelledImages at(std::span<const int64_t> positions) const;
+
+  std::vector<int64_t> images;  // in the data set
+  std::vector<int32_t> labels;  // one for each of them
+};
+
+// All that have a label, in the data's order.
+LabelledImages labelled_images(std::span<const int32_t> labels);
+
+// The test set's labels in the training set's numbering, followed by the classes that only the test
+// set has. Classes go by name, or by position where one side has only numbers. Nothing if the two
+// have no class in common.
+std::optional<Labels> match_classes(const Labels& train, const Labels& test);
+
+// Rising positions: quota(n) of each class of n images, chosen at random. A larger quota adds to
+// what a smaller one chose.
+std::vector<int64_t> choose_by_class(std::span<const int32_t> labels, uint64_t seed,
+                                     const std::function<int64_t(int64_t)>& quota);
+
+// A fixed random choice of at most `most` of [0, count), in random order.
+std::vector<int64_t> choose_at_most(int64_t count, int64_t most);
+
+// A file like STL-10's fold_indices.txt: a line a fold, of indices from 0. Throws InputError.
+std::vector<LabelledImages> read_folds(const std::string& path, std::span<const int32_t> labels);
+
+}  // namespace simclr
