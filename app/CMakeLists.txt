@@ -28,6 +28,8 @@ add_library(simclr_app STATIC
   eval/linear_probe.cpp
   eval/loaded_encoder.cpp
   eval/report.cpp
+  eval/validation_options.cpp
+  eval/validator.cpp
   input/batch_loader.cpp
   input/data_options.cpp
   input/incident_log.cpp
@@ -47,7 +49,9 @@ add_library(simclr_app STATIC
   options/config_file.cpp
   options/option_set.cpp
   train/batch_split.cpp
+  train/initial_model.cpp
   train/loop.cpp
+  train/monitor.cpp
   train/plan.cpp
   train/profiler.cpp
   train/recipe.cpp

@@ -10,8 +10,7 @@
 
 namespace simclr {
 
-void write_png(const std::filesystem::path& path, std::span<const uint8_t> pixels, int height,
-               int width) {
+std::string encode_png(std::span<const uint8_t> pixels, int height, int width) {
   if (std::ssize(pixels) != int64_t{3} * height * width) {
     throw std::logic_error("the pixels do not fill the PNG");
   }
@@ -23,10 +22,15 @@ void write_png(const std::filesystem::path& path, std::span<const uint8_t> pixel
   std::string encoded(size, '\0');
   if (png_image_write_to_memory(&image, encoded.data(), &size, /*convert_to_8_bit=*/0,
                                 pixels.data(), /*row_stride=*/0, /*colormap=*/nullptr) == 0) {
-    throw std::runtime_error(fmt::format("cannot encode {}: {}", path.string(), image.message));
+    throw std::runtime_error(fmt::format("cannot encode a PNG: {}", image.message));
   }
   encoded.resize(size);
-  write_atomically(path, encoded);
+  return encoded;
+}
+
+void write_png(const std::filesystem::path& path, std::span<const uint8_t> pixels, int height,
+               int width) {
+  write_atomically(path, encode_png(pixels, height, width));
 }
 
 }  // namespace simclr

@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 
 namespace simclr {
 
-// Writes dense [height, width, 3] pixels, atomically.
+// Of dense [height, width, 3] pixels.
+std::string encode_png(std::span<const uint8_t> pixels, int height, int width);
+
+// Atomically.
 void write_png(const std::filesystem::path& path, std::span<const uint8_t> pixels, int height,
                int width);
 

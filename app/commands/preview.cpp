@@ -4,6 +4,7 @@
 #include "app/commands/output_file.h"
 #include "app/input/incident_log.h"
 #include "app/input/view_sample.h"
+#include "app/train/initial_model.h"
 #include "app/train/train_options.h"
 #include "io/atomic_file.h"
 #include "io/hdf5.h"
@@ -38,6 +39,8 @@ class PreviewCommand final : public Command {
       if (world.is_root()) check_output_file(values_.out, {".png", ".h5", ".hdf5"}, {values_.data});
     });
     const Dataset dataset = values_.open_data(world, console, options);
+    if (!values_.init.empty())
+      adopt_initial_model(world, console, values_.init, options, values_.recipe);
     const Device device = open_device(world, console, values_.machine);
     world.together([&] {
       if (world.is_root()) preview(*device.backend, console, options, dataset);

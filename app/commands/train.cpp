@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "app/comm/launch.h"
 #include "app/comm/watchdog.h"
 #include "app/commands/command.h"
@@ -9,6 +11,7 @@
 #include "app/train/plan.h"
 #include "app/train/profiler.h"
 #include "app/train/resume.h"
+#include "kernels/cpu/backend.h"
 
 namespace simclr {
 namespace {
@@ -30,6 +33,17 @@ std::string describe_model(const ModelLayout& layout, const Recipe& recipe) {
                      layout.parameter_count() / 1e6, recipe.format.size);
 }
 
+// On the host, and fewer where views are large, so that a picture costs the run nothing.
+ContactSheet first_views(const Recipe& recipe, const Dataset& dataset) {
+  constexpr int kMostPixels = 1 << 21;
+  const int side = recipe.format.size;
+  BatchSplit split(recipe, {});
+  split.positions.resize(
+      std::clamp(kMostPixels / side / side, 1, std::min(recipe.batch_size, kContactSheetImages)));
+  return ContactSheet(
+      sample_views(*make_cpu_backend(1), dataset, training_batches(recipe, dataset.size(), split)));
+}
+
 class TrainCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
@@ -42,19 +56,33 @@ class TrainCommand final : public Command {
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     Watchdog watchdog(world, std::max(values_.stall_seconds, kLeastStartSeconds));
     const Dataset dataset = values_.open_data(world, console, options);
-    world.together([&] { values_.recipe.resolve(options, dataset.format()); });
-    Planner planner{world, dataset, Placement::in(world, values_.recipe.sync_bn), values_.tuning,
-                    values_.machine.activation_type().value_or(DType::kF32)};
+    std::optional<TrainedModel> initial = load_initial_model(world, console, options);
+    world.together([&] {
+      values_.recipe.resolve(options, dataset.format());
+      values_.validation.resolve(options, values_.recipe.epochs);
+    });
+    // The monitor's memory is the device's, so it has to go first.
+    Device device;
+    const std::unique_ptr<Monitor> monitor =
+        values_.validation.data.empty()
+            ? nullptr
+            : std::make_unique<Monitor>(world, console, values_, dataset);
+    Planner planner{world,
+                    dataset,
+                    Placement::in(world, values_.recipe.sync_bn),
+                    values_.tuning,
+                    values_.machine.activation_type().value_or(DType::kF32),
+                    monitor.get()};
     if (values_.dry_run) return dry_run(console, planner);
 
-    Device device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
+    device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
     Profiler* profiler = values_.profile ? &add_profiler(device) : nullptr;
     planner.activation_type = device.backend->activation_type();
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
     const auto check_fit = [&] { planner.check_fit(values_.recipe, device.free_bytes); };
     if (!may_resume(world)) world.together(check_fit);
 
-    Start start = open_run(world, console, options, dataset);
+    Start start = open_run(world, console, options, dataset, std::exchange(initial, {}));
     world.together([&] {
       if (start.resumed) check_fit();
     });
@@ -63,7 +91,10 @@ class TrainCommand final : public Command {
     const int64_t end_step =
         values_.max_steps < 0 ? last_step : std::min(values_.max_steps, last_step);
     const int64_t steps_taken = start.state.step;
-    if (start.resumed && steps_taken >= end_step) {
+    if (monitor && start.resumed) monitor->recall(records_.get(), steps_taken);
+    const bool owes_validation = monitor && steps_taken == end_step &&
+                                 monitor->is_due(steps_taken, steps_per_epoch, end_step);
+    if (start.resumed && steps_taken >= end_step && !owes_validation) {
       console.say(fmt::format(
           "The run in {} is already finished, at step {} of {}; {} would take it further.",
           values_.out, steps_taken, last_step,
@@ -91,12 +122,16 @@ class TrainCommand final : public Command {
                               : "Run folder: " + values_.out);
 
     IncidentLog incidents(console, dataset);
-    const Run run{world,          console,     values_,    *model,
-                  records_.get(), start.state, job_clock_, incidents};
+    const Run run{world,       console,    values_,   *model,       records_.get(),
+                  start.state, job_clock_, incidents, monitor.get()};
     std::unique_ptr<Trainer> trainer;
     world.together([&] {
       trainer = std::make_unique<Trainer>(world, device, *model, dataset, values_.recipe,
                                           planner.placement, values_.tuning);
+    });
+    if (monitor) monitor->prepare(device);
+    world.together([&] {
+      if (records_ && !start.resumed) records_->log_views(first_views(values_.recipe, dataset));
     });
     watchdog.tighten(values_.stall_seconds, values_.out);
     const LoopEnd end = train(run, *trainer, steps_taken, end_step);
@@ -104,7 +139,7 @@ class TrainCommand final : public Command {
     run.save(end.step);
     run.finish_saving();
     if (profiler != nullptr) console.result(profiler->table());
-    return conclude(console, end, last_step);
+    return conclude(console, end, last_step, monitor.get());
   }
 
  private:
@@ -135,16 +170,26 @@ class TrainCommand final : public Command {
     return world.max(found ? 1 : 0) == 1;
   }
 
+  // A run that has begun can go on when the file has gone.
+  std::optional<TrainedModel> load_initial_model(const World& world, Console& console,
+                                                 const OptionSet& options) {
+    if (values_.init.empty()) return std::nullopt;
+    std::error_code ignored;
+    const bool gone = world.is_root() && !std::filesystem::exists(values_.init, ignored);
+    if (world.max(gone ? 1 : 0) == 1 && may_resume(world)) return std::nullopt;
+    return adopt_initial_model(world, console, values_.init, options, values_.recipe);
+  }
+
   // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
   Start open_run(const World& world, Console& console, const OptionSet& options,
-                 const Dataset& dataset) {
+                 const Dataset& dataset, const std::optional<TrainedModel>& initial) {
     Start start;
     world.together([&] {
       if (!world.is_root()) return;
       records_ = std::make_unique<RunRecords>(
           values_.out.empty() ? default_folder() : RunFolder(values_.out), console);
       values_.out = records_->folder().path();
-      start = find_start(*records_, console, values_, options, dataset);
+      start = find_start(*records_, console, values_, options, dataset, initial);
       start.state.steps_per_epoch = dataset.size() / start.state.recipe.batch_size;
     });
     world.broadcast(values_.out);
@@ -154,12 +199,14 @@ class TrainCommand final : public Command {
     return start;
   }
 
-  ExitStatus conclude(Console& console, const LoopEnd& end, int64_t last_step) const {
+  ExitStatus conclude(Console& console, const LoopEnd& end, int64_t last_step,
+                      const Monitor* monitor) const {
     const std::string saved = fmt::format("step {} of {}, and saved {}", end.step, last_step,
                                           RunFolder(values_.out).checkpoint(end.step).string());
     if (end.outcome == Outcome::kReachedEnd) {
       console.say(fmt::format(
           "{} {}", end.step == last_step ? "Finished at" : "Reached --max-steps at", saved));
+      if (monitor != nullptr) monitor->conclude();
       console.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors",
                               shell_quoted(values_.out)));
       return leave_job_note("finished", kFinished);

@@ -10,6 +10,12 @@ namespace {
 // What any one rank may ask of all. The highest wins.
 enum Request : int64_t { kCarryOn, kSave, kStopForTime, kStopForSignal };
 
+// Thrown by all ranks, to leave a validation that the next job will make instead.
+struct StopRequested : std::exception {
+  explicit StopRequested(Request request) : request(request) {}
+  Request request;
+};
+
 class Loop {
  public:
   Loop(const Run& run, Trainer& trainer, int64_t steps_taken, int64_t end_step)
@@ -27,7 +33,8 @@ class Loop {
 
   LoopEnd run() {
     trainer_.start(step_, end_step_);
-    Request request = kCarryOn;
+    // --max-time does not end this one, or a short limit would let no job get past it.
+    Request request = validate_if_due(kStopForSignal);
     while (step_ < end_step_ && request < kStopForTime) {
       if (request == kSave) save();
       const double rate = options_.recipe.learning_rate(step_, run_.identity.steps_per_epoch);
@@ -35,9 +42,10 @@ class Loop {
       run_.incidents.record(run_.world, trainer_.launch(rate, reporter_ && reporter_->logs(step_)));
       collect(BatchLoader::kDeviceSlots - 1);
       request = static_cast<Request>(run_.world.max(own_request()));
+      if (request < kStopForTime) request = std::max(request, validate_if_due(kStopForTime));
     }
     collect(0);
-    if (step_ == end_step_) return {Outcome::kReachedEnd, step_};
+    if (step_ == end_step_ && !validation_is_due()) return {Outcome::kReachedEnd, step_};
     return {request == kStopForTime ? Outcome::kOutOfTime : Outcome::kSignalled, step_};
   }
 
@@ -53,6 +61,36 @@ class Loop {
                    divides(options_.save_every_epochs * run_.identity.steps_per_epoch)
                ? kSave
                : kCarryOn;
+  }
+
+  bool validation_is_due() const {
+    return run_.monitor != nullptr &&
+           run_.monitor->is_due(step_, run_.identity.steps_per_epoch, end_step_);
+  }
+
+  // Returns the request that cut it short, which is `least_stop` or higher, or else kCarryOn.
+  Request validate_if_due(Request least_stop) {
+    if (!validation_is_due()) return kCarryOn;
+    collect(0);
+    const int64_t steps_per_epoch = run_.identity.steps_per_epoch;
+    const auto validate = [&] {
+      run_.monitor->validate(run_.model.parameters, run_.records, step_,
+                             (step_ + steps_per_epoch - 1) / steps_per_epoch, [&] {
+                               const auto request =
+                                   static_cast<Request>(run_.world.max(own_request()));
+                               if (request >= least_stop) throw StopRequested(request);
+                             });
+    };
+    try {
+      if (reporter_) {
+        reporter_->set_aside(validate);
+      } else {
+        validate();
+      }
+    } catch (const StopRequested& stop) {
+      return stop.request;
+    }
+    return kCarryOn;
   }
 
   // Reports the steps that have finished, and waits until at most `in_flight` have not.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/input/incident_log.h"
+#include "app/train/monitor.h"
 #include "app/train/reporter.h"
 #include "app/train/train_options.h"
 
@@ -23,6 +24,7 @@ struct Run {
   SavedState identity;  // what each checkpoint says about the run; no tensors
   Stopwatch job_clock;
   IncidentLog& incidents;
+  Monitor* monitor;  // with --val-data
 };
 
 struct LoopEnd {

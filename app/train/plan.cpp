@@ -38,13 +38,15 @@ int64_t with_margin(int64_t bytes) { return bytes + bytes / 32 + (int64_t{128} <
 }  // namespace
 
 int64_t StepPlan::total_bytes() const {
-  return std::accumulate(bytes.begin(), bytes.end(), int64_t{0});
+  return std::accumulate(bytes.begin(), bytes.end(), validation_bytes);
 }
 
 std::string StepPlan::describe() const {
   std::string text = fmt::format("{:<24}{:>12}\n", "Memory of rank 0", "MB");
   for (size_t use = 0; use < bytes.size(); ++use)
     text += fmt::format("  {:<22}{:>12.1f}\n", kUseNames[use], bytes[use] / 1e6);
+  if (validation_bytes > 0)
+    text += fmt::format("  {:<22}{:>12.1f}\n", "validation", validation_bytes / 1e6);
   text += fmt::format("  {:<22}{:>12.1f}\n", "total held", total_bytes() / 1e6);
 
   text += fmt::format("\n{:<24}{:>12}{:>12}{:>12}\n", "One step of rank 0", "calls", "GFLOP",
@@ -77,6 +79,7 @@ StepPlan Planner::plan(const Recipe& recipe) const {
     plan.bytes[use] =
         model.memory.bytes(static_cast<Use>(use)) + trainer.memory().bytes(static_cast<Use>(use));
   }
+  if (monitor != nullptr) plan.validation_bytes = monitor->bytes(recipe, activation_type);
   return plan;
 }
 

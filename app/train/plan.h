@@ -1,6 +1,7 @@
 // What a step will cost, found by building it on a back end that only counts.
 #pragma once
 
+#include "app/train/monitor.h"
 #include "app/train/trainer.h"
 #include "kernels/tally_backend.h"
 
@@ -12,6 +13,7 @@ struct StepPlan {
   std::string describe() const;
 
   std::array<int64_t, kUseNames.size()> bytes{};
+  int64_t validation_bytes = 0;
   Tally operations;
   Tally messages;  // bytes are those of each collective's buffer
 };
@@ -28,6 +30,7 @@ struct Planner {
   Placement placement;
   StepTuning tuning;
   DType activation_type;
+  Monitor* monitor = nullptr;
 };
 
 }  // namespace simclr

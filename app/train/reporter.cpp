@@ -30,6 +30,17 @@ void Reporter::report(const StepResult& result) {
   }
 }
 
+void Reporter::set_aside(const std::function<void()>& work) {
+  const Mark before = mark(0);
+  work();
+  const Mark after = mark(0);
+  for (double Mark::*field :
+       {&Mark::seconds, &Mark::data_seconds, &Mark::rank_seconds, &Mark::save_seconds}) {
+    last_row_.*field += after.*field - before.*field;
+    last_step_.*field += after.*field - before.*field;
+  }
+}
+
 std::string Reporter::line(const StepResult& result) const {
   return fmt::format(
       "epoch {}/{}  step {}/{}  loss {:.4f}  top1 {:.1f}%  lr {:.3g}  {:.1f} images/s  {} left",

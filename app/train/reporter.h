@@ -29,6 +29,8 @@ class Reporter {
     return step == 1 || step % run_.log_every == 0 || step == run_.end_step;
   }
   void report(const StepResult& result);
+  // Runs `work`, whose time then counts towards no step.
+  void set_aside(const std::function<void()>& work);
 
  private:
   struct Mark {

@@ -23,13 +23,16 @@ void check_same_run(const SavedState& saved, const SavedState& wanted, const Run
 }  // namespace
 
 Start find_start(RunRecords& records, Console& console, const TrainOptions& values,
-                 const OptionSet& options, const Dataset& dataset) {
+                 const OptionSet& options, const Dataset& dataset,
+                 const std::optional<TrainedModel>& initial) {
   SavedState state{.recipe = values.recipe,
                    .data_fingerprint = dataset.fingerprint(),
                    .data_description = dataset.description()};
   std::optional<SavedState> saved = records.load_newest();
   if (!saved) {
-    state.weights = initial_weights(ModelLayout(state.recipe.architecture), state.recipe.seed);
+    state.weights =
+        initial ? starting_weights(*initial, state.recipe, console)
+                : initial_weights(ModelLayout(state.recipe.architecture), state.recipe.seed);
     return {std::move(state), false};
   }
 

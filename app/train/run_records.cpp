@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "io/atomic_file.h"
+#include "io/png_writer.h"
 
 namespace simclr {
 namespace {
@@ -20,7 +21,9 @@ RunRecords::RunRecords(RunFolder folder, Console& console)
     : folder_(std::move(folder)), console_(console), lock_(created(folder_)) {}
 
 std::optional<SavedState> RunRecords::load_newest() {
-  return load_newest_state(folder_, console_, damaged_);
+  std::optional<SavedState> state = load_newest_state(folder_, console_, damaged_);
+  resumes_ = state.has_value();
+  return state;
 }
 
 void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoint_bytes,
@@ -49,12 +52,22 @@ void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoi
   // Set aside, or they would count as the newest and push whole ones out.
   for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged");
   write_atomically(folder_.config(), config);
-  metrics_.emplace(folder_.metrics(), step);
+  // Without a checkpoint, even a validation of step 0 may be of another model.
+  const int64_t last_kept = resumes_ ? step : -1;
+  metrics_.emplace(folder_.metrics(), last_kept);
+  events_ = std::make_unique<EventLog>(folder_.tensorboard(), last_kept);
+  events_->add_text(step, "options", config);
 }
 
 void RunRecords::log(const MetricsRow& row) {
   lock_.check();
   metrics_->append(row);
+  events_->add_scalars(row);
+}
+
+void RunRecords::log_views(const ContactSheet& sheet) {
+  events_->add_image(0, "views", encode_png(sheet.pixels, sheet.height, sheet.width), sheet.height,
+                     sheet.width);
 }
 
 void RunRecords::start_saving(SavedState state) {
@@ -63,6 +76,7 @@ void RunRecords::start_saving(SavedState state) {
     const SavedState owned = std::move(state);  // freed here, not when the result is collected
     lock_.check();
     metrics_->sync();  // a checkpoint must never be ahead of the log
+    events_->sync();
     save_state(folder_.checkpoint(owned.step), owned);
     folder_.keep_newest(keep_);
   });

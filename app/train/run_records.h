@@ -2,7 +2,9 @@
 
 #include <future>
 
+#include "app/input/view_sample.h"
 #include "app/train/saved_state.h"
+#include "io/run/event_log.h"
 #include "io/run/folder_lock.h"
 #include "io/run/metrics_log.h"
 
@@ -22,6 +24,7 @@ class RunRecords {
   void begin(int64_t step, const std::string& config, int64_t checkpoint_bytes, int keep);
 
   void log(const MetricsRow& row);
+  void log_views(const ContactSheet& sheet);
 
   // Writes in the background, after finish_saving() for the one before.
   void start_saving(SavedState state);
@@ -35,7 +38,9 @@ class RunRecords {
   FolderLock lock_;
   std::vector<std::filesystem::path> damaged_;
   int keep_ = 1;
+  bool resumes_ = false;
   std::optional<MetricsLog> metrics_;
+  std::unique_ptr<EventLog> events_;
   std::future<void> saving_;  // last, so that it ends first
 };
 

@@ -24,6 +24,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       .is_recorded = false;
   options.path("data", data, "PATH[:PART]", "The images")
       .by_default("generated ones, for a short trial");
+  options.path("init", init, "WEIGHTS", "Start from a .safetensors file, checkpoint or run folder")
+      .optional();
   declare_out();
   reading.declare(options);
 
@@ -54,6 +56,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       false;
   options.flag("dry-run", dry_run, "Print the memory and work of a step, and exit").is_recorded =
       false;
+
+  validation.declare(options);
 
   options.group("Reports");
   options.number("log-every", log_every, at_least(1), "Steps between rows of the log");

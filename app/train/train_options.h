@@ -1,6 +1,7 @@
 // The options of `train`, which `preview` shares.
 #pragma once
 
+#include "app/eval/validation_options.h"
 #include "app/input/data_options.h"
 #include "app/machine.h"
 #include "app/train/step.h"
@@ -17,6 +18,7 @@ struct TrainOptions {
   std::string config;
   std::string data;
   DataOptions reading;
+  std::string init;
   std::string out;
 
   Recipe recipe;
@@ -30,6 +32,8 @@ struct TrainOptions {
   StepTuning tuning;
   bool dry_run = false;
   bool profile = false;
+
+  ValidationOptions validation;
 
   int64_t log_every = 10;
   int64_t save_every = 0;

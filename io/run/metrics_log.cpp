@@ -27,6 +27,26 @@ uintmax_t length_through(const std::filesystem::path& path, int64_t last_step) {
 
 }  // namespace
 
+std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key) {
+  std::ifstream file(path, std::ios::binary);
+  std::vector<MetricsRow> rows;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    if (line.find(key) == std::string::npos) continue;
+    const auto object = nlohmann::json::parse(line, nullptr, false);
+    if (!object.is_object() || !object.contains(key)) continue;
+    MetricsRow& row = rows.emplace_back();
+    for (const auto& [name, value] : object.items()) {
+      if (!value.is_number()) continue;
+      if (name == "step" || name == "epoch") {
+        value.get_to(name == "step" ? row.step : row.epoch);
+      } else {
+        row.values.emplace_back(name, value.get<double>());
+      }
+    }
+  }
+  return rows;
+}
+
 MetricsLog::MetricsLog(std::filesystem::path path, int64_t last_step)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), "a"), std::fclose) {
   if (!file_ ||

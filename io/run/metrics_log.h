@@ -16,6 +16,9 @@ struct MetricsRow {
   std::vector<std::pair<std::string, double>> values;
 };
 
+// The whole rows that have this key. A value that was not finite is left out.
+std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key);
+
 // Failures to write throw std::system_error.
 class MetricsLog {
  public:

@@ -1,0 +1,162 @@
+#include "app/eval/validator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace simclr {
+namespace {
+
+// In the data's order, which reads fastest.
+LabelledImages at_most(const LabelledImages& all, int64_t most) {
+  if (all.size() <= most) return all;
+  std::vector<int64_t> positions = choose_at_most(all.size(), most);
+  std::sort(positions.begin(), positions.end());
+  return all.at(positions);
+}
+
+int views_a_pass(const Recipe& recipe, const ValidationImages& images, DType type) {
+  // No more than training is likely to hold, so that a small run stays small.
+  const int64_t at_once = recipe.micro_batch > 0 ? recipe.micro_batch : recipe.batch_size;
+  return std::min<int64_t>(
+      {FoldedEncoder::usual_views(recipe.architecture, recipe.format.size, type), 2 * at_once,
+       2 * std::max(images.dataset.size(), images.references.size())});
+}
+
+}  // namespace
+
+ValidationImages::ValidationImages(Console& console, const Dataset& training, Dataset validation,
+                                   const ValidationOptions& options)
+    : dataset(std::move(validation)),
+      data(console, dataset),
+      training_data(console, training),
+      most_images(std::min(options.most_images, dataset.size())) {
+  if (dataset.size() < 2) throw AgreedInputError("--val-data needs at least 2 images");
+  Labels labels = dataset.labels();
+  const LabelledImages labelled = labelled_images(training.labels().values);
+  if (labelled.size() > 0 && !labels.values.empty()) {
+    if (std::optional<Labels> matched = match_classes(training.labels(), labels)) {
+      labels = std::move(*matched);
+      references = at_most(labelled, options.most_references);
+    }
+  }
+  queries = at_most(labelled_images(labels.values), most_images);
+  classes = static_cast<int>(labels.class_names.size());
+  if (options.most_references == 0 || queries.size() < 2) queries = references = {};
+
+  console.say("Validation: " + dataset.description());
+  if (references.size() > 0) {
+    console.say(fmt::format("k-NN monitor: {} of them among {}", queries.size(),
+                            counted(references.size(), "training image")));
+  } else if (queries.size() > 0) {
+    console.say(fmt::format("k-NN monitor: {} of them among each other, since --data has {}",
+                            queries.size(), labelled.size() > 0 ? "other classes" : "no labels"));
+  }
+}
+
+Validator::Validator(EvalContext& context, ValidationImages& images, const Recipe& recipe)
+    : context_(context),
+      layout_(recipe.architecture),
+      temperature_(static_cast<float>(recipe.temperature)),
+      classes_(images.classes),
+      batch_size_(std::min<int64_t>(recipe.batch_size, images.most_images)),
+      memory_(*context.device.backend),
+      encoder_(memory_, layout_, views_a_pass(recipe, images, memory_.backend().activation_type()),
+               recipe.format.size) {
+  // Shuffled, because a batch of one class has harder negatives.
+  LabelledImages shuffled{
+      choose_at_most(images.dataset.size(), images.most_images / batch_size_ * batch_size_)};
+  shuffled.labels.resize(shuffled.size());
+  pairs_.emplace(context, encoder_, recipe.format, images.data, std::move(shuffled),
+                 [views = recipe.views](int64_t image, int view, int height, int width) {
+                   return random_view(views,
+                                      RandomStream(0, Purpose::kValidationViews, image, view),
+                                      height, width);
+                 });
+  if (images.queries.size() > 0)
+    queries_.emplace(context, encoder_, recipe.format, images.data, images.queries);
+  if (images.references.size() > 0)
+    references_.emplace(context, encoder_, recipe.format, images.training_data, images.references);
+}
+
+int64_t Validator::device_bytes() const {
+  int64_t bytes = memory_.total_bytes();
+  for (const auto* reader : {&pairs_, &queries_, &references_})
+    bytes += *reader ? (*reader)->memory().total_bytes() : 0;
+  return bytes;
+}
+
+int64_t Validator::host_bytes() const {
+  int64_t bytes = 2 * layout_.weight_count * int64_t{sizeof(float)};  // as they come, and folded
+  for (const auto* reader : {&queries_, &references_})
+    bytes += *reader ? (*reader)->host_bytes() : 0;
+  return bytes;
+}
+
+Validation Validator::run(const Weights& weights) {
+  encoder_.load(weights);
+  Validation result;
+  if (queries_) result.knn_top1 = NAN;
+  try {
+    measure_loss(weights, result);
+    if (queries_) result.knn_top1 = measure_knn();
+  } catch (const NonFiniteFeatures&) {
+    // Running statistics lag early in a run, and that is no reason to end it.
+    if (!std::exchange(warned_, true))
+      context_.console.warn("a validation gave no result, because its features were not finite");
+  }
+  return result;
+}
+
+void Validator::measure_loss(const Weights& weights, Validation& result) {
+  const World& world = context_.world;
+  const int width = layout_.projection.stored.n;
+  // Every rank gets all projections, and they take the batches in turn.
+  const Features own = pairs_->read();
+  std::vector<float> projections(own.count * own.width);
+  for (int64_t round = 0; round * world.size() < own.blocks(); ++round) {
+    std::span<const float> values;
+    if (round < std::ssize(own.own)) values = own.own[round].values;
+    auto out = projections.begin() + round * world.size() * own.block_rows * own.width;
+    for (const std::vector<float>& block : gather_values(world, values))
+      out = std::copy(block.begin(), block.end(), out);
+  }
+
+  const LossShape shape{2 * batch_size_, width, 0, 2 * batch_size_};
+  const int64_t batches = own.count / batch_size_;
+  std::vector<float> z(int64_t{shape.rows} * width);
+  std::vector<float> per_row(shape.rows);
+  std::vector<double> totals(batches * kLossTotals);
+  Backend& host = context_.host();
+  host.prepare(shape);
+  for (int64_t first = 0; first < batches; first += world.size()) {
+    if (const int64_t batch = first + world.rank(); batch < batches) {
+      host.run(UnitRows{{&projections[batch * z.size()], DType::kF32, {shape.rows, 1, 1, width}},
+                        layout_.projection_bias.of(std::span(weights.trained)),
+                        layout_.architecture.head == Head::kLinearRelu,
+                        z,
+                        per_row});
+      host.run(LossForward{shape, temperature_, z, per_row,
+                           std::span(totals).subspan(batch * kLossTotals, kLossTotals)});
+    }
+    context_.advance("Validation loss: batch", first + 1, batches);
+  }
+  world.sum(totals);
+  result.loss = result.top1 = 0;
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    result.loss += totals[batch * kLossTotals + kLossSum] / (2 * own.count);
+    result.top1 += totals[batch * kLossTotals + kCorrectCount] / (2 * own.count);
+  }
+}
+
+double Validator::measure_knn() {
+  Features queries = queries_->read();
+  normalise_rows(queries);
+  if (!references_) return knn_accuracy(context_, queries, queries, classes_, {}).top1();
+  Features references = references_->read();
+  normalise_rows(references);
+  return knn_accuracy(context_, references, queries, classes_, {}).top1();
+}
+
+}  // namespace simclr

@@ -1,0 +1,35 @@
+// The event files that TensorBoard reads: one for each job of a run.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "io/run/metrics_log.h"
+
+namespace simclr {
+
+// Each event can be read once its call returns. Failures to write throw std::system_error.
+class EventLog {
+ public:
+  // Cuts what earlier jobs logged after `last_step` from their files, and starts a file that tells
+  // a running TensorBoard to forget it too.
+  EventLog(const std::filesystem::path& folder, int64_t last_step);
+
+  void add_scalars(const MetricsRow& row);
+  // Shown as it is, not as Markdown.
+  void add_text(int64_t step, std::string_view tag, std::string_view text);
+  void add_image(int64_t step, std::string_view tag, std::string_view png, int height, int width);
+  // Waits until the events are on disk. Any thread may call it.
+  void sync() const;
+
+ private:
+  void append(const std::string& event);
+
+  std::filesystem::path path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+}  // namespace simclr
