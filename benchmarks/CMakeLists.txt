@@ -5,3 +5,7 @@ target_link_libraries(cpu_operations PRIVATE simclr_app simclr_cpu benchmark::be
 
 add_executable(reader_benchmark reader_benchmark.cpp)
 target_link_libraries(reader_benchmark PRIVATE simclr_app simclr_gpu_device)
+
+if(SIMCLR_HAS_CUDA)
+  add_subdirectory(gpu)
+endif()

@@ -35,6 +35,7 @@ add_subdirectory(kernels)
 if(SIMCLR_HAS_CUDA)
   add_subdirectory(cuda_on_cpu)
   add_subdirectory(kernels/cuda)
+  simclr_add_pytests(gpu_report LABEL slow)
 endif()
 add_subdirectory(app)
 

@@ -41,11 +41,12 @@ simclr_add_cuda_on_cpu(simclr_cuda_on_cpu_sanitized
 
 # CuTe comes with CUTLASS, which conda-forge installs beside the Python that has PyTorch.
 find_path(CUTE_INCLUDE_DIR cute/tensor.hpp HINTS ${SIMCLR_PYTHON}/../../include REQUIRED)
-simclr_add_gtest(twin_tests LABEL cuda_on_cpu SOURCES cute_test.cpp LIBRARIES simclr_cuda_on_cpu)
+simclr_add_gtest(twin_tests LABEL cuda_on_cpu_slow SOURCES cute_test.cpp
+  LIBRARIES simclr_cuda_on_cpu)
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
 target_include_directories(twin_tests SYSTEM PRIVATE ${CUTE_INCLUDE_DIR} ${cccl})
 target_compile_options(twin_tests PRIVATE -O0)
 
 add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare-wrappers ${CMAKE_CUDA_COMPILER} ${CUTE_INCLUDE_DIR})
-set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu)
+set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu_slow)
