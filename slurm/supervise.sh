@@ -1,0 +1,120 @@
+#!/usr/bin/env bash
+# For a batch script to source. `supervise OPTION...` runs the trainer once, requeues the job if the
+# run should go on, and exits with the trainer's status.
+
+# shellcheck source=slurm/launch.sh
+source "$(dirname "${BASH_SOURCE[0]}")/launch.sh"
+# shellcheck source=slurm/stage.sh
+source "$slurm_folder/stage.sh"
+
+[[ $TRAINER_RETRIES =~ ^(0|[1-9][0-9]*)$ ]] ||
+  refuse "TRAINER_RETRIES must be a whole number, not '$TRAINER_RETRIES'"
+
+# One task of an array has the id of the whole array, and requeueing that would requeue them all.
+job=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
+# What must outlast a requeue, or pass from rank 0 to this script. All nodes see the working folder.
+notes=$PWD/.trainer-job-$SLURM_JOB_ID
+export TRAINER_OUTCOME_FILE=$notes/outcome
+
+: "${warned:=}" # the batch script catches a warning that comes before this file is read
+terminated=
+launched=
+
+# A field of `scontrol show job`.
+job_field() { scontrol show job "$job" | sed -n "s/^\(.* \)\?$1=\([^ ]*\).*/\2/p" | head -n 1; }
+
+# scancel leaves a job that `scontrol requeue` would bring back to life, and its SIGTERM looks like
+# any other. Only Slurm knows which it was. A controller that does not answer is waited for.
+is_ours_to_requeue() {
+  local state
+  until state=$(job_field JobState) && [[ -n $state ]]; do
+    [[ -z $terminated ]] || return 1
+    sleep 5
+  done
+  [[ $state == RUNNING || $(job_field Reason) == TimeLimit ]]
+}
+
+finish() {
+  unstage
+  rm -rf -- "$notes"
+  exit "$1"
+}
+
+# requeue STATUS FAILURES REASON
+requeue() {
+  unstage
+  if ! is_ours_to_requeue; then
+    [[ $(job_field Restarts) -gt ${SLURM_RESTART_COUNT:-0} ]] || finish "$1"
+    say "Slurm has requeued the job"
+    exit "$1"
+  fi
+  if (($2 > TRAINER_RETRIES)); then
+    say "error: $3; giving up after $TRAINER_RETRIES retries (TRAINER_RETRIES)"
+    finish "$1"
+  fi
+  echo "$2" >"$notes/failures"
+  say "$3; requeueing"
+  scontrol requeue "$job" && exit "$1"
+  say "error: Slurm refused the requeue; to go on, submit the job again with --out and its folder"
+  finish "$1"
+}
+
+on_warning() {
+  warned=1
+  say "the time limit is near; asking the ranks to save"
+  [[ -z $launched ]] || kill -USR1 "$launched" 2>/dev/null
+}
+
+# The ranks have had their own SIGTERM, and SIGKILL will take this script together with them. So a
+# job that has reached its limit, because a rank hung or a save was slow, is requeued at once.
+on_termination() {
+  terminated=1
+  [[ $(job_field Reason) == TimeLimit ]] || return 0
+  trap '' TERM
+  requeue 1 $((failures + 1)) "the time limit came before the ranks had stopped"
+}
+
+# Sets `status`. A signal interrupts `wait`, and would not be heard behind a foreground command.
+run_ranks() {
+  "${launcher[@]}" "$TRAINER" "$@" &
+  launched=$!
+  while kill -0 "$launched" 2>/dev/null; do wait "$launched"; done
+  wait "$launched"
+  status=$?
+  launched=
+}
+
+supervise() {
+  options=("$@")
+  failures=0
+  if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -s $notes/failures ]]; then
+    read -r failures <"$notes/failures"
+  fi
+  { mkdir -p -- "$notes" && echo "$failures" >"$notes/failures" && : >"$TRAINER_OUTCOME_FILE"; } ||
+    refuse "cannot write in $PWD; submit from a folder that every node can write"
+  trap on_warning USR1
+  trap on_termination TERM
+  say "start $((${SLURM_RESTART_COUNT:-0} + 1)) of job $job on $SLURM_JOB_NODELIST: ${launcher[*]}"
+
+  [[ ${TRAINER_STAGE:-0} == 0 ]] || stage
+  [[ -z $warned$terminated ]] || requeue 1 $((failures + 1)) "no time was left to train"
+  run_ranks "${options[@]}"
+
+  # The trainer's own word counts, since a launcher's status may be that of a rank that it killed.
+  case $(<"$TRAINER_OUTCOME_FILE"):$status in
+    finished:* | :0) finish 0 ;;
+    bad-input:* | :2) finish 2 ;;
+    failed:* | :126 | :127) finish 1 ;;
+    out-of-time:*) requeue 75 0 "the ranks have saved at --max-time" ;;
+    signalled:* | :75)
+      [[ -z $warned ]] || requeue 75 0 "the ranks have saved"
+      # With a grace time, pre-emption signals the ranks alone and leaves the job running.
+      [[ -z $terminated && $(job_field PreemptTime) != [0-9]* ]] ||
+        requeue 75 0 "the job is pre-empted, and the ranks have saved"
+      finish 75
+      ;;
+    *) requeue 1 $((failures + 1)) "a rank stalled or was lost (status $status)" ;;
+  esac
+}

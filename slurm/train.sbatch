@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# sbatch [sbatch options] slurm/train.sbatch [trainer options]
+#
+# Trains to the end, through time limits, pre-emption and lost nodes. slurm/site.sh holds what is
+# particular to a cluster, and docs/clusters.md has the rest.
+#
+#SBATCH --job-name=simclr
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@120
+set -uo pipefail
+trap 'warned=1' USR1
+
+# Slurm runs a copy of this file, but remembers where the original is.
+here=$(squeue --noheader --jobs="${SLURM_JOB_ID:-0}" --format=%o | head -n 1)
+here=${here%/train.sbatch*}
+[[ -f $here/launch.sh ]] || here=${SLURM_SUBMIT_DIR:-.}/slurm
+# shellcheck source=slurm/supervise.sh
+source "$here/supervise.sh" || exit 2
+
+supervise "$@"
