@@ -60,6 +60,9 @@ std::optional<std::string> prepare_launch() {
   }
   // Otherwise Open MPI forks a daemon, or takes a shell under srun for a launch and aborts.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  // Lone processes would all share one session folder, and one that ends removes it under another
+  // that is starting.
+  setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
   if (srun_tasks() <= 1) unsetenv("SLURM_STEP_ID");
   return std::nullopt;
 }
@@ -82,6 +85,21 @@ std::vector<std::string> check_launch(const World& world) {
       fmt::format("this Slurm job has {} tasks, but the program runs as one rank. Start it with "
                   "srun --mpi=pmix or mpirun",
                   allocated)};
+}
+
+void check_seen_by_all(const World& world, const std::string& spec) {
+  std::error_code ignored;
+  const bool seen = std::filesystem::exists(spec, ignored) ||
+                    std::filesystem::exists(spec.substr(0, spec.rfind(':')), ignored);
+  const std::vector<std::string> blind = world.gather(seen ? "" : world.host());
+  const auto seeing = std::count(blind.begin(), blind.end(), "");
+  if (seeing == 0 || seeing == world.size()) return;
+  const auto first = std::find_if(blind.begin(), blind.end(),
+                                  [](const std::string& host) { return !host.empty(); });
+  throw AgreedInputError(
+      fmt::format("{} exists for {} of {} ranks, but not for rank {} on {}; every node must see "
+                  "the same files at the same paths",
+                  spec, seeing, world.size(), first - blind.begin(), *first));
 }
 
 bool gpus_allocated() {

@@ -27,6 +27,9 @@ std::optional<std::string> prepare_launch();
 // Throws AgreedInputError if MPI's world is not the launcher's. Returns warnings.
 std::vector<std::string> check_launch(const World& world);
 
+// Collective. Throws AgreedInputError if some ranks can see PATH[:PART] and others cannot.
+void check_seen_by_all(const World& world, const std::string& spec);
+
 // Whether the job was given GPUs, so that running on the CPU would be a mistake.
 bool gpus_allocated();
 

@@ -48,6 +48,8 @@ std::string Watchdog::find_culprits(const std::filesystem::path& roll) const {
   std::filesystem::create_directory(roll, ignored);
   if (roll.empty() || hosts_.size() == 1 ||
       !(std::ofstream(roll / std::to_string(rank_)) << name_of(activity) << std::flush)) {
+    // With no roll call, a rank that holds the others up gets to speak first.
+    if (activity == Activity::kWaitingForRanks) std::this_thread::sleep_for(kRollCall);
     return describe(rank_, name_of(activity));
   }
   std::this_thread::sleep_for(kRollCall);
@@ -85,10 +87,10 @@ void Watchdog::watch(const std::stop_token& stop) {
     if (culprits.empty()) {
       std::this_thread::sleep_for(kRollCall);  // the first exit makes the launcher kill the speaker
     } else {
-      fmt::print(
-          stderr,
-          "trainer: error: the job stalled, with no progress for {} s (--stall-timeout): {}\n",
-          seconds_, culprits);
+      const std::string message =
+          fmt::format("trainer: error: the job stalled, with no progress for {} s ({}): {}\n",
+                      seconds_, roll_.empty() ? "while starting" : "--stall-timeout", culprits);
+      std::fputs(message.c_str(), stderr);
     }
     _exit(1);
   }

@@ -16,9 +16,6 @@
 namespace simclr {
 namespace {
 
-// Listing or decoding a data set may take this long, whatever --stall-timeout says.
-constexpr double kLeastStartSeconds = 1800;
-
 RunFolder default_folder() {
   const std::filesystem::path runs = "runs";
   const std::optional<std::string> job = environment("SLURM_JOB_ID");
@@ -44,6 +41,24 @@ ContactSheet first_views(const Recipe& recipe, const Dataset& dataset) {
       sample_views(*make_cpu_backend(1), dataset, training_batches(recipe, dataset.size(), split)));
 }
 
+// A stale copy on one node's own disk has the right name, and often the right size.
+void check_same_images(const World& world, const Dataset& dataset) {
+  if (world.size(Scope::kNode) == world.size()) return;
+  std::string fingerprint;
+  world.together([&] {
+    if (world.rank(Scope::kNode) == 0) fingerprint = dataset.fingerprint();
+  });
+  const std::vector<std::string> seen = world.gather(fingerprint);
+  const std::vector<std::string> hosts = world.gather(world.host());
+  for (size_t rank = 1; rank < seen.size(); ++rank) {
+    if (seen[rank].empty() || seen[rank] == seen[0]) continue;
+    throw AgreedInputError(
+        fmt::format("--data holds other images on {} than on {}; every node must see the same "
+                    "files at the same paths",
+                    hosts[rank], hosts[0]));
+  }
+}
+
 class TrainCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
@@ -54,7 +69,8 @@ class TrainCommand final : public Command {
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
-    Watchdog watchdog(world, std::max(values_.stall_seconds, kLeastStartSeconds));
+    Watchdog watchdog(world, values_.start_seconds);
+    check_seen_by_all(world, values_.data);
     const Dataset dataset = values_.open_data(world, console, options);
     std::optional<TrainedModel> initial = load_initial_model(world, console, options);
     world.together([&] {
@@ -74,18 +90,18 @@ class TrainCommand final : public Command {
                     values_.machine.activation_type().value_or(DType::kF32),
                     monitor.get()};
     if (values_.dry_run) return dry_run(console, planner);
+    check_same_images(world, dataset);
 
     device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
     Profiler* profiler = values_.profile ? &add_profiler(device) : nullptr;
     planner.activation_type = device.backend->activation_type();
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
-    const auto check_fit = [&] { planner.check_fit(values_.recipe, device.free_bytes); };
+    const auto check_fit = [&] {
+      planner.check_fit(values_.recipe, device.free_bytes - bytes_for_saving(world));
+    };
     if (!may_resume(world)) world.together(check_fit);
 
     Start start = open_run(world, console, options, dataset, std::exchange(initial, {}));
-    world.together([&] {
-      if (start.resumed) check_fit();
-    });
     const int64_t steps_per_epoch = start.state.steps_per_epoch;
     const int64_t last_step = steps_per_epoch * values_.recipe.epochs;
     const int64_t end_step =
@@ -101,14 +117,14 @@ class TrainCommand final : public Command {
           steps_taken < last_step ? "a higher --max-steps" : "more --epochs"));
       return leave_job_note("finished", kFinished);
     }
+    if (start.resumed) world.together(check_fit);
 
     std::optional<Model> model;
     world.together([&] {
       model.emplace(*device.backend, values_.recipe);
       model->upload(start.state);
-      const int64_t copies = has_second_moment(values_.recipe.optimizer) ? 3 : 2;
       if (records_)
-        records_->begin(steps_taken, write_config(options), 4 * copies * model->layout.weight_count,
+        records_->begin(steps_taken, write_config(options), state_bytes(values_.recipe),
                         values_.keep);
     });
     start.state.weights = {};
@@ -158,6 +174,14 @@ class TrainCommand final : public Command {
         counted(planner.world.size(), "rank"), 8 * size_of(planner.activation_type)));
     console.result("\n" + plan.describe());
     return kFinished;
+  }
+
+  // On the CPU, the copy that is saved in the background takes from the memory of a step.
+  int64_t bytes_for_saving(const World& world) const {
+    const bool on_cpu = values_.machine.device == DeviceChoice::kCpu || why_no_gpu();
+    const bool saves =
+        values_.save_every > 0 || values_.save_every_epochs > 0 || values_.save_every_minutes > 0;
+    return world.is_root() && on_cpu && saves ? state_bytes(values_.recipe) : 0;
   }
 
   bool may_resume(const World& world) const {

@@ -21,8 +21,8 @@ void Parameters::upload(const Weights& weights) {
   batches_tracked = weights.batches_tracked;
 }
 
-Weights Parameters::download() const {
-  Weights weights(layout);
+Weights Parameters::download(Weights reused) const {
+  Weights weights = reused.trained.size() == trained.size() ? std::move(reused) : Weights(layout);
   backend_.download(std::as_writable_bytes(std::span(weights.trained)), std::as_bytes(trained));
   backend_.download(std::as_writable_bytes(std::span(weights.running)), std::as_bytes(running));
   weights.batches_tracked = batches_tracked;

@@ -11,7 +11,8 @@ class Parameters {
   Parameters(Memory& memory, const ModelLayout& layout);
 
   void upload(const Weights& weights);
-  Weights download() const;
+  // Into the buffers of `reused`, if it has any.
+  Weights download(Weights reused = {}) const;
 
   // A convolution's weights in the activation type.
   Tensor working_weights(const ConvLayout& conv) const;

@@ -93,6 +93,18 @@ class Loop {
     return kCarryOn;
   }
 
+  // The last save does not count: the activations are freed for it.
+  bool save_is_near() const {
+    constexpr double kNearSeconds = 10;
+    const auto comes = [&](int64_t interval) {
+      return interval > 0 && interval - step_ % interval < end_step_ - step_;
+    };
+    return comes(options_.save_every) ||
+           comes(options_.save_every_epochs * run_.identity.steps_per_epoch) ||
+           (options_.save_every_minutes > 0 && step_ < end_step_ &&
+            since_save_.seconds() + kNearSeconds >= 60 * options_.save_every_minutes);
+  }
+
   // Reports the steps that have finished, and waits until at most `in_flight` have not.
   void collect(int in_flight) {
     std::vector<StepResult> results;
@@ -105,7 +117,9 @@ class Loop {
         check_finite(result);
         if (reporter_) reporter_->report(result);
       }
-      if (run_.records != nullptr) run_.records->check();
+      if (run_.records == nullptr) return;
+      run_.records->check();
+      if (save_is_near()) run_.records->prepare_saving(options_.recipe);
     });
   }
 
@@ -140,11 +154,11 @@ void Run::save(int64_t step) const {
   world.together([&] {
     if (records == nullptr) return;
     const Pulse::During saving(world.pulse(), Activity::kSaving);
-    records->finish_saving();  // first, so that there is only ever one copy of the state
+    SavedState spare = records->take_spare();  // so there is only ever one copy of the state
     SavedState state = identity;
     state.step = step;
-    state.weights = model.parameters.download();
-    state.optimizer = model.updater.download();
+    state.weights = model.parameters.download(std::move(spare.weights));
+    state.optimizer = model.updater.download(std::move(spare.optimizer));
     records->start_saving(std::move(state));
   });
 }

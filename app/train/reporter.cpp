@@ -81,6 +81,7 @@ void Reporter::watch_for_chance(const StepResult& result) {
         chance, kWindow, result.step));
     warned_of_chance_ = true;
   }
+  if (window_loss_ / kWindow < 0.9 * chance) warned_of_chance_ = false;  // it may yet collapse
   window_steps_ = 0;
   window_loss_ = 0;
 }

@@ -1,8 +1,12 @@
 #include "app/train/run_records.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
+#include <fstream>
+
 #include "io/atomic_file.h"
+#include "io/descriptor.h"
 #include "io/png_writer.h"
 
 namespace simclr {
@@ -13,6 +17,30 @@ namespace fs = std::filesystem;
 const fs::path& created(const RunFolder& folder) {
   folder.create();
   return folder.path();
+}
+
+// Quotas and limits on a file's size do not show in the free space, so the room is also claimed for
+// a moment, where the file system can do that without writing.
+void check_writable(const fs::path& folder, int64_t bytes) {
+  const fs::path probe = folder / ".probe";
+  const Descriptor file(open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (file.valid() && unlink(probe.c_str()) == 0 &&
+      (fallocate(file.get(), 0, 0, bytes) == 0 ||
+       (errno != ENOSPC && errno != EDQUOT && errno != EFBIG))) {
+    return;
+  }
+  const std::string cause = std::generic_category().message(errno);
+  throw InputError(
+      fmt::format("cannot write a checkpoint of {} in {}: {}; mend that, or choose another --out",
+                  describe_bytes(bytes), folder.string(), cause));
+}
+
+// A config.toml in a folder where no run has begun is the user's own.
+void keep_foreign_config(const RunFolder& folder, const std::string& config) {
+  if (!fs::is_regular_file(folder.config()) || fs::exists(folder.metrics())) return;
+  std::string found;
+  std::getline(std::ifstream(folder.config()), found, '\0');
+  if (found != config) write_atomically(folder.config().string() + ".original", found);
 }
 
 }  // namespace
@@ -44,13 +72,11 @@ void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoi
                               keep, describe_bytes(to_come * checkpoint_bytes),
                               folder_.path().string(), describe_bytes(room)));
   }
-  // Finds a folder of checkpoints that cannot be written now, not at the first save.
-  const fs::path probe = folder_.checkpoint_folder() / ".probe";
-  write_atomically(probe, "probe");
-  fs::remove(probe);
+  check_writable(folder_.checkpoint_folder(), checkpoint_bytes);
 
   // Set aside, or they would count as the newest and push whole ones out.
   for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged");
+  keep_foreign_config(folder_, config);
   write_atomically(folder_.config(), config);
   // Without a checkpoint, even a validation of step 0 may be of another model.
   const int64_t last_kept = resumes_ ? step : -1;
@@ -70,25 +96,35 @@ void RunRecords::log_views(const ContactSheet& sheet) {
                      sheet.width);
 }
 
+void RunRecords::prepare_saving(const Recipe& recipe) {
+  if (!saving_.valid() && spare_.weights.trained.empty())
+    saving_ = std::async(std::launch::async, blank_state, recipe);
+}
+
+SavedState RunRecords::take_spare() {
+  finish_saving();
+  return std::exchange(spare_, {});
+}
+
 void RunRecords::start_saving(SavedState state) {
   finish_saving();
   saving_ = std::async(std::launch::async, [this, state = std::move(state)]() mutable {
-    const SavedState owned = std::move(state);  // freed here, not when the result is collected
     lock_.check();
     metrics_->sync();  // a checkpoint must never be ahead of the log
     events_->sync();
-    save_state(folder_.checkpoint(owned.step), owned);
+    save_state(folder_.checkpoint(state.step), state);
     folder_.keep_newest(keep_);
+    return std::move(state);
   });
 }
 
 void RunRecords::finish_saving() {
-  if (saving_.valid()) saving_.get();
+  if (saving_.valid()) spare_ = saving_.get();
 }
 
 void RunRecords::check() {
   if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-    saving_.get();
+    finish_saving();
 }
 
 }  // namespace simclr

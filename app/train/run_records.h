@@ -26,6 +26,10 @@ class RunRecords {
   void log(const MetricsRow& row);
   void log_views(const ContactSheet& sheet);
 
+  // Touching fresh memory takes several times as long as copying into it. So the copy that one save
+  // wrote is handed back for the next, and prepare_saving() makes the first in the background.
+  void prepare_saving(const Recipe& recipe);
+  SavedState take_spare();
   // Writes in the background, after finish_saving() for the one before.
   void start_saving(SavedState state);
   void finish_saving();
@@ -41,7 +45,8 @@ class RunRecords {
   bool resumes_ = false;
   std::optional<MetricsLog> metrics_;
   std::unique_ptr<EventLog> events_;
-  std::future<void> saving_;  // last, so that it ends first
+  SavedState spare_;
+  std::future<SavedState> saving_;  // last, so that it ends first
 };
 
 }  // namespace simclr

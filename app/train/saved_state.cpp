@@ -30,6 +30,21 @@ void broadcast(const World& world, int64_t& value) {
 
 }  // namespace
 
+SavedState blank_state(const Recipe& recipe) {
+  const ModelLayout layout(recipe.architecture);
+  SavedState state{.recipe = recipe, .weights = Weights(layout)};
+  state.optimizer.first_moments.resize(layout.weight_count);
+  if (has_second_moment(recipe.optimizer))
+    state.optimizer.second_moments.resize(layout.weight_count);
+  return state;
+}
+
+int64_t state_bytes(const Recipe& recipe) {
+  const ModelLayout layout(recipe.architecture);
+  const int64_t copies = has_second_moment(recipe.optimizer) ? 3 : 2;
+  return int64_t{sizeof(float)} * (copies * layout.weight_count + layout.running_count);
+}
+
 void save_state(const std::filesystem::path& path, const SavedState& state) {
   const CheckpointHeader header{.step = state.step,
                                 .steps_per_epoch = state.steps_per_epoch,
@@ -58,21 +73,17 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
 SavedState load_state(const std::filesystem::path& path) {
   const CheckpointReader reader(path);
   const CheckpointHeader& header = reader.header();
-  SavedState state{.recipe = Recipe::from_toml(header.recipe, "the recipe in " + path.string()),
-                   .step = header.step,
-                   .steps_per_epoch = header.steps_per_epoch,
-                   .data_fingerprint = header.data_fingerprint,
-                   .data_description = header.data_description,
-                   .optimizer = {.updates = header.updates,
-                                 .loss_scale_exponent = header.loss_scale_exponent,
-                                 .clean_steps = header.clean_steps}};
-  const ModelLayout layout(state.recipe.architecture);
-  state.weights = Weights(layout);
+  SavedState state =
+      blank_state(Recipe::from_toml(header.recipe, "the recipe in " + path.string()));
+  state.step = header.step;
+  state.steps_per_epoch = header.steps_per_epoch;
+  state.data_fingerprint = header.data_fingerprint;
+  state.data_description = header.data_description;
   state.weights.batches_tracked = header.batches_tracked;
-  state.optimizer.first_moments.resize(layout.weight_count);
-  if (has_second_moment(state.recipe.optimizer))
-    state.optimizer.second_moments.resize(layout.weight_count);
-  for_each_tensor(state, layout,
+  state.optimizer.updates = header.updates;
+  state.optimizer.loss_scale_exponent = header.loss_scale_exponent;
+  state.optimizer.clean_steps = header.clean_steps;
+  for_each_tensor(state, ModelLayout(state.recipe.architecture),
                   [&](const char* group, const TensorLayout& place, std::span<float> flat) {
                     from_torch(place, reader.read(group, place.name, torch_shape(place)), flat);
                   });

@@ -20,6 +20,11 @@ struct SavedState {
   OptimizerState optimizer;
 };
 
+// The recipe's tensors, all zeros.
+SavedState blank_state(const Recipe& recipe);
+// Their size on the host, which is nearly that of a checkpoint.
+int64_t state_bytes(const Recipe& recipe);
+
 // Throws, and writes nothing, if any number is not finite.
 void save_state(const std::filesystem::path& path, const SavedState& state);
 

@@ -45,6 +45,7 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   options.duration("max-time", max_seconds, "Save and exit 75 after 90s, 45m, 2h or HH:MM:SS")
       .optional();
   options.duration("stall-timeout", stall_seconds, "End the job after this long without progress");
+  options.duration("start-timeout", start_seconds, "The same while the data is being opened");
 
   machine.declare(options);
   options.flag("recompute", tuning.recompute,

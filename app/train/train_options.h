@@ -27,6 +27,7 @@ struct TrainOptions {
   int64_t max_steps = -1;
   double max_seconds = 0;
   double stall_seconds = 600;
+  double start_seconds = 1800;
 
   MachineOptions machine;
   StepTuning tuning;

@@ -53,15 +53,16 @@ void Updater::upload(const OptimizerState& state) const {
                   std::as_bytes(std::span(&scalars, 1)));
 }
 
-OptimizerState Updater::download() const {
-  const auto fetch = [&]<class T>(std::span<T> values) {
-    std::vector<T> host(values.size());
+OptimizerState Updater::download(OptimizerState reused) const {
+  const auto fetch = [&]<class T>(std::span<T> values, std::vector<T> host) {
+    host.resize(values.size());
     if (!host.empty())
       backend_.download(std::as_writable_bytes(std::span(host)), std::as_bytes(values));
     return host;
   };
-  const UpdateState scalars = fetch(std::span(update_.state, 1))[0];
-  return {fetch(update_.first_moments), fetch(update_.second_moments), scalars.updates,
+  const UpdateState scalars = fetch(std::span(update_.state, 1), {})[0];
+  return {fetch(update_.first_moments, std::move(reused.first_moments)),
+          fetch(update_.second_moments, std::move(reused.second_moments)), scalars.updates,
           std::ilogb(scalars.loss_scale), scalars.clean_steps};
 }
 

@@ -20,7 +20,8 @@ class Updater {
   Updater(Memory& memory, const Parameters& parameters, const Recipe& recipe);
 
   void upload(const OptimizerState& state) const;
-  OptimizerState download() const;
+  // Into the buffers of `reused`, if it has any.
+  OptimizerState download(OptimizerState reused = {}) const;
 
   void run(std::span<const float> gradients, const float* learning_rate) const;
 

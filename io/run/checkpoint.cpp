@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <zlib.h>
 
+#include <array>
 #include <fstream>
 
 #include "io/atomic_file.h"
@@ -32,13 +33,28 @@ std::string trailer_for(const fs::path& path, uintmax_t bytes) {
   return fmt::format("{}{:08x}", kTrailerMark, crc);
 }
 
-// Tools that rewrite an HDF5 file drop the trailer, so its absence is no damage.
+// Where HDF5's part of the file ends, by a superblock of version 0, which is what we write.
+uint64_t hdf5_end(std::ifstream& file) {
+  constexpr int kVersionAt = 8;
+  constexpr int kEndAt = 40;
+  std::array<unsigned char, kEndAt + 8> block{};
+  if (!file.read(reinterpret_cast<char*>(block.data()), block.size()) || block[kVersionAt] != 0)
+    return 0;
+  uint64_t end = 0;
+  for (int byte = 7; byte >= 0; --byte) end = end << 8 | block[kEndAt + byte];
+  return end;
+}
+
+// Tools that rewrite an HDF5 file drop the trailer, so its absence is no damage. One that has been
+// overwritten is: a crash can leave zeros at the end of a file, and they pass Fletcher-32.
 bool fails_its_trailer(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
+  const uint64_t end = hdf5_end(file);
   std::string trailer(kTrailerBytes, '\0');
   file.seekg(-static_cast<std::streamoff>(kTrailerBytes), std::ios::end)
       .read(trailer.data(), kTrailerBytes);
-  return trailer.starts_with(kTrailerMark) &&
+  if (!file) return false;  // HDF5 will say what is wrong
+  return (trailer.starts_with(kTrailerMark) || end + kTrailerBytes == fs::file_size(path)) &&
          trailer != trailer_for(path, fs::file_size(path) - kTrailerBytes);
 }
 
