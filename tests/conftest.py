@@ -9,9 +9,11 @@ from driver import Trainer, pictures
 
 
 @pytest.fixture
-def trainer(tmp_path, monkeypatch):
+def trainer(tmp_path, tmp_path_factory, monkeypatch):
     """The program, with the test's own folder as the working directory."""
     monkeypatch.chdir(tmp_path)
+    # mpiruns that share a folder race to make and remove it.
+    monkeypatch.setenv("OMPI_MCA_orte_tmpdir_base", str(tmp_path_factory.mktemp("mpi")))
     program = Trainer()
     yield program
     program.end_jobs()

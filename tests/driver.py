@@ -114,11 +114,11 @@ def kill(job):
     job.communicate()
 
 
-def wait_until(condition, timeout=120):
+def wait_until(condition, timeout=120, interval=0.01, explain=str):
     deadline = time.monotonic() + timeout
     while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
+        assert time.monotonic() < deadline, f"waited in vain\n{explain()}"
+        time.sleep(interval)
 
 
 def rows(run):
