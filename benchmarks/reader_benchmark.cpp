@@ -5,6 +5,7 @@
 // `read` fills the buffers that a GPU would upload. `views` also makes both views, on the CPU.
 #include <fmt/core.h>
 
+#include <ctime>
 #include <fstream>
 #include <map>
 
@@ -66,6 +67,7 @@ void run(const std::vector<std::string>& arguments) {
   const BatchSource source = training_batches(recipe, dataset.size(), BatchSplit(recipe, {}));
 
   Stopwatch clock;
+  std::clock_t first_tick = 0;
   std::map<std::string, double> before;
   double early_kilobytes = 0;
   double late_kilobytes = 0;
@@ -75,19 +77,22 @@ void run(const std::vector<std::string>& arguments) {
     if (step > 0) return;
     before = counters("/proc/self/io");
     clock = {};
+    first_tick = std::clock();
   };
   (arguments.at(5) == "views" ? make_views : read_only)(dataset, source, steps, before_step);
   const double seconds = clock.seconds();
+  const double core_seconds = static_cast<double>(std::clock() - first_tick) / CLOCKS_PER_SEC;
   std::map<std::string, double> after = counters("/proc/self/io");
   const auto used = [&](const char* name) { return after[name] - before[name]; };
   fmt::print(R"({{"images": {}, "open_s": {}, "images_per_s": {}, "reads_per_step": {}, )"
              R"("bytes_per_read": {}, "disk_bytes_per_step": {}, "early_mb": {}, "late_mb": {}, )"
-             R"("peak_mb": {}}})"
+             R"("peak_mb": {}, "images_per_core_s": {}}})"
              "\n",
              dataset.size(), open_seconds, steps * recipe.batch_size / seconds,
              used("syscr") / steps, used("rchar") / std::max(used("syscr"), 1.0),
              used("read_bytes") / steps, early_kilobytes / 1024, late_kilobytes / 1024,
-             counters("/proc/self/status")["VmHWM"] / 1024);
+             counters("/proc/self/status")["VmHWM"] / 1024,
+             steps * recipe.batch_size / core_seconds);
 }
 
 }  // namespace

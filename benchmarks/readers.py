@@ -158,7 +158,7 @@ def compare(folder: Path, build: Path) -> None:
     sources = make_sources(folder, build)
 
     print(f"Images a second on {CORES} cores; a step is {BATCH} images.\n")
-    print("| Source | Ours, with views | DataLoader | Ratio | Reader, 1 thread | Reader | Cold "
+    print("| Source | Ours, with views | DataLoader | Ratio | Reader, a core-second | Reader | Cold "
           "| Reads a step | kB a read | MB from disk a cold step |")  # fmt: skip
     print("|---" * 10 + "|")
     for source in sources:
@@ -175,7 +175,7 @@ def compare(folder: Path, build: Path) -> None:
         cold_rate = f"{cold['images_per_s']:,.0f}" if cold["disk_bytes_per_step"] else "-"
         print(
             f"| {source.name} | {views:,.0f} | {peer:,.0f} | {views / peer:.1f}x "
-            f"| {alone['images_per_s']:,.0f} | {warm['images_per_s']:,.0f} "
+            f"| {alone['images_per_core_s']:,.0f} | {warm['images_per_s']:,.0f} "
             f"| {cold_rate} | {warm['reads_per_step']:.0f} "
             f"| {warm['bytes_per_read'] / 1e3:.1f} | {cold['disk_bytes_per_step'] / 1e6:.1f} |",
             flush=True,

@@ -119,8 +119,8 @@ std::string find_label_file(const std::string& images_path) {
     for (size_t at = images_path.find(ours, name_start); at != std::string::npos;
          at = images_path.find(ours, at + 1)) {
       if ((is_letter(at - 1) && ours != "X") || is_letter(at + ours.size())) continue;
-      const std::string path = std::string(images_path).replace(at, ours.size(), theirs);
-      const std::string other_packing =
+      std::string path = std::string(images_path).replace(at, ours.size(), theirs);
+      std::string other_packing =
           path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path + ".gz";
       if (::access(path.c_str(), F_OK) == 0) return path;
       if (::access(other_packing.c_str(), F_OK) == 0) return other_packing;

@@ -29,7 +29,7 @@ struct Filter {
     weights.resize(static_cast<size_t>(taps) * output_size);
     for (int output = 0; output < output_size; ++output) {
       const double centre = scale * (output + 0.5);
-      first[output] = std::clamp(static_cast<int>(centre - radius + 0.5), 0, source_size - taps);
+      first[output] = std::clamp<int>(std::lround(centre - radius), 0, source_size - taps);
       float* own = &weights[static_cast<size_t>(taps) * output];
       float sum = 0;
       for (int tap = 0; tap < taps; ++tap) {
