@@ -158,8 +158,8 @@ def compare(folder: Path, build: Path) -> None:
     sources = make_sources(folder, build)
 
     print(f"Images a second on {CORES} cores; a step is {BATCH} images.\n")
-    print("| Source | Ours, with views | DataLoader | Ratio | Reader, a core-second | Reader | Cold "
-          "| Reads a step | kB a read | MB from disk a cold step |")  # fmt: skip
+    print("| Source | Ours, with views | DataLoader | Ratio | Reader, a core-second | Reader "
+          "| Cold | Reads a step | kB a read | MB from disk a cold step |")  # fmt: skip
     print("|---" * 10 + "|")
     for source in sources:
         run = (build, source.path, source.view_size)
@@ -183,7 +183,7 @@ def compare(folder: Path, build: Path) -> None:
 
 
 def make_million(folder: Path) -> dict[str, Path]:
-    """Sparse files and hard links, so that they take little room."""
+    """Sparse files, and classes that are links to one folder, so that they take little room."""
     records, stack, tree = (folder / name for name in ["unlabeled_X.bin", "x.h5", "tree"])
     with records.open("wb") as sparse:
         sparse.truncate(27648 * MILLION)
@@ -192,12 +192,12 @@ def make_million(folder: Path) -> dict[str, Path]:
         file["labels"] = np.arange(MILLION) % 1000
     encoded = io.BytesIO()
     picture(np.random.default_rng(0), 32, 32).save(encoded, "JPEG")
-    for label in range(1000):
-        first = tree / f"n{label:08}/n{label:08}_0.JPEG"
-        first.parent.mkdir(parents=True)
-        first.write_bytes(encoded.getvalue())
-        for index in range(1, MILLION // 1000):
-            os.link(first, first.with_name(f"n{label:08}_{index}.JPEG"))
+    first = tree / "n00000000"
+    first.mkdir(parents=True)
+    for index in range(1000):
+        (first / f"n00000000_{index}.JPEG").write_bytes(encoded.getvalue())
+    for label in range(1, MILLION // 1000):
+        (tree / f"n{label:08}").symlink_to(first)
     return {"STL-10 .bin": records, "HDF5 with labels": stack, "folder of 1,000 classes": tree}
 
 
