@@ -210,9 +210,11 @@ class EvalCommand final : public Command {
       const Probe probe =
           fit_probe(context, std::move(train), fold.labels, task.train_classes, l2_, seed_);
       if (!probe.converged)
-        context.console.warn("the probe stopped before it had converged; a larger --l2 would");
-      results.push_back(
-          {fold.size(), probe.classifier.test(context, test, classes), {{"l2", probe.l2}}});
+        context.console.warn(
+            "the probe stopped before it had converged; a larger --l2 converges sooner");
+      results.push_back({fold.size(),
+                         probe.classifier.test(context, test, classes),
+                         {{"l2", probe.l2}, {"train_loss", probe.train_loss}}});
     }
     return results;
   }

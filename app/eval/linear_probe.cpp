@@ -234,8 +234,9 @@ Probe fit_probe(EvalContext& context, Features features, std::span<const int32_t
   const Standardiser standardiser(context.world, features);
   Regression regression(context, features, classes);
   if (l2 == 0) l2 = choose_l2(regression, labels, seed);
-  const bool converged = regression.minimise(std::vector<bool>(labels.size(), true), l2);
-  return {standardiser.undo(regression.classifier()), l2, converged};
+  const std::vector<bool> all(labels.size(), true);
+  const bool converged = regression.minimise(all, l2);
+  return {standardiser.undo(regression.classifier()), l2, regression.mean_loss(all), converged};
 }
 
 }  // namespace simclr

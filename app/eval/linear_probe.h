@@ -12,6 +12,7 @@ namespace simclr {
 struct Probe {
   LinearClassifier classifier;  // of the features as they were given
   double l2 = 0;
+  double train_loss = 0;  // the mean cross-entropy
   bool converged = false;
 };
 

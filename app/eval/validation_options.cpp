@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/input_error.h"
+#include "app/input/data_options.h"
 
 namespace simclr {
 
@@ -10,7 +10,7 @@ void ValidationOptions::declare(OptionSet& options) {
   options.group("Validation");
   options.path("val-data", data, "PATH[:PART]", "Images for the validation loss and k-NN accuracy")
       .optional();
-  options.path("val-labels", labels, "FILE[:PART]", "As --labels, for those images").optional();
+  declare_labels(options, "val-labels", labels, "As --labels, for those images").optional();
   options.number("val-every", every, at_least(0), "Steps between validations; 0 is off");
   options
       .number("val-every-epochs", every_epochs, at_least(0, 1e6),

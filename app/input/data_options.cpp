@@ -55,17 +55,20 @@ PixelRange parse_range(const std::string& text) {
 
 }  // namespace
 
+Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help) {
+  Option& option = options.path(std::move(name), field, "FILE[:PART]", std::move(help));
+  // A run's record makes paths absolute, which would spoil "none" or the name of an array.
+  option.parse = [&field, &option, store = option.parse](const std::string& text) {
+    store(text);
+    option.is_path = names_a_label_file(field);
+  };
+  return option;
+}
+
 void DataOptions::declare(OptionSet& options) {
   options.group("Reading");
-  Option& source =
-      options
-          .path("labels", labels, "FILE[:PART]", "A file of labels, an array of the data, or none")
-          .by_default("found with the data");
-  // A run's record makes paths absolute, which would spoil "none" or the name of an array.
-  source.parse = [this, &source, store = source.parse](const std::string& text) {
-    store(text);
-    source.is_path = names_a_label_file(labels);
-  };
+  declare_labels(options, "labels", labels, "A file of labels, an array of the data, or none")
+      .by_default("found with the data");
   Option& range =
       options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
           .by_default("judged from a sample");

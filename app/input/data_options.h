@@ -10,6 +10,9 @@
 
 namespace simclr {
 
+// An option whose value is as that of --labels.
+Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help);
+
 struct DataOptions {
   void declare(OptionSet& options);
 

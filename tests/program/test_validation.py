@@ -71,6 +71,7 @@ def test_without_training_labels_the_validation_images_are_each_others_neighbour
 
     trainer(*options, "--val-labels", "none", "--out", "bare")
     assert validations("bare")[-1].keys() == {"step", "epoch", "val_loss", "val_top1"}
+    assert 'val-labels = "none"' in Path("bare/config.toml").read_text()
 
 
 def test_each_validation_is_logged_once_across_stops(trainer, data):
