@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""`trainer embed` beside PyTorch's inference, on the same cores and in one run.
+
+Ours reads the images from a file and writes the features to one, and is timed from the first image
+to the finished file. PyTorch has its normalised input in memory, channels-last, after a warm-up. It
+runs as people write it (eager), and with batch norm folded by torch.jit.optimize_for_inference.
+
+Run it with a Python that has PyTorch, on a quiet machine. On a busy one, --core-seconds uses one
+thread and counts processor time; ours is then that of the whole process, less a run on one image.
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from measure import SOURCE, run
+from safetensors.torch import save_file
+from torch import Tensor
+
+sys.path.insert(0, str(SOURCE / "python"))
+from simclr_model import ResNet  # noqa: E402
+
+JOBS = ["resnet18:32:512", "resnet18:224:128", "resnet50:96:320", "resnet50:224:64"]
+
+
+def random_model(arch: str, side: int) -> ResNet:
+    """With running statistics that keep the features near 1."""
+    model = ResNet(arch, stem="cifar" if side < 64 else "imagenet")
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    with torch.no_grad():
+        model(torch.rand(4, 3, side, side))
+    return model.eval()
+
+
+def time_peer(
+    network: Callable[[Tensor], Tensor], images: Tensor, clock: Callable[[], float]
+) -> tuple[float, Tensor]:
+    """Images a second at a batch size that suits a CPU, and the features."""
+    batches = torch.split(images, 16 if images.shape[2] > 128 else 64)
+    with torch.no_grad():
+        network(batches[0])
+        start = clock()
+        features = torch.cat([network(batch) for batch in batches])
+    return len(images) / (clock() - start), features
+
+
+def core_seconds(command: list[object]) -> float:
+    before = os.times()
+    run(command)
+    after = os.times()
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+
+
+def compare(options: argparse.Namespace, folder: Path, arch: str, side: int, count: int) -> None:
+    model = random_model(arch, side)
+    pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    np.save(folder / "images.npy", pixels)
+    command = [options.build / "trainer", "embed", "--from", folder / "model.safetensors"]
+    command += ["--out", folder / "features.npy"]
+    command += ["--mean", 0, "--std", 1, "--device", "cpu", "--threads", options.threads]
+    whole = [*command, "--data", folder / "images.npy"]
+    if options.core_seconds:
+        np.save(folder / "one.npy", pixels[:1])
+        start_up = core_seconds([*command, "--data", folder / "one.npy"])
+        ours = (count - 1) / (core_seconds(whole) - start_up)
+    else:
+        ours = float(re.findall(r"at (\S+) images/s", run(whole).output)[0])
+    clock = time.process_time if options.core_seconds else time.perf_counter
+    features = torch.from_numpy(np.load(folder / "features.npy"))
+
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    eager, wanted = time_peer(model, images, clock)
+    error = float((features - wanted).norm() / wanted.norm())
+    if not error < 1e-3:
+        sys.exit(f"the features differ from PyTorch's by {error:.1e}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        traced = torch.jit.trace(model, images[:1], check_trace=False)  # type: ignore[no-untyped-call]
+        folded, _ = time_peer(torch.jit.optimize_for_inference(traced), images, clock)
+    print(
+        f"{arch}, {side} px: ours {ours:.1f} images/s; eager {eager:.1f} ({ours / eager:.2f}x), "
+        f"folded {folded:.1f} ({ours / folded:.2f}x)",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--jobs", nargs="+", default=JOBS, metavar="ARCH:SIDE:IMAGES")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--build", type=Path, default=SOURCE / "build")
+    parser.add_argument("--core-seconds", action="store_true")
+    options = parser.parse_args()
+    options.threads = 1 if options.core_seconds else options.threads
+    torch.set_num_threads(options.threads)
+    for job in options.jobs:
+        arch, side, count = job.split(":")
+        with tempfile.TemporaryDirectory() as folder:
+            compare(options, Path(folder), arch, int(side), int(count))
+
+
+if __name__ == "__main__":
+    main()
