@@ -163,6 +163,13 @@ def assert_close(got, want, tolerance):
     assert not {name: error for name, error in errors.items() if not error <= tolerance}
 
 
+def assert_rounded_to_bf16(got, want):
+    """Sums of two terms, where the terms and the sum may each have lost 2^-8."""
+    assert_close(got, want, 3 * 2**-8)
+    assert not any((values.view(np.uint32) & 0xFFFF).any() for values in got.values())
+    assert all((values.view(np.uint32) & 0xFFFF).any() for values in want.values())
+
+
 def assert_same_run(run, other):
     """Bit for bit: weights, running statistics, momentum and log."""
     assert checkpoints(run)[-1].name == checkpoints(other)[-1].name

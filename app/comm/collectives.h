@@ -19,8 +19,9 @@ class Collectives {
   // Rank r contributes values[bounds[r], bounds[r + 1]).
   virtual void gather(std::span<float> values, std::span<const int64_t> bounds) = 0;
 
-  // A sum over all ranks that overlaps later operations, until finish_sums().
-  virtual void start_sum(std::span<float> values) = 0;
+  // A sum over all ranks that overlaps later operations, until finish_sums(). Unless `wire` is
+  // empty it has room for the values, which then travel and are added as bf16.
+  virtual void start_sum(std::span<float> values, std::span<uint16_t> wire) = 0;
   virtual void finish_sums() = 0;
 
   // Moves started sums along, and throws if the transport has failed. Never blocks.

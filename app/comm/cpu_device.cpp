@@ -1,17 +1,28 @@
 // The CPU back end, with its collectives over MPI.
+#include <algorithm>
 #include <vector>
 
 #include "app/comm/device.h"
 #include "app/comm/host_resources.h"
 #include "app/comm/mpi_handles.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/math/bfloat.h"
 
 namespace simclr {
 namespace {
 
+void add_bf16(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
+  const auto* term = static_cast<const uint16_t*>(terms);
+  auto* sum = static_cast<uint16_t*>(sums);
+  for (int i = 0; i < *count; ++i) sum[i] = to_bf16(from_bf16(sum[i]) + from_bf16(term[i]));
+}
+
 class MpiCollectives final : public Collectives {
  public:
-  explicit MpiCollectives(const World& world) : world_(world) {}
+  explicit MpiCollectives(const World& world) : world_(world) {
+    MPI_Op_create(add_bf16, 1, &add_bf16_);
+  }
+  ~MpiCollectives() override { MPI_Op_free(&add_bf16_); }
 
   void sum(std::span<double> values, Scope scope) override {
     const Pulse::During waiting(world_.pulse(), Activity::kWaitingForRanks);
@@ -28,16 +39,31 @@ class MpiCollectives final : public Collectives {
                    offsets_.data(), MPI_FLOAT, MPI_COMM_WORLD);
   }
 
-  void start_sum(std::span<float> values) override {
+  void start_sum(std::span<float> values, std::span<uint16_t> wire) override {
     const Pulse::During waiting(world_.pulse(), Activity::kWaitingForRanks);
-    MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_FLOAT, MPI_SUM,
-                   MPI_COMM_WORLD, &started_.emplace_back());
+    const auto count = static_cast<int>(values.size());
+    MPI_Request* request = &started_.emplace_back();
+    if (wire.empty()) {
+      MPI_Iallreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+                     request);
+      return;
+    }
+    std::transform(values.begin(), values.end(), wire.begin(),
+                   [](float value) { return to_bf16(value); });
+    MPI_Iallreduce(MPI_IN_PLACE, wire.data(), count, MPI_UINT16_T, add_bf16_, MPI_COMM_WORLD,
+                   request);
+    rounded_.emplace_back(wire, values);
   }
 
   void finish_sums() override {
     const Pulse::During waiting(world_.pulse(), Activity::kWaitingForRanks);
     MPI_Waitall(static_cast<int>(started_.size()), started_.data(), MPI_STATUSES_IGNORE);
     started_.clear();
+    for (const auto& [wire, values] : rounded_) {
+      std::transform(wire.begin(), wire.end(), values.begin(),
+                     [](uint16_t bits) { return from_bf16(bits); });
+    }
+    rounded_.clear();
   }
 
   // Open MPI moves a non-blocking collective along only inside its own calls.
@@ -51,7 +77,9 @@ class MpiCollectives final : public Collectives {
 
  private:
   const World& world_;
+  MPI_Op add_bf16_ = MPI_OP_NULL;
   std::vector<MPI_Request> started_;
+  std::vector<std::pair<std::span<uint16_t>, std::span<float>>> rounded_;  // to widen when finished
   std::vector<int> counts_;
   std::vector<int> offsets_;
 };

@@ -12,9 +12,12 @@ namespace simclr {
 // divided.
 class GradientBuckets {
  public:
-  GradientBuckets(Collectives& collectives, std::span<float> gradients, int64_t bucket_bytes)
+  // `wire` is empty, or as long as the gradients; see Collectives::start_sum.
+  GradientBuckets(Collectives& collectives, std::span<float> gradients, int64_t bucket_bytes,
+                  std::span<uint16_t> wire = {})
       : collectives_(collectives),
         unsent_(gradients),
+        wire_(wire),
         bucket_size_(bucket_bytes / static_cast<int64_t>(sizeof(float))) {}
 
   // Everything from `first` to the end is complete.
@@ -30,12 +33,14 @@ class GradientBuckets {
 
  private:
   void send_last(size_t count) {
-    collectives_.start_sum(unsent_.last(count));
+    collectives_.start_sum(unsent_.last(count),
+                           wire_.empty() ? wire_ : wire_.subspan(unsent_.size() - count, count));
     unsent_ = unsent_.first(unsent_.size() - count);
   }
 
   Collectives& collectives_;
   std::span<float> unsent_;
+  std::span<uint16_t> wire_;
   int64_t bucket_size_;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "app/comm/nccl_communicator.h"
+#include "kernels/cuda/wire.h"
 
 namespace simclr {
 namespace {
@@ -61,8 +62,12 @@ class NcclCollectives final : public Collectives {
     finish_sums();
   }
 
-  void start_sum(std::span<float> values) override {
-    if (everyone_) start_reduction(*everyone_, values, ncclFloat);
+  void start_sum(std::span<float> values, std::span<uint16_t> wire) override {
+    if (!everyone_) return;
+    if (wire.empty()) return start_reduction(*everyone_, values, ncclFloat);
+    cuda::start_rounding(backend_.stream(), values, wire);
+    start_reduction(*everyone_, wire, ncclBfloat16);
+    cuda::start_widening(stream_.get(), wire, values);
   }
 
   void finish_sums() override {

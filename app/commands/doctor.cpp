@@ -22,7 +22,7 @@ double time_sum(const World& world, const Device& device, int64_t count, int rep
   const std::unique_ptr<Event> finished = backend.make_event();
   const auto sum = [&](int times) {
     for (int i = 0; i < times; ++i) {
-      device.collectives->start_sum(values);
+      device.collectives->start_sum(values, {});
       device.collectives->finish_sums();
     }
     finished->record();

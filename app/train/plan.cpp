@@ -17,8 +17,8 @@ class TallyCollectives final : public Collectives {
   void gather(std::span<float> values, std::span<const int64_t> /*bounds*/) override {
     add("all-gather", values.size_bytes());
   }
-  void start_sum(std::span<float> values) override {
-    add("gradient all-reduce", values.size_bytes());
+  void start_sum(std::span<float> values, std::span<uint16_t> wire) override {
+    add("gradient all-reduce", wire.empty() ? values.size_bytes() : wire.size_bytes());
   }
   void finish_sums() override {}
   void poll() override {}

@@ -193,7 +193,9 @@ class ProfiledCollectives final : public Collectives {
   void gather(std::span<float> values, std::span<const int64_t> bounds) override {
     backend_.measure("all-gather", {}, [&] { inner_->gather(values, bounds); });
   }
-  void start_sum(std::span<float> values) override { inner_->start_sum(values); }
+  void start_sum(std::span<float> values, std::span<uint16_t> wire) override {
+    inner_->start_sum(values, wire);
+  }
   void finish_sums() override {
     backend_.measure("wait for gradients", {}, [&] { inner_->finish_sums(); });
   }

@@ -24,7 +24,7 @@ void Step::run(const Batch& batch, const float* learning_rate) const {
   loss_.evaluate(backend_, collectives_, updater_.state());
 
   backend_.enter_phase("backward");
-  GradientBuckets buckets(collectives_, gradients_, bucket_bytes_);
+  GradientBuckets buckets(collectives_, gradients_, bucket_bytes_, wire_);
   if (pieces_.size() == 1) {
     backward(pieces_.front(), [&](int64_t first_weight) { buckets.ready_from(first_weight); });
   } else {
@@ -79,6 +79,9 @@ Step::Step(Memory& memory, Collectives& collectives, const Parameters& parameter
       gradients_(pieces_.size() == 1
                      ? parameters.gradients
                      : memory.array<float>(Use::kGradients, parameters.layout.weight_count)) {
+  const bool has_other_ranks = split.row_bounds.size() > 2;
+  if (tuning.wire == Wire::kBF16 && has_other_ranks)
+    wire_ = memory.array<uint16_t>(Use::kGradients, parameters.layout.weight_count);
   int prepared = 0;
   for (const Piece& piece : pieces_) {
     if (std::exchange(prepared, rows(piece)) != rows(piece))

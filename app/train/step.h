@@ -7,11 +7,14 @@
 
 namespace simclr {
 
+enum class Wire : uint8_t { kF32, kBF16 };
+
 // Choices that change a step's speed and memory, and its results by rounding at most.
 struct StepTuning {
   bool recompute = false;
   bool eager = false;  // never replayed from a graph
   double bucket_megabytes = 8;
+  Wire wire = Wire::kF32;  // of the gradients between ranks
 };
 
 // One training step, and the activations that it needs.
@@ -44,6 +47,7 @@ class Step {
   Network network_;
   ContrastiveLoss loss_;
   std::span<float> gradients_;
+  std::span<uint16_t> wire_;
 };
 
 }  // namespace simclr

@@ -5,6 +5,8 @@
 namespace simclr {
 namespace {
 
+constexpr std::array<std::string_view, 2> kWireNames = {"fp32", "bf16"};
+
 // The run without --data, which takes under a minute on one core.
 constexpr int kDemoImages = 1024;
 constexpr int kDemoImageSize = 32;
@@ -52,6 +54,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
                "Keep fewer activations, and make them again; same results");
   options.number("bucket-mb", tuning.bucket_megabytes, at_least(0.001, 1024),
                  "MiB of gradients in one all-reduce");
+  options.choice("wire", tuning.wire, kWireNames,
+                 "Of gradients between ranks; bf16 halves the traffic");
   options.flag("eager", tuning.eager, "Launch each kernel, not a CUDA graph; same results");
   options.flag("profile", profile, "End with a table of time by phase and operation").is_recorded =
       false;

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "tests/cuda_on_cpu/device_memory.h"
+#include "tests/cuda_on_cpu/instructions.h"
 #include "tests/cuda_on_cpu/machine.h"
 #include "tests/cuda_on_cpu/streams.h"
 
@@ -71,12 +72,22 @@ bool meets_the_others(const Call& call, MPI_Comm ranks) {
   return fault().empty();
 }
 
+void sum_bf16(std::vector<std::byte>& bytes, MPI_Comm ranks) {
+  auto* values = reinterpret_cast<uint16_t*>(bytes.data());
+  std::vector<float> sums(bytes.size() / sizeof(uint16_t));
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] = widen(Format::kBf16, values[i]);
+  PMPI_Allreduce(MPI_IN_PLACE, sums.data(), static_cast<int>(sums.size()), MPI_FLOAT, MPI_SUM,
+                 ranks);
+  for (size_t i = 0; i < sums.size(); ++i) values[i] = narrow(Format::kBf16, sums[i]);
+}
+
 void carry_out(const Call& call, MPI_Comm ranks) {
   if (!meets_the_others(call, ranks)) return;
   const int count = static_cast<int>(call.count);
   // Through host memory, which MPI's transports can reach at any time.
   MPI_Datatype type = call.type == ncclDouble ? MPI_DOUBLE : MPI_FLOAT;
-  const size_t bytes = call.count * (call.type == ncclDouble ? sizeof(double) : sizeof(float));
+  const size_t bytes =
+      call.count * (call.type == ncclDouble ? 8 : (call.type == ncclFloat ? 4 : 2));
   int size = 0;
   MPI_Comm_size(ranks, &size);
   const size_t result_bytes = call.collective == Collective::kAllGather ? bytes * size : bytes;
@@ -87,7 +98,9 @@ void carry_out(const Call& call, MPI_Comm ranks) {
   const std::vector<std::byte> given(first, first + bytes);
   std::vector<std::byte> result = given;
   result.resize(result_bytes);
-  if (call.collective == Collective::kAllReduce) {
+  if (call.type == ncclBfloat16) {
+    sum_bf16(result, ranks);
+  } else if (call.collective == Collective::kAllReduce) {
     PMPI_Allreduce(given.data(), result.data(), count, type, MPI_SUM, ranks);
   } else if (call.collective == Collective::kAllGather) {
     PMPI_Allgather(given.data(), count, type, result.data(), count, type, ranks);
@@ -98,7 +111,9 @@ void carry_out(const Call& call, MPI_Comm ranks) {
 }
 
 ncclResult_t start(const Call& call, ncclComm_t comm, cudaStream_t stream) {
-  if (call.type != ncclFloat && call.type != ncclDouble) return refuse("an unknown type");
+  const bool sums_bf16 = call.type == ncclBfloat16 && call.collective == Collective::kAllReduce;
+  if (call.type != ncclFloat && call.type != ncclDouble && !sums_bf16)
+    return refuse("an unknown type");
   if (group_depth == 0 && comm->polls_left > 0) return refuse("the last call is still in progress");
   comm->in_progress.emplace_back(stream, [call, ranks = comm->ranks] { carry_out(call, ranks); });
   comm->polls_left = 2;

@@ -12,6 +12,7 @@ from driver import (
     ONE_RAW_STEP,
     Trainer,
     assert_close,
+    assert_rounded_to_bf16,
     assert_same_run,
     children,
     finish,
@@ -105,6 +106,13 @@ def test_tensor_cores_err_no_more_than_pytorchs_autocast(trainer, gpu, small, ca
     want = gradients("cpu")
     assert error_of(gradients("gpu")) <= 1.5 * error_of(autocast["gradients"]) < 0.75
     assert losses("gpu") == pytest.approx(losses("cpu"), rel=torch.finfo(dtype).eps / 2)
+
+
+def test_gradients_travel_as_bf16_even_between_t4s(gpu, small):
+    for wire in ("fp32", "bf16"):
+        options = [*small, *ONE_RAW_STEP, "--precision", "fp32", "--wire", wire]
+        gpu(*options, "--out", wire, ranks=2, env=machine(capability=75))
+    assert_rounded_to_bf16(gradients("bf16"), gradients("fp32"))
 
 
 def test_batch_norm_within_nodes_agrees_with_the_cpu(gpu, small):
