@@ -11,7 +11,9 @@
 #SBATCH --ntasks-per-node=2
 #SBATCH --time=00:20:00
 #SBATCH --output=acceptance-%j.log
-set -uo pipefail
+set -o pipefail
+
+source slurm/site.sh
 
 build=${BUILD_DIR:-build}
 launcher=(srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
