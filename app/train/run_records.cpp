@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <fstream>
 
@@ -114,6 +115,7 @@ void RunRecords::start_saving(SavedState state) {
     events_->sync();
     save_state(folder_.checkpoint(state.step), state);
     folder_.keep_newest(keep_);
+    malloc_trim(0);  // or the holes that a write leaves in the heap add up from save to save
     return std::move(state);
   });
 }
