@@ -157,9 +157,9 @@ def test_stalls_are_retried_up_to_the_cap(cluster, options):
     job = cluster.submit(
         *TWO_NODES, TRAIN, *options, *ENDLESS, "--stall-timeout", "3s", env={"TRAINER_RETRIES": "1"}
     )
-    for start in ("Run folder:", "Resuming"):
-        job.wait_for(start)
-        wait_until(lambda start=start: "  step " in job.output().partition(start)[2])
+    for start in (1, 2):
+        job.wait_for("Job: 2 ranks", count=start)
+        wait_until(lambda: "  step " in job.output().rpartition("Job: 2 ranks")[2])
         os.kill(job.ranks()[1], signal.SIGSTOP)
     output = job.ends("FAILED", 1, restarts=1)
     assert output.count("rank 1 on n2 does not answer") == 2
