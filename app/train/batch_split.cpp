@@ -49,7 +49,7 @@ BatchSplit::BatchSplit(const Recipe& recipe, const Placement& placement) : rank(
                         {Scope::kWorld, 2 * (end - begin), std::min(end - begin, ranks)}});
     }
   }
-  for (const Piece& piece : pieces) largest_piece = std::max(largest_piece, piece.images);
+  for (const BatchPiece& piece : pieces) largest_piece = std::max(largest_piece, piece.images);
 }
 
 BatchSource training_batches(const Recipe& recipe, int64_t dataset_size, const BatchSplit& split) {

@@ -19,7 +19,7 @@ struct Placement {
 };
 
 // This rank's images in one pass; possibly none.
-struct Piece {
+struct BatchPiece {
   int first = 0;  // among the rank's own
   int images = 0;
   NormGroup group;
@@ -34,7 +34,7 @@ struct BatchSplit {
 
   std::vector<int64_t> positions;   // of this rank's images in the global batch
   std::vector<int64_t> row_bounds;  // as ContrastiveLoss takes them
-  std::vector<Piece> pieces;
+  std::vector<BatchPiece> pieces;
   int largest_piece = 0;
   int rank = 0;
 };

@@ -8,14 +8,14 @@ namespace simclr {
 namespace {
 
 // A rank without images in a pass runs its first image, to no effect.
-int first_row(const Piece& piece) { return piece.images == 0 ? 0 : 2 * piece.first; }
-int rows(const Piece& piece) { return 2 * std::max(piece.images, 1); }
+int first_row(const BatchPiece& piece) { return piece.images == 0 ? 0 : 2 * piece.first; }
+int rows(const BatchPiece& piece) { return 2 * std::max(piece.images, 1); }
 
 }  // namespace
 
 void Step::run(const Batch& batch, const float* learning_rate) const {
   backend_.enter_phase("forward");
-  for (const Piece& piece : pieces_) {
+  for (const BatchPiece& piece : pieces_) {
     const Pass pass = pass_of(piece, false);
     const Tensor projection = forward(batch, piece, pass);
     if (!pass.idle) loss_.embed(pass, first_row(piece), projection);
@@ -37,13 +37,13 @@ void Step::run(const Batch& batch, const float* learning_rate) const {
   backend_.enter_phase(nullptr);
 }
 
-Tensor Step::forward(const Batch& batch, const Piece& piece, const Pass& pass) const {
+Tensor Step::forward(const Batch& batch, const BatchPiece& piece, const Pass& pass) const {
   const std::span<const ViewDraw> draws = batch.draws.subspan(first_row(piece), pass.views);
   backend_.run(format_.operation(batch.images, draws, pass.used(network_.views())));
   return network_.forward(pass);
 }
 
-void Step::backward(const Piece& piece, const Network::GradientsReady& ready) const {
+void Step::backward(const BatchPiece& piece, const Network::GradientsReady& ready) const {
   const Pass pass = pass_of(piece, false);
   loss_.backward(pass, first_row(piece), network_.projection_gradient());
   network_.backward(pass, ready);
@@ -59,7 +59,7 @@ void Step::accumulate_gradients(const Batch& batch) const {
   }
 }
 
-Pass Step::pass_of(const Piece& piece, bool replay) const {
+Pass Step::pass_of(const BatchPiece& piece, bool replay) const {
   return {backend_, collectives_, parameters_, rows(piece), piece.group, replay, piece.images == 0};
 }
 
@@ -83,7 +83,7 @@ Step::Step(Memory& memory, Collectives& collectives, const Parameters& parameter
   if (tuning.wire == Wire::kBF16 && has_other_ranks)
     wire_ = memory.array<uint16_t>(Use::kGradients, parameters.layout.weight_count);
   int prepared = 0;
-  for (const Piece& piece : pieces_) {
+  for (const BatchPiece& piece : pieces_) {
     if (std::exchange(prepared, rows(piece)) != rows(piece))
       network_.prepare(backend_, rows(piece));
   }

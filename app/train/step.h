@@ -32,9 +32,9 @@ class Step {
   int passes() const { return static_cast<int>(pieces_.size()); }
 
  private:
-  Pass pass_of(const Piece& piece, bool replay) const;
-  Tensor forward(const Batch& batch, const Piece& piece, const Pass& pass) const;
-  void backward(const Piece& piece, const Network::GradientsReady& ready) const;
+  Pass pass_of(const BatchPiece& piece, bool replay) const;
+  Tensor forward(const Batch& batch, const BatchPiece& piece, const Pass& pass) const;
+  void backward(const BatchPiece& piece, const Network::GradientsReady& ready) const;
   void accumulate_gradients(const Batch& batch) const;
 
   Backend& backend_;
@@ -42,7 +42,7 @@ class Step {
   const Parameters& parameters_;
   const Updater& updater_;
   ViewFormat format_;
-  std::vector<Piece> pieces_;
+  std::vector<BatchPiece> pieces_;
   int64_t bucket_bytes_;
   Network network_;
   ContrastiveLoss loss_;

@@ -89,7 +89,9 @@ class Discovery {
     std::erase_if(stacks, [&](const Candidate& each) {
       return (many && could_be_one_image(*each.array)) || !is_stack(*each.array);
     });
-    const auto is_usual = [](const Candidate& each) { return each.meaning.role == Role::kImages; };
+    const auto is_usual = [](const Candidate& each) {
+      return each.meaning.role == ArrayRole::kImages;
+    };
     if (!stacks.empty() && (!many || std::any_of(stacks.begin(), stacks.end(), is_usual))) {
       prefer(stacks, is_usual);
       prefer(stacks, [](const Candidate& each) { return each.array->rank() != 2; });
@@ -129,8 +131,8 @@ class Discovery {
     for (const ArrayInfo* array : selected) {
       const Meaning meaning = meaning_of(array->name);
       // `class_3` or `file_17` may well be images; `labels` and `mask_3` are not.
-      const bool other = meaning.role == Role::kOtherData ||
-                         (meaning.role != Role::kNone && meaning.role != Role::kImages &&
+      const bool other = meaning.role == ArrayRole::kOtherData ||
+                         (meaning.role != ArrayRole::kNone && meaning.role != ArrayRole::kImages &&
                           (meaning.plain || array->rank() < 2));
       if (named || !other) found.push_back({array, meaning});
     }
@@ -205,7 +207,7 @@ class Discovery {
     for (const ArrayInfo& array : arrays_) {
       if (array.type.is_text() && array.rank() == 1 && array.rows() == images.rows() &&
           parent_of(array.name) == parent_of(images.name) &&
-          meaning_of(array.name).role == Role::kImageNames &&
+          meaning_of(array.name).role == ArrayRole::kImageNames &&
           meaning_of(array.name).split == meaning_of(images.name).split) {
         return &array;
       }
@@ -248,7 +250,7 @@ class Discovery {
     for (const ArrayInfo& array : arrays_) {
       if (array.rows() != 1 || array.row_elements() != 1 ||
           !(array.type.is_text() || is_plain_numbers(array)) ||
-          meaning_of(last_component(array.name)).role != Role::kLabels) {
+          meaning_of(last_component(array.name)).role != ArrayRole::kLabels) {
         continue;
       }
       if (!label_of_group.emplace(parent_of(array.name), &array).second) return {};
@@ -282,7 +284,7 @@ class Discovery {
     if (classes.size() == singles.size()) return {};
     classes.clear();
     for (const ArrayInfo& array : arrays_) {
-      if (could_be_one_image(array) && meaning_of(array.name).role != Role::kOtherData &&
+      if (could_be_one_image(array) && meaning_of(array.name).role != ArrayRole::kOtherData &&
           meaning_of(class_of(array)).split.empty()) {
         classes.insert(class_of(array));
       }

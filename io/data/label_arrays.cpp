@@ -24,7 +24,7 @@ bool could_be_labels(const ArrayInfo& array) {
 // As NumPy's savez and many tutorials leave them: `classes` as strings, and not one an image.
 bool names_classes(const ArrayInfo& array, int64_t images) {
   if (!array.type.is_text() || array.rank() != 1) return false;
-  return meaning_of(array.name).role == Role::kClassNames ||
+  return meaning_of(array.name).role == ArrayRole::kClassNames ||
          (array.rows() != images &&
           is_among(lower_case(last_component(array.name)), {"classes", "categories"}));
 }
@@ -113,7 +113,7 @@ Arrays same_in_other_splits(const std::vector<ArrayInfo>& arrays, const ArrayInf
 // With no usual name to go by, the only list of whole numbers or strings that repeats itself.
 Arrays unnamed_labels(const Container& container, Arrays arrays, int64_t images) {
   std::erase_if(arrays, [&](const ArrayInfo* array) {
-    return !is_list_of(*array, images) || meaning_of(array->name).role != Role::kNone ||
+    return !is_list_of(*array, images) || meaning_of(array->name).role != ArrayRole::kNone ||
            !array->type.is_integer();
   });
   if (arrays.size() != 1) return {};
@@ -131,7 +131,7 @@ Arrays candidates(const Container& container, const std::vector<ArrayInfo>& arra
   });
   const std::string_view split = meaning_of(search.beside).split;
   const auto is_usual = [](const ArrayInfo* array) {
-    return meaning_of(array->name).role == Role::kLabels;
+    return meaning_of(array->name).role == ArrayRole::kLabels;
   };
   if (search.own_file && search.wanted.empty()) {
     std::erase_if(found, [&](const ArrayInfo* array) {

@@ -142,7 +142,7 @@ class ImageIndex {
   ImageIndex deeper() const { return {depth_ + 1, loose_}; }
 
   // False if two images have one key.
-  bool fill(const LabelledImages& images) {
+  bool fill(const ImagesToLabel& images) {
     indices_.reserve(images.count);
     for (int64_t index = 0; index < images.count; ++index) {
       if (!indices_.emplace(key(images.path(index)), index).second) return false;
@@ -203,7 +203,7 @@ void try_columns(const Table& table, const ImageIndex& index, int64_t images, Ma
   }
 }
 
-Matching match_by_name(const Table& table, std::string_view text, const LabelledImages& images) {
+Matching match_by_name(const Table& table, std::string_view text, const ImagesToLabel& images) {
   Matching best;
   for (const bool loose : {true, false}) {
     for (int depth = 1; depth <= kDeepestKey; ++depth) {
@@ -343,7 +343,7 @@ StoredLabels collect(const Table& table, const Matching& matching,
 }  // namespace
 
 StoredLabels parse_label_table(std::string_view text, const std::string& where,
-                               const std::string& column, const LabelledImages& images) {
+                               const std::string& column, const ImagesToLabel& images) {
   if (text.find('\0') != std::string_view::npos) {
     refuse(where, "is not a table in UTF-8 text. Save it as \"CSV UTF-8\".");
   }

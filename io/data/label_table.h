@@ -10,7 +10,7 @@
 
 namespace simclr {
 
-struct LabelledImages {
+struct ImagesToLabel {
   int64_t count = 0;
   std::function<std::string(int64_t)> path;  // empty strings if the images have no names
 };
@@ -18,6 +18,6 @@ struct LabelledImages {
 // Rows are matched to images by the column that holds their names, or else by their order.
 // `column` names the labels' column, and may be empty. Throws InputError.
 StoredLabels parse_label_table(std::string_view text, const std::string& where,
-                               const std::string& column, const LabelledImages& images);
+                               const std::string& column, const ImagesToLabel& images);
 
 }  // namespace simclr

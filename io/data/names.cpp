@@ -17,23 +17,23 @@ std::string_view split_of_word(std::string_view word) {
   return word == "extra" ? "extra" : "";
 }
 
-Role role_of_word(std::string_view word) {
+ArrayRole role_of_word(std::string_view word) {
   if (word.size() > 1 && word.ends_with('s') && word != "class" && word != "classes") {
     word.remove_suffix(1);
   }
   if (is_among(word, {"x", "image", "img", "im", "data", "input", "pixel", "picture", "photo",
                       "frame", "patche", "patch", "tile", "scan", "jpeg", "jpg", "png"})) {
-    return Role::kImages;
+    return ArrayRole::kImages;
   }
   if (is_among(word,
                {"y", "label", "lbl", "target", "class", "classes", "category", "categorie"})) {
-    return Role::kLabels;
+    return ArrayRole::kLabels;
   }
-  if (is_among(word, {"name", "filename", "fname", "file", "path"})) return Role::kImageNames;
+  if (is_among(word, {"name", "filename", "fname", "file", "path"})) return ArrayRole::kImageNames;
   if (is_among(word, {"mask", "segmentation", "seg", "shape", "mean", "std", "bbox", "boxe"})) {
-    return Role::kOtherData;
+    return ArrayRole::kOtherData;
   }
-  return Role::kNone;
+  return ArrayRole::kNone;
 }
 
 // Takes "xtrain" and "testlabels" apart.
@@ -43,8 +43,8 @@ void separate_splits(std::vector<std::string>& words) {
     for (size_t cut = 1; cut < word.size() && word.size() < 24; ++cut) {
       const std::string_view head = std::string_view(word).substr(0, cut);
       const std::string_view tail = std::string_view(word).substr(cut);
-      if ((!split_of_word(head).empty() && role_of_word(tail) != Role::kNone) ||
-          (!split_of_word(tail).empty() && role_of_word(head) != Role::kNone)) {
+      if ((!split_of_word(head).empty() && role_of_word(tail) != ArrayRole::kNone) ||
+          (!split_of_word(tail).empty() && role_of_word(head) != ArrayRole::kNone)) {
         words[i] = head;
         words.emplace_back(tail);
         break;
@@ -57,27 +57,28 @@ Meaning meaning_of_component(std::string_view name) {
   const std::vector<std::string> words = words_of(name);
   Meaning meaning{.plain = true};
   if (lower_case(name).starts_with("t10k")) meaning.split = "test";
-  const auto has = [&words](Role role) {
+  const auto has = [&words](ArrayRole role) {
     return std::any_of(words.begin(), words.end(),
                        [role](const std::string& word) { return role_of_word(word) == role; });
   };
   for (const std::string& word : words) {
     const std::string_view split = split_of_word(word);
     if (!split.empty()) meaning.split = split;
-    if (split.empty() && role_of_word(word) == Role::kNone && word != "set") meaning.plain = false;
+    if (split.empty() && role_of_word(word) == ArrayRole::kNone && word != "set")
+      meaning.plain = false;
   }
   const bool lists_classes = std::find(words.begin(), words.end(), "list") != words.end() ||
                              lower_case(name) == "classnames";
-  if (has(Role::kOtherData)) {
-    meaning.role = Role::kOtherData;
-  } else if (lists_classes || (has(Role::kLabels) && has(Role::kImageNames))) {
-    meaning.role = Role::kClassNames;
-  } else if (has(Role::kLabels)) {
-    meaning.role = Role::kLabels;
-  } else if (has(Role::kImageNames)) {
-    meaning.role = Role::kImageNames;
-  } else if (has(Role::kImages)) {
-    meaning.role = Role::kImages;
+  if (has(ArrayRole::kOtherData)) {
+    meaning.role = ArrayRole::kOtherData;
+  } else if (lists_classes || (has(ArrayRole::kLabels) && has(ArrayRole::kImageNames))) {
+    meaning.role = ArrayRole::kClassNames;
+  } else if (has(ArrayRole::kLabels)) {
+    meaning.role = ArrayRole::kLabels;
+  } else if (has(ArrayRole::kImageNames)) {
+    meaning.role = ArrayRole::kImageNames;
+  } else if (has(ArrayRole::kImages)) {
+    meaning.role = ArrayRole::kImages;
   }
   return meaning;
 }
@@ -90,7 +91,7 @@ Meaning meaning_of(std::string_view path) {
     const Meaning outer = meaning_of_component(last_component(path));
     if (meaning.split.empty()) meaning.split = outer.split;
     // A group such as `class_3` holds images, but `labels` holds labels.
-    if (meaning.role == Role::kNone && outer.plain) meaning.role = outer.role;
+    if (meaning.role == ArrayRole::kNone && outer.plain) meaning.role = outer.role;
   }
   return meaning;
 }

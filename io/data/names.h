@@ -10,11 +10,11 @@
 
 namespace simclr {
 
-enum class Role : uint8_t { kNone, kImages, kLabels, kClassNames, kImageNames, kOtherData };
+enum class ArrayRole : uint8_t { kNone, kImages, kLabels, kClassNames, kImageNames, kOtherData };
 
 struct Meaning {
   std::string_view split;  // "train", "val", "test", "unlabeled", "extra", or empty
-  Role role = Role::kNone;
+  ArrayRole role = ArrayRole::kNone;
   bool plain = false;  // the last component says nothing else: `y_train`, but not `coarse_y`
 };
 

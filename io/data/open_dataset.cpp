@@ -159,11 +159,12 @@ class Opener {
     std::set<std::string> label_files;
     for (const std::string& file : files) label_files.insert(find_label_file(file));
     prefer(files, [&](const std::string& file) {
-      const Role role = meaning_of_file(file).role;
+      const ArrayRole role = meaning_of_file(file).role;
       // A file that was unpacked beside its .gz is not a second shard.
       const bool unpacked = file.ends_with(".gz") && exists(file.substr(0, file.size() - 3));
-      return !label_files.contains(file) && !unpacked && role != Role::kOtherData &&
-             (role == Role::kNone || role == Role::kImages || extension_of(file) == "npz");
+      return !label_files.contains(file) && !unpacked && role != ArrayRole::kOtherData &&
+             (role == ArrayRole::kNone || role == ArrayRole::kImages ||
+              extension_of(file) == "npz");
     });
   }
 
