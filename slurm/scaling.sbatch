@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# sbatch --nodes=N --ntasks=T [sbatch options] slurm/scaling.sbatch [options] [-- trainer options]
+#
+# Runs benchmarks/scaling.py on 1, 2, 4, ... up to T ranks, or on those that --ranks names, and
+# leaves its results in runs/scaling-ID. It needs Python 3.10; for the plot, matplotlib.
+#
+#SBATCH --job-name=simclr-scaling
+set -uo pipefail
+
+# Slurm runs a copy of this file, but remembers where the original is.
+here=$(squeue --noheader --jobs="${SLURM_JOB_ID:-0}" --format=%o | head -n 1)
+here=${here%/scaling.sbatch*}
+[[ -f $here/launch.sh ]] || here=${SLURM_SUBMIT_DIR:-.}/slurm
+# shellcheck source=slurm/launch.sh
+source "$here/launch.sh" || exit 2
+
+[[ -n ${SLURM_NTASKS:-} ]] || refuse "give sbatch the largest number of ranks, as --ntasks"
+counts=("$SLURM_NTASKS")
+for ((ranks = 1; ranks < SLURM_NTASKS; ranks *= 2)); do counts+=("$ranks"); done
+[[ $TRAINER_LAUNCHER == srun ]] && count_option=--ntasks || count_option=-np
+
+exec "${SIMCLR_PYTHON:-python3}" "$slurm_folder/../benchmarks/scaling.py" --trainer "$TRAINER" \
+  --launcher "${launcher[*]} $count_option {ranks}" --ranks "${counts[@]}" \
+  --out "runs/scaling-$SLURM_JOB_ID" "$@"
