@@ -26,8 +26,10 @@ SIMCLR_FORMULA ResizeWindow resize_window(int output, int source_size, int outpu
   const float scale = static_cast<float>(source_size) / static_cast<float>(output_size);
   const float radius = scale > 1.0F ? scale : 1.0F;
   const float centre = scale * (static_cast<float>(output) + 0.5F);
+  // NOLINTBEGIN(bugprone-incorrect-roundings): a negative bound is cut off at zero anyway
   const int first = static_cast<int>(centre - radius + 0.5F);
   const int last = static_cast<int>(centre + radius + 0.5F);
+  // NOLINTEND(bugprone-incorrect-roundings)
   return {first > 0 ? first : 0, last < source_size ? last : source_size, centre, 1.0F / radius};
 }
 

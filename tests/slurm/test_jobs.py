@@ -1,5 +1,6 @@
 """The shipped scripts under a real Slurm."""
 
+import csv
 import os
 import re
 import shutil
@@ -284,3 +285,18 @@ def test_launch_mistakes_are_explained(cluster, options, images):
 
     alone = cluster.submit("--ntasks=2", f"--wrap={program} doctor --device cpu")
     assert "has 2 tasks, but the program runs as one rank" in alone.ends("COMPLETED", 0)
+
+
+def test_the_scaling_job(cluster, images):
+    script = SOURCE / "slurm/scaling.sbatch"
+    sizes = ["--steps", 2, "--batch-per-rank", 4, "--", "--data", images, "--device", "cpu"]
+    job = cluster.submit("--nodes=2", "--ntasks=3", script, *sizes, "--width", 8)
+    assert "The projection is computed, not measured" in job.ends("COMPLETED", 0)
+    with next(Path().glob("runs/scaling-*/scaling.csv")).open() as file:
+        points = list(csv.DictReader(file))
+    assert [(p["series"], p["ranks"], p["batch"]) for p in points[:6]] == [
+        *[("weak", str(n), str(4 * n)) for n in (1, 2, 3)],
+        *[("strong", str(n), "4") for n in (1, 2, 3)],
+    ]
+    assert points[-1]["ranks"] == "512" and 0 < float(points[-1]["efficiency"]) < 1
+    assert all(float(p["compute_s"]) > 0 for p in points)
