@@ -47,10 +47,11 @@ std::string encoder_prefix(const Tensors& tensors, Console& console) {
 
 Tensors without_prefix(Tensors tensors, const std::string& prefix) {
   Tensors result;
-  for (auto& [name, tensor] : tensors) {
-    if (!name.starts_with(prefix)) continue;
-    tensor.name = name.substr(prefix.size());
-    result[name.substr(prefix.size())] = std::move(tensor);
+  while (!tensors.empty()) {
+    Tensors::node_type entry = tensors.extract(tensors.begin());
+    if (!entry.key().starts_with(prefix)) continue;
+    entry.mapped().name = entry.key().erase(0, prefix.size());
+    result.insert(std::move(entry));
   }
   return result;
 }
