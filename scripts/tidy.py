@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "simclr-ci", "tidy")
 # Older versions also walk through the system headers, which takes three times as long.
 TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+# Clang blames us for a call inside libstdc++ 12's stable_sort. The build still reports our own.
+TIDY += ["--extra-arg=-Wno-deprecated-declarations"]
 
 
 def host_commands(build: Path) -> dict[Path, dict[str, str]]:

@@ -95,6 +95,7 @@ std::vector<std::string> World::gather(const std::string& text, Scope scope) con
   MPI_Allgatherv(text.data(), length, MPI_CHAR, all.data(), lengths.data(), offsets.data(),
                  MPI_CHAR, handles_->of(scope));
   std::vector<std::string> texts;
+  texts.reserve(lengths.size());
   for (size_t i = 0; i < lengths.size(); ++i) texts.push_back(all.substr(offsets[i], lengths[i]));
   return texts;
 }

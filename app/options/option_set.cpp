@@ -251,6 +251,7 @@ void OptionSet::set(std::string_view name, const std::string& text, Source sourc
 
 std::string OptionSet::suggestion(std::string_view unknown, std::string_view prefix) const {
   std::vector<std::string_view> names;
+  names.reserve(options_.size());
   for (const Option& option : options_) names.emplace_back(option.name);
   const std::string_view best = nearest(unknown, names);
   return best.empty() ? "" : fmt::format("; did you mean {}{}?", prefix, best);

@@ -22,35 +22,46 @@ std::span<float> noise(Memory& memory, int64_t count) {
   std::minstd_rand generator(count);
   std::uniform_real_distribution<float> uniform(-1, 1);
   const int64_t period = std::min<int64_t>(count, 1000003);
-  for (int64_t i = 0; i < count; ++i) values[i] = i < period ? uniform(generator) : values[i - period];
+  for (int64_t i = 0; i < count; ++i)
+    values[i] = i < period ? uniform(generator) : values[i - period];
   return values;
 }
 
-Tensor noise(Memory& memory, Shape shape) { return {noise(memory, shape.elements()).data(), DType::kF32, shape}; }
+Tensor noise(Memory& memory, Shape shape) {
+  return {noise(memory, shape.elements()).data(), DType::kF32, shape};
+}
 
 void report(benchmark::State& state, double flops, double result) {
-  if (!std::isfinite(result) || result == 0) state.SkipWithError("the result is not a usable number");
+  if (!std::isfinite(result) || result == 0)
+    state.SkipWithError("the result is not a usable number");
   state.counters["FLOP"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
 }
 
-void convolution(benchmark::State& state, const ConvShape& shape, std::string_view pass, int threads) {
+void convolution(benchmark::State& state, const ConvShape& shape, std::string_view pass,
+                 int threads) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
   Memory memory(*backend);
   const Tensor x = noise(memory, shape.input);
   const Tensor y = noise(memory, shape.output());
   const std::span<float> flat_weights = noise(memory, shape.weights().elements());
   const Tensor weights{flat_weights.data(), DType::kF32, shape.weights()};
-  const std::span<double> sums = memory.array<double>(Use::kActivations, 2 * std::max(shape.filters, shape.input.c));
-  const std::span<uint8_t> mask = memory.array<uint8_t>(Use::kActivations, shape.input.elements() / 8);
+  const std::span<double> sums =
+      memory.array<double>(Use::kActivations, 2 * std::max(shape.filters, shape.input.c));
+  const std::span<uint8_t> mask =
+      memory.array<uint8_t>(Use::kActivations, shape.input.elements() / 8);
   std::fill(mask.begin(), mask.end(), 0x55);
-  const Gate gate{mask, {{noise(memory, shape.input), noise(memory, kStatisticsRows * shape.input.c)}, sums.first(2 * shape.input.c)}};
+  const Gate gate{mask,
+                  {{noise(memory, shape.input), noise(memory, kStatisticsRows * shape.input.c)},
+                   sums.first(2 * shape.input.c)}};
   backend->prepare(shape);
   while (state.KeepRunning()) {
-    if (pass == "forward") backend->run(ConvForward{shape, x, weights, y, sums.first(2 * shape.filters)});
+    if (pass == "forward")
+      backend->run(ConvForward{shape, x, weights, y, sums.first(2 * shape.filters)});
     if (pass == "input") backend->run(ConvInputGradient{shape, y, weights, {}, gate, x});
     if (pass == "weight") backend->run(ConvWeightGradient{shape, x, y, flat_weights});
   }
-  report(state, 2.0 * shape.output().pixels() * shape.weights().elements(), pass == "weight" ? flat_weights[0] : sums[0]);
+  report(state, 2.0 * shape.output().pixels() * shape.weights().elements(),
+         pass == "weight" ? flat_weights[0] : sums[0]);
 }
 
 void loss(benchmark::State& state, int views, int threads) {
@@ -60,7 +71,8 @@ void loss(benchmark::State& state, int views, int threads) {
   const std::span<float> z = noise(memory, int64_t{views} * shape.width);
   const std::vector<float> bias(shape.width);
   const std::span<float> log_sums = noise(memory, views);
-  backend->run(UnitRows{{z.data(), DType::kF32, {views, 1, 1, shape.width}}, bias, false, z, log_sums});
+  backend->run(
+      UnitRows{{z.data(), DType::kF32, {views, 1, 1, shape.width}}, bias, false, z, log_sums});
   const std::span<float> dz = noise(memory, z.size());
   std::array<double, kLossTotals> totals{};
   const UpdateState unscaled;
@@ -87,8 +99,11 @@ void add_network(std::string_view name, const Architecture& architecture, Shape 
   for (const ConvShape& shape : shapes) {
     for (const std::string_view pass : {"forward", "input", "weight"}) {
       if (pass == "input" && shape.input.c == kViewChannels) continue;
-      const std::string label = fmt::format("{}/{}px/{}to{}/{}x{}s{}/{}", name, shape.input.h, shape.input.c, shape.filters, shape.size, shape.size, shape.stride, pass);
-      benchmark::RegisterBenchmark(label.c_str(), convolution, shape, pass, threads)->Unit(benchmark::kMillisecond);
+      const std::string label =
+          fmt::format("{}/{}px/{}to{}/{}x{}s{}/{}", name, shape.input.h, shape.input.c,
+                      shape.filters, shape.size, shape.size, shape.stride, pass);
+      benchmark::RegisterBenchmark(label.c_str(), convolution, shape, pass, threads)
+          ->Unit(benchmark::kMillisecond);
     }
   }
 }
@@ -100,10 +115,13 @@ int main(int count, char** arguments) {
   using namespace simclr;
   benchmark::Initialize(&count, arguments);
   const int threads = count > 1 ? std::max(std::atoi(arguments[1]), 1) : 1;
-  add_network("resnet18", {.depth = Depth::k18, .stem = Stem::kCifar, .head = Head::kLinear}, {128, 32, 32, kViewChannels}, threads);
-  add_network("resnet50", {.depth = Depth::k50, .stem = Stem::kImageNet, .head = Head::kLinear}, {64, 96, 96, kViewChannels}, threads);
+  add_network("resnet18", {.depth = Depth::k18, .stem = Stem::kCifar, .head = Head::kLinear},
+              {128, 32, 32, kViewChannels}, threads);
+  add_network("resnet50", {.depth = Depth::k50, .stem = Stem::kImageNet, .head = Head::kLinear},
+              {64, 96, 96, kViewChannels}, threads);
   for (const int views : {8192, 65536}) {
-    benchmark::RegisterBenchmark(fmt::format("loss/{}", views).c_str(), loss, views, threads)->Unit(benchmark::kMillisecond);
+    benchmark::RegisterBenchmark(fmt::format("loss/{}", views).c_str(), loss, views, threads)
+        ->Unit(benchmark::kMillisecond);
   }
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -153,8 +153,9 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
   const int copies = rows / width;
   const double alike = (copies - 1) * std::exp(1 / kTemperature);
   const double all = alike + rows - copies;
-  if (!(std::abs(total / rows - (std::log(all) - 1 / kTemperature)) < 1e-4 &&
-        std::abs(slope * rows * kTemperature - (2 * alike / all - 2)) < 1e-4)) {
+  const bool is_right = std::abs(total / rows - (std::log(all) - 1 / kTemperature)) < 1e-4 &&
+                        std::abs(slope * rows * kTemperature - (2 * alike / all - 2)) < 1e-4;
+  if (!is_right) {
     throw std::runtime_error("the timed loss or its gradient is wrong");
   }
   fmt::print("{{\"milliseconds\": [{}], \"bytes\": {}}}\n", fmt::join(times, ", "), bytes);

@@ -86,6 +86,7 @@ class Opener {
     for (const std::string& part : split(spec.part, '+')) add(spec.path, part, text);
 
     std::vector<StoredImagesPointer> sources;
+    sources.reserve(pieces_.size());
     for (const Piece& piece : pieces_) sources.push_back(piece.images);
     const StoredImagesPointer images = concatenate(std::move(sources));
     if (images->size() > kMaxImages) {

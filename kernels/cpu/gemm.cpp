@@ -62,7 +62,7 @@ template <int kRows, bool kTransposed>
 void multiply_panel(const Product& p, int rows, int depth, const float* a, const float* b, float* c,
                     bool accumulate) {
   // Eight rows go faster as four and four: two rows cannot hide the latency of a multiply-add.
-  for (; rows >= kRows && !(kRows == kTileRows && rows == 8); rows -= kRows) {
+  for (; rows >= kRows && (kRows != kTileRows || rows != 8); rows -= kRows) {
     multiply_tile<kRows, kTransposed>(p, depth, a, b, c, accumulate);
     a += kRows * p.a_row;
     c += kRows * p.c_row;

@@ -33,7 +33,7 @@ class CudaEvent final : public Event {
   OwnedEvent event_ = create_event(cudaEventDefault);
 };
 
-const Gpu& made_current(const Gpu& gpu) {
+Gpu made_current(const Gpu& gpu) {
   check(cudaSetDevice(gpu.index), "selecting the GPU");
   return gpu;
 }

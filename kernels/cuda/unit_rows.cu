@@ -87,8 +87,8 @@ void enqueue(Queue& queue, const UnitRowsBackward& op) {
   const Shape shape = op.projection_gradient.shape;
   const Sweep sweep = plan_sweep(queue.target(), shape);
   const size_t parts_bytes = channel_parts_bytes(1, shape.c, sweep.blocks_down);
-  auto* dots =
-      queue.scratch<float>(parts_bytes + sizeof(float) * shape.n) + parts_bytes / sizeof(float);
+  const size_t parts_floats = parts_bytes / sizeof(float);
+  auto* dots = queue.scratch<float>(parts_bytes + sizeof(float) * shape.n) + parts_floats;
   const ChannelParts parts = channel_parts(queue, 1, shape.c, sweep.blocks_down);
   launch<row_dots_kernel>(queue, row_launch(shape.n), shape.n, shape.c, op.z.data(), op.dz.data(),
                           dots);
