@@ -73,7 +73,6 @@ void recolour(float* planes, int area, float amount = 0, float other = 0) {
   float* r = planes;
   float* g = r + area;
   float* b = g + area;
-#pragma GCC ivdep  // NOLINT(clang-diagnostic-unknown-pragmas)
   for (int i = 0; i < area; ++i) {
     Rgb p{r[i], g[i], b[i]};
     if constexpr (kHow == Recolour::kBlend) p = blend(p, other, amount);
