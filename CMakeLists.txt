@@ -1,7 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
 project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX)
 
-option(SIMCLR_TESTS "Build the tests" ON)
+find_package(GTest QUIET)
+find_package(benchmark QUIET)
+if(GTest_FOUND AND benchmark_FOUND)
+  set(has_test_libraries ON)
+endif()
+option(SIMCLR_TESTS "Build the tests and benchmarks; on if their libraries are installed"
+  ${has_test_libraries})
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)
 set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
