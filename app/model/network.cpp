@@ -1,6 +1,7 @@
 #include "app/model/network.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/tally_backend.h"
 
@@ -28,6 +29,24 @@ std::vector<Block> make_encoder(Memory& memory, const ModelLayout& layout, Tenso
             .out();
   }
   return blocks;
+}
+
+// Every tensor has a buffer of its own, but for one. The gradient under the stem's pool lives only
+// after all later blocks have finished, so it shares with the first of their last tensors that
+// fits.
+std::vector<Block> make_keeping_encoder(Memory& memory, const ModelLayout& layout,
+                                        const Tensor& views) {
+  bool awaits_pool = layout.encoder.front().ending == Ending::kMaxPool;
+  Tensor spare;
+  return make_encoder(memory, layout, views, [&](int buffer, Shape shape) {
+    const auto part = static_cast<Inner>(buffer);
+    if (part == Inner::kLastRaw && shape.elements() <= spare.shape.elements()) {
+      return std::exchange(spare, {}).reshaped(shape);
+    }
+    const Tensor tensor = memory.tensor(Use::kActivations, shape);
+    if (part == Inner::kSideRaw && std::exchange(awaits_pool, false)) spare = tensor;
+    return tensor;
+  });
 }
 
 std::vector<Block> make_recomputing_encoder(Memory& memory, const ModelLayout& layout,
@@ -59,7 +78,7 @@ Network::Network(Memory& memory, const ModelLayout& layout, int most_views, int 
     return memory.tensor(Use::kActivations, shape);
   };
   encoder_ = recompute ? make_recomputing_encoder(memory, layout, views_)
-                       : make_encoder(memory, layout, views_, own_tensor);
+                       : make_keeping_encoder(memory, layout, views_);
   features_ = memory.tensor(Use::kActivations, {most_views, 1, 1, layout.architecture.features()});
   if (layout.hidden) hidden_.emplace(memory, *layout.hidden, features_, own_tensor);
   last_input_ = hidden_ ? hidden_->out() : features_;
