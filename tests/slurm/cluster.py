@@ -18,7 +18,8 @@ NODES = {"n1": "127.0.0.2", "n2": "127.0.0.3"}
 PROGRAMS = ["slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip", "unshare", "nsenter"]
 NAMESPACES = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
 
-# cred_expire is how long a requeued job must wait: two minutes by default.
+# cred_expire is how long a requeued job must wait: two minutes by default. ReturnToService=1 keeps
+# a node that a test took down from coming back by itself, before the test resumes it.
 CONFIGURATION = """\
 ClusterName=test
 SlurmctldHost=head(127.0.0.1)
@@ -37,7 +38,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-ReturnToService=2
+ReturnToService=1
 KillWait=10
 GresTypes=gpu
 NodeName=n1 NodeAddr=127.0.0.2 Port=6821 CPUs=32 Gres=gpu:2
