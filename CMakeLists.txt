@@ -1,13 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX)
+project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "SimCLR pre-training of ResNets on HPC clusters")
 
-find_package(GTest QUIET)
-find_package(benchmark QUIET)
-if(GTest_FOUND AND benchmark_FOUND)
-  set(has_test_libraries ON)
-endif()
-option(SIMCLR_TESTS "Build the tests and benchmarks; on if their libraries are installed"
-  ${has_test_libraries})
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)
 set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
@@ -21,6 +15,7 @@ add_subdirectory(kernels)
 add_subdirectory(io)
 add_subdirectory(io/run)
 add_subdirectory(app)
+include(Install)
 
 if(SIMCLR_TESTS)
   enable_testing()

@@ -1,9 +1,5 @@
 add_subdirectory(comm)
 
-find_package(cxxopts 3.1 REQUIRED)
-find_package(tomlplusplus 3.3 REQUIRED)
-simclr_find_c_library(lbfgs lbfgs.h)
-
 # All of the program but main() and the choice of GPU support, so that tests can link it too.
 add_library(simclr_app STATIC
   commands/doctor.cpp
@@ -67,20 +63,30 @@ add_library(simclr_app STATIC
   version.cpp
 )
 target_link_libraries(simclr_app
-  PUBLIC simclr_comm simclr_kernels simclr_run_files Random123 fmt::fmt
-  PRIVATE cxxopts::cxxopts liblbfgs nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  PUBLIC simclr_comm simclr_kernels simclr_run_files simclr::Random123 fmt::fmt
+  PRIVATE cxxopts::cxxopts simclr::lbfgs nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # std::regex overflows the stack on a long argument.
 target_compile_definitions(simclr_app PRIVATE CXXOPTS_NO_REGEX)
 
-find_package(HDF5 QUIET COMPONENTS C)
-find_package(hwy QUIET)
+# What --version prints.
+add_custom_target(simclr_commit BYPRODUCTS commit.h
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUT=${CMAKE_CURRENT_BINARY_DIR}/commit.h
+    -P ${PROJECT_SOURCE_DIR}/cmake/WriteCommit.cmake
+  COMMENT "Looking up the commit" VERBATIM)
+add_dependencies(simclr_app simclr_commit)
 set(backends "CPU")
-if(CMAKE_CUDA_COMPILER_VERSION)
-  string(APPEND backends ", CUDA ${CMAKE_CUDA_COMPILER_VERSION}")
+if(SIMCLR_HAS_CUDA)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  string(REPLACE "-real" "" architectures "${architectures}")
+  string(APPEND backends ", CUDA ${CMAKE_CUDA_COMPILER_VERSION} (sm ${architectures})")
 endif()
+set(libraries "HDF5 ${HDF5_VERSION}, Highway ${hwy_VERSION}, libjpeg ${JPEG_VERSION}")
+string(APPEND libraries ", libpng ${PNG_VERSION_STRING}, zlib ${ZLIB_VERSION_STRING}")
+set_source_files_properties(version.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
-  SIMCLR_VERSION="${PROJECT_VERSION}" SIMCLR_BACKENDS="${backends}"
-  "SIMCLR_LIBRARIES=\"HDF5 ${HDF5_VERSION}, Highway ${hwy_VERSION}\"")
+  SIMCLR_VERSION="${PROJECT_VERSION}" "SIMCLR_BACKENDS=\"${backends}\""
+  "SIMCLR_LIBRARIES=\"${libraries}\""
+  "SIMCLR_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 
 add_library(simclr_main OBJECT main.cpp)
 target_link_libraries(simclr_main PUBLIC simclr_app)
@@ -88,3 +94,7 @@ target_link_libraries(simclr_main PUBLIC simclr_app)
 add_executable(trainer)
 target_link_libraries(trainer PRIVATE simclr_main simclr_app simclr_gpu_device)
 set_target_properties(trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(SIMCLR_HAS_CUDA)  # NCCL is loaded at run time, so no link tells CMake where it is
+  set_property(TARGET trainer APPEND PROPERTY BUILD_RPATH ${NCCL_LIBRARY_DIR})
+  set_property(TARGET trainer APPEND PROPERTY INSTALL_RPATH ${NCCL_LIBRARY_DIR})
+endif()

@@ -2,13 +2,16 @@
 
 #include <fmt/core.h>
 
-#include "app/comm/world.h"
+#include "app/comm/device.h"
+#include "commit.h"
 
 namespace simclr {
 
 std::string version_text() {
-  return fmt::format("trainer {}\nBack ends: {}\nLibraries: {}, {}\n", SIMCLR_VERSION,
-                     SIMCLR_BACKENDS, World::library(), SIMCLR_LIBRARIES);
+  std::string libraries = fmt::format("{}, {}", World::library(), SIMCLR_LIBRARIES);
+  if (const std::optional<std::string> more = gpu_libraries()) libraries += ", " + *more;
+  return fmt::format("trainer {}\nBack ends: {}\nLibraries: {}\nCommit: {}\nCompiler: {}\n",
+                     SIMCLR_VERSION, SIMCLR_BACKENDS, libraries, SIMCLR_COMMIT, SIMCLR_COMPILER);
 }
 
 }  // namespace simclr

@@ -1,5 +1,3 @@
-find_package(benchmark REQUIRED)
-
 add_executable(cpu_operations cpu/operations.cpp)
 target_link_libraries(cpu_operations PRIVATE simclr_app simclr_cpu benchmark::benchmark)
 

@@ -1,4 +1,5 @@
-# Finds the CUDA toolkit and NCCL. Sets SIMCLR_HAS_CUDA, and with it the target NCCL::nccl.
+# Finds the CUDA toolkit and NCCL. Sets SIMCLR_HAS_CUDA, and with it NCCL_INCLUDE_DIR and
+# NCCL_LIBRARY_DIR.
 set(SIMCLR_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set_property(CACHE SIMCLR_CUDA PROPERTY STRINGS AUTO ON OFF)
 
@@ -71,7 +72,5 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # these do not know that nvcc has C++20
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-add_library(NCCL::nccl UNKNOWN IMPORTED)
-set_target_properties(NCCL::nccl PROPERTIES
-  IMPORTED_LOCATION ${NCCL_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${NCCL_INCLUDE_DIR})
+get_filename_component(NCCL_LIBRARY_DIR ${NCCL_LIBRARY} DIRECTORY)
 message(STATUS "Building for CUDA ${CUDAToolkit_VERSION}: ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # For a batch script to source. Reads site.sh, and sets:
 #
-#   TRAINER    the program; build/trainer unless it is set already
+#   TRAINER    the program; unless it is set already, the one that came with this script, or else
+#              the one on the PATH
 #   launcher   an array: "${launcher[@]}" "$TRAINER" ... starts a rank for each of the job's tasks,
 #              or, if no number of tasks was asked for, for each GPU, or else for each node
 
@@ -19,7 +20,13 @@ set +u # module systems read unset variables
 source "$slurm_folder/site.sh"
 set -u
 
-: "${TRAINER:=${slurm_folder%/*}/build/trainer}"
+if [[ -z ${TRAINER:-} ]]; then
+  case $slurm_folder in
+    */share/simclr-trainer/slurm) TRAINER=${slurm_folder%/share/*}/bin/trainer ;;
+    *) TRAINER=${slurm_folder%/*}/build/trainer ;;
+  esac
+  [[ -x $TRAINER ]] || TRAINER=$(command -v trainer || echo "$TRAINER")
+fi
 command -v -- "$TRAINER" >/dev/null ||
   refuse "there is no program at $TRAINER; build it, or set TRAINER to its path"
 

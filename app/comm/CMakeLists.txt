@@ -1,7 +1,9 @@
 add_library(simclr_comm STATIC cpu_device.cpp host_resources.cpp launch.cpp watchdog.cpp world.cpp)
 target_link_libraries(simclr_comm PUBLIC simclr_io PRIVATE simclr_cpu MPI::MPI_CXX fmt::fmt)
+# So that the loops of --wire bf16 vectorise.
+set_source_files_properties(cpu_device.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# A program links one library that defines why_no_gpu() and open_cuda_device().
+# A program links one library that defines the GPU's part of device.h.
 add_library(simclr_no_cuda_device STATIC no_cuda_device.cpp)
 if(NOT SIMCLR_HAS_CUDA)
   add_library(simclr_gpu_device ALIAS simclr_no_cuda_device)
@@ -14,5 +16,5 @@ target_include_directories(simclr_cuda_device SYSTEM
   PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_link_libraries(simclr_cuda_device PUBLIC simclr_comm simclr_cpu fmt::fmt)
 
-add_library(simclr_gpu_device STATIC)
-target_link_libraries(simclr_gpu_device PUBLIC simclr_cuda_device simclr_cuda NCCL::nccl)
+add_library(simclr_gpu_device STATIC nccl_library.cpp)
+target_link_libraries(simclr_gpu_device PUBLIC simclr_cuda_device simclr_cuda ${CMAKE_DL_LIBS})

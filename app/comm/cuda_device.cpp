@@ -6,8 +6,10 @@
 
 #include "app/comm/device.h"
 #include "app/comm/nccl_collectives.h"
+#include "app/comm/nccl_library.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/self_test.h"
+
 namespace simclr {
 namespace {
 
@@ -51,6 +53,8 @@ cuda::Gpu choose_gpu(const World& world, std::optional<DType> precision) {
       throw InputError(
           fmt::format("{} has no GPU to use: {}; try --device cpu", world.host(), *why));
     }
+    if (const auto why = why_no_nccl())
+      throw InputError(fmt::format("{}. --device cpu runs without it", *why));
     gpu = cuda::describe_gpu(world.rank(Scope::kNode) % cuda::gpu_count());
     if (const auto why = cuda::why_unfit(gpu, precision)) throw InputError(*why);
   });
@@ -82,5 +86,7 @@ Device open_cuda_device(const World& world, std::optional<DType> precision, Scop
   return {std::move(backend), std::move(collectives), cuda::free_device_bytes(),
           static_cast<int>(checks.size())};
 }
+
+std::optional<std::string> gpu_libraries() { return describe_nccl(); }
 
 }  // namespace simclr

@@ -20,7 +20,7 @@ struct Device {
 
 Device open_cpu_device(const World& world, int threads);
 
-// The two below come from cuda_device.cpp, or from no_cuda_device.cpp in a build without CUDA.
+// Those below come from cuda_device.cpp, or from no_cuda_device.cpp in a build without CUDA.
 
 // Why this rank has no GPU to use, or nothing if it has one. Does not communicate.
 std::optional<std::string> why_no_gpu();
@@ -29,5 +29,8 @@ std::optional<std::string> why_no_gpu();
 // kWorld that sums will use. Mistakes of the launch are AgreedInputError, and a GPU that fails its
 // self-test is an AgreedFailure.
 Device open_cuda_device(const World& world, std::optional<DType> precision, Scope norm_scope);
+
+// Their names and versions, in a build that uses any.
+std::optional<std::string> gpu_libraries();
 
 }  // namespace simclr

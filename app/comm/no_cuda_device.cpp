@@ -10,4 +10,6 @@ Device open_cuda_device(const World& /*world*/, std::optional<DType> /*precision
   throw AgreedInputError(*why_no_gpu());
 }
 
+std::optional<std::string> gpu_libraries() { return std::nullopt; }
+
 }  // namespace simclr

@@ -54,7 +54,8 @@ std::string World::library() {
   char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
   int length = 0;
   MPI_Get_library_version(text, &length);
-  const std::string version = text;
+  std::string version = text;
+  std::replace(version.begin(), version.end(), '\t', ' ');  // MPICH's has one
   return version.substr(0, version.find_first_of(",\n"));
 }
 

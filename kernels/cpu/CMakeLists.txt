@@ -1,5 +1,3 @@
-find_package(hwy REQUIRED)
-
 add_library(simclr_cpu STATIC
   augment.cpp backend.cpp conv.cpp conv_direct.cpp conv_regions.cpp conv_winograd.cpp epilogue.cpp
   gemm.cpp loss.cpp norm.cpp pool.cpp thread_pool.cpp unit_rows.cpp update.cpp

@@ -12,6 +12,7 @@
 #include <random>
 #include <utility>
 
+#include "app/comm/nccl_library.h"
 #include "tests/cuda_on_cpu/device_memory.h"
 #include "tests/cuda_on_cpu/instructions.h"
 #include "tests/cuda_on_cpu/machine.h"
@@ -240,3 +241,6 @@ int MPI_Allgather(const void* from, int count, MPI_Datatype type, void* to, int 
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+std::optional<std::string> simclr::why_no_nccl() { return std::nullopt; }
+std::string simclr::describe_nccl() { return "a stand-in for NCCL"; }

@@ -5,6 +5,5 @@ add_library(simclr_reference STATIC
 add_library(simclr_operation_tests OBJECT rig.cpp layer_test.cpp step_test.cpp)
 target_link_libraries(simclr_operation_tests PUBLIC simclr_reference simclr_kernels GTest::gtest)
 
-find_package(hwy REQUIRED)
 simclr_add_gtest(cpu_tests LABEL cpu
   SOURCES cpu/backends.cpp LIBRARIES simclr_operation_tests simclr_cpu hwy::hwy)
