@@ -4,6 +4,7 @@
 steps      Whole steps with AdamW. Ours include reading and augmenting generated images.
 loss       NT-Xent forward and backward.
 batches    --recompute and --micro-batch.
+buckets    --bucket-mb and --wire on two ranks, at a batch so small that messages show.
 
 Run it with a Python that has PyTorch, on a quiet machine.
 """
@@ -11,22 +12,21 @@ Run it with a Python that has PyTorch, on a quiet machine.
 import argparse
 import json
 import os
+import statistics
 import sys
 from pathlib import Path
 
-from measure import SOURCE, planned, run, train
+from measure import SOURCE, Training, planned, run, run_peer, train
 
 JOBS = ["resnet18:32:64", "resnet50:96:32", "resnet18:28:64", "resnet18:96:64", "resnet50:224:8"]
 
 
 def peer(options: argparse.Namespace, kind: str, *sizes: object) -> dict[str, tuple[float, int]]:
     """Seconds and peak bytes, by mode."""
-    results = {}
-    for mode in options.peers:
-        script = SOURCE / "benchmarks/cpu/cpu_peer.py"
-        done = run([sys.executable, script, kind, mode, *sizes, options.threads, options.steps])
-        results[mode] = (float(done.output), done.peak_bytes)
-    return results
+    return {
+        mode: run_peer([sys.executable], kind, mode, *sizes, options.threads, options.steps)
+        for mode in options.peers
+    }
 
 
 def trainer(options: argparse.Namespace, arch: str, side: object) -> list[object]:
@@ -82,8 +82,26 @@ def report_batches(options: argparse.Namespace) -> None:
     )
 
 
+def report_buckets(options: argparse.Namespace) -> None:
+    two_ranks = ["mpirun", "-np", 2, "--bind-to", "core", *trainer(options, "resnet50", 64)]
+    settings = [f"--bucket-mb {size}" for size in (0.25, 1, 2, 8, 32, 128)] + ["--wire bf16"]
+    steps: dict[str, list[Training]] = {setting: [] for setting in settings}
+    for setting in 3 * settings:  # in turns, so that a drift of the machine favours none
+        command = [*two_ranks, "--threads", 1, *setting.split()]
+        steps[setting].append(train(command, 4, options.steps))
+    for setting, rounds in steps.items():
+        seconds = statistics.median(step.seconds for step in rounds)
+        in_mpi = statistics.median(step.communication_seconds for step in rounds)
+        print(f"{setting}: {1000 * seconds:.0f} ms a step, {1000 * in_mpi:.0f} ms of it in MPI")
+
+
 def main() -> None:
-    parts = {"steps": report_steps, "loss": report_loss, "batches": report_batches}
+    parts = {
+        "steps": report_steps,
+        "loss": report_loss,
+        "batches": report_batches,
+        "buckets": report_buckets,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

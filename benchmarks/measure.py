@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -33,6 +34,13 @@ def run(command: Sequence[object]) -> Finished:
     if job.returncode != 0:
         sys.exit(f"{output}{' '.join(words)} ended with status {job.returncode}")
     return Finished(output, 1024 * usage.ru_maxrss)
+
+
+def run_peer(launcher: Sequence[object], *arguments: object) -> tuple[float, int]:
+    """The seconds and peak bytes of cpu_peer.py, among whatever PyTorch's libraries print."""
+    done = run([*launcher, SOURCE / "benchmarks/cpu/cpu_peer.py", *arguments])
+    (seconds,) = re.findall(r"seconds: (\S+)", done.output)
+    return float(seconds), done.peak_bytes
 
 
 @dataclass

@@ -12,11 +12,12 @@ import csv
 import math
 import re
 import shlex
+import shutil
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from measure import SOURCE, planned, run, train
+from measure import SOURCE, planned, run, run_peer, train
 from projection import NETWORKS, Network, project
 
 PROJECTED_RANKS = [1, 8, 16, 32, 64, 128, 256, 512]
@@ -59,7 +60,7 @@ def measured_ddp(options: argparse.Namespace, ranks: int) -> Point:
         "--master-addr=127.0.0.1",
     ]
     job = ["step", "eager", arch, side, options.batch_per_rank, 1, options.steps]
-    seconds = float(run([*launcher, SOURCE / "benchmarks/cpu/cpu_peer.py", *job]).output)
+    seconds, _ = run_peer(launcher, *job)
     return Point("weak, PyTorch DDP", ranks, ranks * options.batch_per_rank, seconds, seconds)
 
 
@@ -138,7 +139,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, help="of strong scaling [the smallest weak one]")
     parser.add_argument("--steps", type=int, default=10, help="timed steps; the median counts")
     parser.add_argument("--launcher", default="mpirun -np {ranks} --bind-to core")
-    parser.add_argument("--trainer", default=str(SOURCE / "build/trainer"))
+    parser.add_argument("--trainer", default=shutil.which(SOURCE / "build/trainer") or "trainer")
     parser.add_argument("--out", type=Path, default=Path("out/scaling"))
     parser.add_argument(
         "--network", choices=list(NETWORKS), help="to project on [the measured one]"

@@ -47,7 +47,7 @@ def training_step(compiled: bool, arch: str, side: int, batch: int) -> Callable[
     )
     for parameter in model.parameters():
         if parameter.ndim == 4:
-            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
     if "RANK" in os.environ:
         distributed.init_process_group("gloo")
         model = nn.parallel.DistributedDataParallel(model)
@@ -80,7 +80,7 @@ def main() -> None:
         step = training_step(mode == "compile", sizes[0], int(sizes[1]), int(sizes[2]))
     seconds = median_seconds(step, int(steps))
     if os.environ.get("RANK", "0") == "0":
-        print(seconds)
+        print(f"seconds: {seconds}")
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
