@@ -1,4 +1,3 @@
-find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # simclr_add_gtest(NAME LABEL label SOURCES ... LIBRARIES ...) builds tests/NAME and registers each
@@ -13,7 +12,12 @@ function(simclr_add_gtest name)
     PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 600)
 endfunction()
 
-set(SIMCLR_PYTHON /usr/bin/python3 CACHE FILEPATH
+# scripts/setup installs pytest for Debian's own Python, which may not be the first on the PATH.
+set(python /usr/bin/python3)
+if(DEFINED ENV{CONDA_PREFIX} AND EXISTS $ENV{CONDA_PREFIX}/bin/pytest)
+  set(python $ENV{CONDA_PREFIX}/bin/python)
+endif()
+set(SIMCLR_PYTHON ${python} CACHE FILEPATH
   "Runs the tests that drive the program. With PyTorch in it, those against PyTorch run too")
 
 # simclr_add_pytests(FOLDER LABEL label) registers each test_*.py of a folder with CTest.
@@ -40,6 +44,8 @@ endif()
 add_subdirectory(app)
 
 simclr_add_pytests(data LABEL data)
+simclr_add_pytests(install LABEL install)
+simclr_add_pytests(manual LABEL manual)
 simclr_add_pytests(program LABEL program)
 simclr_add_pytests(pytorch LABEL pytorch)
 simclr_add_pytests(slurm LABEL slurm)

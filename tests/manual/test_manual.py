@@ -1,0 +1,107 @@
+"""The manual is true: its commands run, its options exist, and its links lead somewhere."""
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from driver import BUILD, MPI_ENVIRONMENT, SOURCE, Trainer, unavailable
+from manual_pages import PAGES, blocks, commands, furnish, run
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+# Commands that are not run here, and why. Where one starts with a file of ours, that must exist
+# and know the options.
+NOT_RUN = {
+    r"sbatch ": "tests/slurm/test_manual_jobs.py submits them",
+    r"cmake |scripts/options_page": "they act on the build, as in tests/install",
+    r"scripts/(setup|demo|test|lint)|\.ci/run|ctest ": "they install packages, or run this test",
+    r"(\S+=\S+ )?tests/run_pytest": "a test at a larger size",
+    r"(build/)?benchmarks/": "they take minutes",
+    r"conda |sudo |apptainer |srun .*apptainer ": "they need a network, or change the machine",
+    r"tensorboard ": "a server; tests/pytorch/test_tensorboard.py uses its reader",
+}
+
+
+def check_without_running(command):
+    program, *words = command.split()
+    if not re.match(r"(scripts|benchmarks|\.ci)/", program):
+        return
+    assert os.access(SOURCE / program, os.X_OK), command
+    if program.endswith(".py"):
+        source = (SOURCE / program).read_text()
+        for word in " ".join(words).partition(" -- ")[0].split():
+            assert not word.startswith("--") or f'"{word}"' in source, command
+
+
+@each_page
+def test_the_commands_run(trainer, page):
+    loads_torchvision = "import safetensors.torch" in page.read_text()
+    width = 64 if loads_torchvision else 8
+    environment = {name: value for name, value in os.environ.items() if "SLURM" not in name}
+    environment |= MPI_ENVIRONMENT | {"PATH": furnish(Path.cwd(), width)}
+    if "resnet50.safetensors" in page.read_text():
+        trainer("--arch", "resnet50", "--width", 8, "--max-steps", 0, "--out", "other")
+        trainer("export", "--from", "other", "--out", "resnet50.safetensors")
+
+    for language, text in blocks(page):
+        assert language in ("sh", "python", "toml", "text")
+        if language == "toml":
+            Path("page.toml").write_text(text)
+            trainer("--config", "page.toml", "--dry-run")
+        elif language == "python":
+            if loads_torchvision and not importlib.util.find_spec("torchvision"):
+                unavailable("the Python package torchvision is not installed")
+            subprocess.run([sys.executable, "-c", text], check=True)
+        elif language == "sh":
+            for command in commands(text):
+                if any(re.match(start, command) for start in NOT_RUN):
+                    check_without_running(command)
+                else:
+                    run(command, environment)
+
+
+def test_the_option_reference_is_what_help_says():
+    script = SOURCE / "scripts/options_page.py"
+    page = subprocess.check_output([sys.executable, script, BUILD / "trainer"], text=True)
+    assert (SOURCE / "docs/options.md").read_text() == page
+    names = re.findall(r"`trainer (\w+)`", page)
+    assert {"train", "eval", "doctor"} <= set(names)
+    for command in names:
+        for option in re.findall(r"^ +(--[\w-]+)", Trainer()(command, "--help").stdout, re.M):
+            assert re.search(rf"^\| `{option}[ `]", page, re.M), option
+
+
+# Of Slurm, MPI, CMake, Apptainer, and our scripts.
+OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
+--gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
+--programs --signal --help --version""".split()
+
+
+@each_page
+def test_options_in_the_text_exist(page):
+    known = re.findall(r"^\| `(--[\w-]+)", (SOURCE / "docs/options.md").read_text(), re.M)
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+    spans = [span for span in re.findall(r"`([^`]+)`", prose) if "benchmarks/" not in span]
+    named = re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(spans))
+    assert not set(named) - {*known, *OTHER_PROGRAMS}
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@each_page
+def test_links_and_paths_lead_somewhere(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+    ours = "app|benchmarks|cmake|configs|examples|io|kernels|python|scripts|slurm|tests"
+    for path in re.findall(rf"`((?:{ours})/[\w./-]*)[` ]", text):
+        assert (SOURCE / path).exists(), path
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
