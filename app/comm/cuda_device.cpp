@@ -58,6 +58,16 @@ cuda::Gpu choose_gpu(const World& world, std::optional<DType> precision) {
   return gpu;
 }
 
+// NCCL reads its environment once, so this comes before the first call of it.
+void configure_nccl(const World& world) {
+  // Left to itself NCCL registers the buffers of captured calls with the network. A large message
+  // on such a buffer can then hang without an error when it follows a small one, as a gradient
+  // bucket follows a norm's sums. The user's own setting stands.
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
+  // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
+  if (may_share_gpus()) setenv("NCCL_HOSTID", fmt::format("rank-{}", world.rank()).c_str(), 1);
+}
+
 }  // namespace
 
 std::optional<std::string> why_no_gpu() { return cuda::why_no_gpu(); }
@@ -68,8 +78,7 @@ Device open_cuda_device(const World& world, std::optional<DType> precision, Scop
   // One T4 among newer GPUs makes them all use fp16, since they have to share a loss scale.
   if (world.max(target.type == DType::kF16 ? 1 : 0) == 1)
     target = cuda::target_for(gpu, DType::kF16);
-  // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-  if (may_share_gpus()) setenv("NCCL_HOSTID", fmt::format("rank-{}", world.rank()).c_str(), 1);
+  configure_nccl(world);
 
   std::unique_ptr<cuda::CudaBackend> backend;
   const std::vector<cuda::Check> checks = cuda::self_test_checks(gpu.multiprocessors);

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <random>
 #include <utility>
@@ -115,6 +116,8 @@ ncclResult_t start(const Call& call, ncclComm_t comm, cudaStream_t stream) {
   if (call.type != ncclFloat && call.type != ncclDouble && !sums_bf16)
     return refuse("an unknown type");
   if (group_depth == 0 && comm->polls_left > 0) return refuse("the last call is still in progress");
+  if (is_capturing() && std::getenv("NCCL_GRAPH_REGISTER") == nullptr)
+    return refuse("by default a captured call registers its buffers, and may then hang");
   comm->in_progress.emplace_back(stream, [call, ranks = comm->ranks] { carry_out(call, ranks); });
   comm->polls_left = 2;
   return group_depth > 0 ? ncclSuccess : ncclInProgress;
