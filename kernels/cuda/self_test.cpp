@@ -4,6 +4,9 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/wire.h"
+#include "kernels/math/bfloat.h"
 #include "kernels/update_chunks.h"
 
 namespace simclr::cuda {
@@ -153,6 +156,22 @@ void try_update(Trial& trial, Optimizer optimizer) {
   trial.compare("weights", op.weights);
 }
 
+// These two kernels are no operations of a back end, so the trusted side rounds on the host.
+void try_wire(Trial& trial) {
+  std::vector<float> values = trial.random(4104);
+  for (float& value : values) value /= 3;  // or bf16 would hold them exactly
+  const auto* gpu = dynamic_cast<const CudaBackend*>(&trial.backend());
+  if (gpu == nullptr) {
+    for (float& value : values) value = from_bf16(to_bf16(value));
+  }
+  const std::span<float> gradients = trial.input(values);
+  trial.compare("gradients", gradients);
+  if (gpu == nullptr) return;
+  const std::span<uint16_t> wire = trial.input(std::vector<uint16_t>(values.size()));
+  start_rounding(gpu->stream(), gradients, wire);
+  start_widening(gpu->stream(), wire, gradients);
+}
+
 }  // namespace
 
 std::vector<Check> self_test_checks(int multiprocessors) {
@@ -183,6 +202,7 @@ std::vector<Check> self_test_checks(int multiprocessors) {
        {Optimizer::kAdamW, Optimizer::kAdam, Optimizer::kLars, Optimizer::kSgd}) {
     checks.push_back({"optimizer", [=](Trial& trial) { try_update(trial, optimizer); }});
   }
+  checks.push_back({"bf16 wire", try_wire});
   return checks;
 }
 
