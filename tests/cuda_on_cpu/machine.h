@@ -48,7 +48,6 @@ struct Record {
   std::set<std::string> barriers;           // that were reached, as "file:line"
   int64_t matrix_loads = 0;
   int64_t bank_conflicts = 0;  // extra passes over shared memory that those took
-  int64_t allocations = 0;
   int64_t graph_launches = 0;
   int live_graphs = 0;
 };

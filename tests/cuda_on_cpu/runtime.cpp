@@ -70,7 +70,6 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   if (is_capturing()) return finish_everything();
   if (status() != cudaSuccess) return status();
-  ++record().allocations;
   *data = bytes <= kMemoryBytes ? allocate_device(bytes) : nullptr;
   return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -84,7 +83,6 @@ cudaError_t cudaFree(void* data) {
 cudaError_t cudaMallocHost(void** data, size_t bytes) {
   if (is_capturing()) return finish_everything();
   if (posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
-  ++record().allocations;
   pinned[static_cast<std::byte*>(*data)] = bytes;
   return cudaSuccess;
 }
