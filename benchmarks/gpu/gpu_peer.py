@@ -3,17 +3,21 @@
 gpu_peer.py DEVICE kernels      answers the requests that kernel_timer takes, on standard input
 gpu_peer.py DEVICE step eager|compile ARCH WIDTH SIDE BATCH
 
-It needs only torch. Each result is a line of JSON.
+Each result is a line of JSON.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
+from simclr_model import ResNet, make_head  # noqa: E402
 
 TEMPERATURE = 0.05
 
@@ -89,45 +93,11 @@ def time_loss(device: str, rows: int, width: int) -> list[float]:
     return [milliseconds(device, both_ways)]
 
 
-def unit(channels: int, filters: int, size: int, stride: int = 1) -> list[nn.Module]:
-    convolution = nn.Conv2d(channels, filters, size, stride, size // 2, bias=False)
-    return [convolution, nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
-
-
-class Block(nn.Module):
-    def __init__(self, channels: int, inner: int, stride: int, bottleneck: bool) -> None:
-        super().__init__()
-        self.filters = 4 * inner if bottleneck else inner
-        if bottleneck:
-            layers = unit(channels, inner, 1) + unit(inner, inner, 3, stride)
-            layers += unit(inner, self.filters, 1)
-        else:
-            layers = unit(channels, inner, 3, stride) + unit(inner, inner, 3)
-        self.main = nn.Sequential(*layers[:-1])
-        reshapes = stride != 1 or channels != self.filters
-        self.side = nn.Sequential(*unit(channels, self.filters, 1, stride)[:-1] if reshapes else [])
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(self.main(x) + self.side(x), inplace=True)
-
-
-def resnet(arch: str, width: int, side: int) -> nn.Module:
-    layers = unit(3, width, 3) if side < 64 else [*unit(3, width, 7, 2), nn.MaxPool2d(3, 2, 1)]
-    channels = width
-    for stage, blocks in enumerate({"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}[arch]):
-        for index in range(blocks):
-            stride = 2 if stage > 0 and index == 0 else 1
-            block = Block(channels, width << stage, stride, arch == "resnet50")
-            layers.append(block)
-            channels = block.filters
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 128), nn.ReLU()]
-    return nn.Sequential(*layers, *head)
-
-
 def time_step(
     device: str, precision: torch.dtype, mode: str, arch: str, width: int, side: int, batch: int
 ) -> float:
-    model = resnet(arch, width, side).to(device)
+    encoder = ResNet(arch, width, "cifar" if side < 64 else "imagenet")
+    model = nn.Sequential(encoder, make_head("linear-relu", encoder.features, 0, 128)).to(device)
     for weights in model.parameters():
         if weights.dim() == 4:
             weights.data = weights.data.contiguous(memory_format=torch.channels_last)

@@ -83,7 +83,7 @@ class Session:
 
     def run_peer(self, name: str, *arguments: str, given: str = "", limit: float) -> Finished:
         script = str(Path(__file__).with_name("gpu_peer.py"))
-        command = [sys.executable, script, self.device, *arguments]
+        command = [sys.executable, "-B", script, self.device, *arguments]
         return self.run(name, command, given=given, limit=limit)
 
     def run(
