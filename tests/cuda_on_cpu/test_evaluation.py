@@ -1,18 +1,11 @@
 """Validation, embed and eval on a pretended GPU, against the CPU back end."""
 
 import pytest
-from driver import Trainer, assert_close, relative_error, rows, tensors
+from driver import assert_close, relative_error, rows, tensors
+from emulator import machine
 from evaluation import embedded, evaluated, save, stripes
-from test_trainer import EMULATED, machine
 
 FP32 = ["--precision", "fp32"]
-
-
-@pytest.fixture
-def gpu(trainer):
-    program = Trainer(EMULATED, device="cuda")
-    yield program
-    program.end_jobs()
 
 
 @pytest.fixture

@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from driver import (
-    BUILD,
     ONE_RAW_STEP,
-    Trainer,
     assert_close,
     assert_rounded_to_bf16,
     assert_same_run,
@@ -25,21 +23,7 @@ from driver import (
     tensors,
     wait_until,
 )
-
-EMULATED = BUILD / "tests" / "emulated_trainer"
-
-
-def machine(**settings):
-    """The environment that describes the pretended GPUs; machine.h has the settings."""
-    settings = {"gpus": 4, "multiprocessors": 1} | settings
-    return {f"CUDA_ON_CPU_{name.upper()}": str(value) for name, value in settings.items()}
-
-
-@pytest.fixture
-def gpu(trainer):
-    program = Trainer(EMULATED, device="cuda")
-    yield program
-    program.end_jobs()
+from emulator import EMULATED, machine
 
 
 @pytest.fixture
