@@ -219,7 +219,8 @@ def test_an_nccl_error_on_one_rank_ends_the_job(gpu, small, per_rank):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_peer_ends_the_job(gpu, small, how):
-    options = [*small, "--precision", "fp32", "--stall-timeout", "4s", "--epochs", 1000]
+    # An emulated step shows no sign of life until it ends, however busy the machine is.
+    options = [*small, "--precision", "fp32", "--stall-timeout", "10s", "--epochs", 1000]
     job = gpu.start(*options, "--out", "run", ranks=2, env=machine())
     wait_until(lambda: rows("run"))
     os.kill(children(job.pid)[1], how)

@@ -5,7 +5,11 @@ import re
 import subprocess
 import sys
 
+import pytest
 from driver import BUILD, MPI_ENVIRONMENT, SOURCE, require
+
+# For its session folder: mpiruns of other tests would race for the default one.
+pytestmark = pytest.mark.usefixtures("trainer")
 
 
 def rehearse(folder, *arguments):
