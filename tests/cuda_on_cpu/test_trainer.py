@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from driver import (
-    BUILD,
     ONE_RAW_STEP,
-    Trainer,
     assert_close,
     assert_rounded_to_bf16,
     assert_same_run,
@@ -25,21 +23,7 @@ from driver import (
     tensors,
     wait_until,
 )
-
-EMULATED = BUILD / "tests" / "emulated_trainer"
-
-
-def machine(**settings):
-    """The environment that describes the pretended GPUs; machine.h has the settings."""
-    settings = {"gpus": 4, "multiprocessors": 1} | settings
-    return {f"CUDA_ON_CPU_{name.upper()}": str(value) for name, value in settings.items()}
-
-
-@pytest.fixture
-def gpu(trainer):
-    program = Trainer(EMULATED, device="cuda")
-    yield program
-    program.end_jobs()
+from emulator import EMULATED, machine
 
 
 @pytest.fixture
@@ -235,7 +219,8 @@ def test_an_nccl_error_on_one_rank_ends_the_job(gpu, small, per_rank):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_peer_ends_the_job(gpu, small, how):
-    options = [*small, "--precision", "fp32", "--stall-timeout", "4s", "--epochs", 1000]
+    # An emulated step shows no sign of life until it ends, however busy the machine is.
+    options = [*small, "--precision", "fp32", "--stall-timeout", "10s", "--epochs", 1000]
     job = gpu.start(*options, "--out", "run", ranks=2, env=machine())
     wait_until(lambda: rows("run"))
     os.kill(children(job.pid)[1], how)
