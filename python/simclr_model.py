@@ -10,8 +10,6 @@ A file exported --with-head also gives `model.head`.
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 STAGES = {
@@ -95,6 +93,10 @@ def make_head(kind: str, features: int, hidden: int, size: int) -> nn.Module:
 
 
 def load(path: str | Path) -> ResNet:
+    # Here, so that the model itself needs only PyTorch.
+    from safetensors import safe_open
+    from safetensors.torch import load_file
+
     with safe_open(path, "pt") as file:
         about = file.metadata()
     model = ResNet(about["arch"], int(about["width"]), about["stem"])

@@ -2,7 +2,7 @@
 
 from driver import require
 
-require("torch", "safetensors", "matplotlib")
+require("torch", "matplotlib")
 
 import csv
 import os
