@@ -25,6 +25,8 @@ launched=
 # A field of `scontrol show job`.
 job_field() { scontrol show job "$job" | sed -n "s/^\(.* \)\?$1=\([^ ]*\).*/\2/p" | head -n 1; }
 
+slurm_has_requeued() { [[ $(job_field Restarts) -gt ${SLURM_RESTART_COUNT:-0} ]]; }
+
 # scancel leaves a job that `scontrol requeue` would bring back to life, and its SIGTERM looks like
 # any other. Only Slurm knows which it was. A controller that does not answer is waited for.
 is_ours_to_requeue() {
@@ -46,7 +48,7 @@ finish() {
 requeue() {
   unstage
   if ! is_ours_to_requeue; then
-    [[ $(job_field Restarts) -gt ${SLURM_RESTART_COUNT:-0} ]] || finish "$1"
+    slurm_has_requeued || finish "$1"
     say "Slurm has requeued the job"
     exit "$1"
   fi
@@ -56,6 +58,7 @@ requeue() {
   fi
   echo "$2" >"$notes/failures"
   say "$3; requeueing"
+  trap '' TERM # the requeue's own SIGTERM can reach scontrol before the answer does
   scontrol requeue "$job" && exit "$1"
   say "error: Slurm refused the requeue; to go on, submit the job again with --out and its folder"
   finish "$1"
@@ -67,13 +70,19 @@ on_warning() {
   [[ -z $launched ]] || kill -USR1 "$launched" 2>/dev/null
 }
 
-# The ranks have had their own SIGTERM, and SIGKILL will take this script together with them. So a
-# job that has reached its limit, because a rank hung or a save was slow, is requeued at once.
-on_termination() {
-  terminated=1
+# A job reaches its limit when a rank hangs or a save is slow.
+requeue_if_at_limit() {
   [[ $(job_field Reason) == TimeLimit ]] || return 0
   trap '' TERM
   requeue 1 $((failures + 1)) "the time limit came before the ranks had stopped"
+}
+
+# The ranks have had their own SIGTERM, and SIGKILL will take this script together with them. So a
+# job that has reached its limit is requeued at once, and one that is cancelled tidies up at once.
+on_termination() {
+  terminated=1
+  requeue_if_at_limit
+  [[ $(job_field JobState) != COMPLETING ]] || slurm_has_requeued || rm -rf -- "$notes"
 }
 
 # Sets `status`. A signal interrupts `wait`, and would not be heard behind a foreground command.
@@ -103,13 +112,14 @@ supervise() {
   run_ranks "${options[@]}"
 
   # The trainer's own word counts, since a launcher's status may be that of a rank that it killed.
-  case $(<"$TRAINER_OUTCOME_FILE"):$status in
+  case $(cat -- "$TRAINER_OUTCOME_FILE" 2>/dev/null):$status in
     finished:* | :0) finish 0 ;;
     bad-input:* | :2) finish 2 ;;
     failed:* | :126 | :127) finish 1 ;;
     out-of-time:*) requeue 75 0 "the ranks have saved at --max-time" ;;
     signalled:* | :75)
       [[ -z $warned ]] || requeue 75 0 "the ranks have saved"
+      requeue_if_at_limit # the ranks get that SIGTERM before this script does
       # With a grace time, pre-emption signals the ranks alone and leaves the job running.
       [[ -z $terminated && $(job_field PreemptTime) != [0-9]* ]] ||
         requeue 75 0 "the job is pre-empted, and the ranks have saved"
