@@ -40,6 +40,7 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=1
 KillWait=10
+MessageTimeout=60
 GresTypes=gpu
 NodeName=n1 NodeAddr=127.0.0.2 Port=6821 CPUs=32 Gres=gpu:2
 NodeName=n2 NodeAddr=127.0.0.3 Port=6822 CPUs=32 Gres=gpu:2
@@ -54,6 +55,8 @@ hostname head
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo  # getaddrinfo wants an address besides 127.0.0.1
 mount --bind hosts /etc/hosts
+# The daemons sync their state, and a busy disk must not hold them past cred_expire.
+for folder in controller n1 n2; do mount -t tmpfs -o mode=755 none $folder; done
 mungekey --create --keyfile="$PWD/munge.key"
 munged --foreground --force --socket="$PWD/munge.socket" --key-file="$PWD/munge.key" \
   --pid-file="$PWD/munge.pid" --seed-file="$PWD/munge.seed" &
@@ -117,10 +120,16 @@ class Cluster:
     def wait_until_idle(self):
         def idle():
             assert self.boot.poll() is None, (self.state / "log").read_text()
-            booted = (self.state / "booted").exists()
-            return booted and self.run("sinfo", "-h", "-pnormal", "-tidle", "-o%D").stdout == "2\n"
+            count = ["sinfo", "-h", "-pnormal", "-tidle", "-o%D"]
+            return (self.state / "booted").exists() and self.run(
+                *count, status=None
+            ).stdout == "2\n"
 
         wait_until(idle, interval=0.2)
+
+    def cancel_all_jobs(self):
+        self.run("scancel", "--user=root")
+        wait_until(lambda: not self.run("squeue", "--noheader").stdout, interval=0.2)
 
     def close(self):
         self.boot.communicate(timeout=60)

@@ -24,6 +24,7 @@ from driver import (
 
 TRAIN = SOURCE / "slurm/train.sbatch"
 SWEEP = SOURCE / "slurm/sweep.sbatch"
+PAUSING_TRAINER = SOURCE / "tests/slurm/pausing_trainer.py"
 TWO_NODES = ["--nodes=2", "--ntasks-per-node=1"]
 LAUNCHERS = ["srun", "mpirun"]
 MODEL = ["--width", 8, "--image-size", 8, "--batch-size", 4, "--proj-dim", 8, "--log-every", 1]
@@ -46,7 +47,7 @@ def slurm():
 def cluster(slurm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield slurm
-    slurm.run("scancel", "--user=root")
+    slurm.cancel_all_jobs()
 
 
 @pytest.fixture(scope="module")
@@ -67,18 +68,37 @@ def folder_of(job):
     return Path(f"runs/slurm-{job.name}")
 
 
-def freeze(job):
-    """Holds a job part-way, after its first checkpoint, and returns its two ranks."""
+def write_script(name, text):
+    path = Path(name).absolute()
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def submit_and_freeze(cluster, *words, env=None):
+    """Holds a job of two nodes part-way, at its first checkpoint. Returns it and its ranks."""
+    programs = {"TRAINER": str(PAUSING_TRAINER), "REAL_TRAINER": cluster.environment["TRAINER"]}
+    job = cluster.submit(*TWO_NODES, *words, env=programs | (env or {}))
     wait_until(lambda: checkpoints(folder_of(job)), explain=job.output)
     ranks = job.ranks()
     assert len(ranks) == 2, job.output()
     send(ranks, signal.SIGSTOP)
-    return ranks
+    return job, ranks
 
 
 def send(ranks, number):
     for pid in ranks.values():
         os.kill(pid, number)
+
+
+def wait_until_pending(ranks, number):
+    """Until the launcher has passed this signal on to the frozen ranks."""
+
+    def is_pending(pid):
+        mask = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+        return int(mask, 16) >> (number - 1) & 1
+
+    wait_until(lambda: all(map(is_pending, ranks.values())))
 
 
 def assert_finishes_unchanged(job, unbroken, restarts=1):
@@ -94,18 +114,18 @@ def test_a_warning_saves_and_requeues_and_so_does_a_missed_one(cluster, options,
     # two are warned at the first look after their limit is cut. The third hangs until it is out.
     jobs = {}
     for launcher in LAUNCHERS:
-        job = cluster.submit(
-            *TWO_NODES, "--time=60", TRAIN, *options, env={"TRAINER_LAUNCHER": launcher}
+        job, ranks = submit_and_freeze(
+            cluster, "--time=60", TRAIN, *options, env={"TRAINER_LAUNCHER": launcher}
         )
-        jobs[launcher] = job, freeze(job)
+        jobs[launcher] = job, ranks
         cluster.run("scontrol", "update", f"JobId={job.name}", "TimeLimit=2")
-    late = cluster.submit(*TWO_NODES, "--time=60", "--signal=B:CONT@1", TRAIN, *options)
-    freeze(late)
+    late, _ = submit_and_freeze(cluster, "--time=60", "--signal=B:CONT@1", TRAIN, *options)
     cluster.run("scontrol", "update", f"JobId={late.name}", "EndTime=now+2")
 
     for job, ranks in jobs.values():
         job.wait_for("the time limit is near")
         cluster.run("scontrol", "update", f"JobId={job.name}", "TimeLimit=60")
+        wait_until_pending(ranks, signal.SIGUSR1)
         send(ranks, signal.SIGCONT)
     late.wait_for("the time limit came before the ranks had stopped; requeueing")
     wait_until(lambda: late.fields()["Restarts"] == "1", interval=0.2)
@@ -121,14 +141,12 @@ def test_a_warning_saves_and_requeues_and_so_does_a_missed_one(cluster, options,
 
 
 def test_requeue_and_a_killed_rank_lose_nothing(cluster, options, unbroken):
-    requeued = cluster.submit(*TWO_NODES, TRAIN, *options)
-    freeze(requeued)
+    requeued, _ = submit_and_freeze(cluster, TRAIN, *options)
     cluster.run("scontrol", "requeue", requeued.name)
     killed = []
     for rank, launcher in enumerate(LAUNCHERS):
-        job = cluster.submit(*TWO_NODES, TRAIN, *options, env={"TRAINER_LAUNCHER": launcher})
-        ranks = freeze(job)
-        os.kill(ranks[1 - rank], signal.SIGCONT)
+        job, ranks = submit_and_freeze(cluster, TRAIN, *options, env={"TRAINER_LAUNCHER": launcher})
+        # The other stays frozen, so that it cannot be the first to report the loss.
         os.kill(ranks[rank], signal.SIGKILL)
         killed.append(job)
 
@@ -139,25 +157,23 @@ def test_requeue_and_a_killed_rank_lose_nothing(cluster, options, unbroken):
 
 
 def test_preemption_with_a_grace_time(cluster, options, unbroken):
-    job = cluster.submit(*TWO_NODES, TRAIN, *options)
-    freeze(job)
+    job, _ = submit_and_freeze(cluster, TRAIN, *options)
     urgent = cluster.submit("--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
     urgent.ends("COMPLETED", 0)
     assert "Stopped by a signal" in assert_finishes_unchanged(job, unbroken)
 
 
 def test_a_failed_node(cluster, options, unbroken):
-    job = cluster.submit(*TWO_NODES, TRAIN, *options)
-    freeze(job)
+    job, _ = submit_and_freeze(cluster, TRAIN, *options)
     cluster.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
     cluster.run("scontrol", "update", "NodeName=n2", "State=RESUME")
     assert_finishes_unchanged(job, unbroken)
 
 
 def test_stalls_are_retried_up_to_the_cap(cluster, options):
-    job = cluster.submit(
-        *TWO_NODES, TRAIN, *options, *ENDLESS, "--stall-timeout", "3s", env={"TRAINER_RETRIES": "1"}
-    )
+    # With no saves, a slow disk cannot be what stalls.
+    impatient = [*ENDLESS, "--stall-timeout", "3s", "--save-every", 0]
+    job = cluster.submit(*TWO_NODES, TRAIN, *options, *impatient, env={"TRAINER_RETRIES": "1"})
     for start in (1, 2):
         job.wait_for("Job: 2 ranks", count=start)
         wait_until(lambda: "  step " in job.output().rpartition("Job: 2 ranks")[2])
@@ -168,31 +184,44 @@ def test_stalls_are_retried_up_to_the_cap(cluster, options):
 
 
 def test_max_time_requeues(cluster, options):
-    job = cluster.submit(TRAIN, *options, "--max-steps", 2, "--max-time", "0.001s")
-    assert "Stopped by --max-time at step 1" in job.ends("COMPLETED", 0, restarts=1)
+    # An scontrol that is still there when its requeue ends the job.
+    write_script("scontrol", f'{shutil.which("scontrol")} "$@" || exit; [ $1 = show ] || sleep 1')
+    slow = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    job = cluster.submit(TRAIN, *options, "--max-steps", 2, "--max-time", "0.001s", env=slow)
+    output = job.ends("COMPLETED", 0, restarts=1)
+    assert "Stopped by --max-time at step 1" in output and "refused" not in output
     assert [row["step"] for row in rows(folder_of(job))] == [1, 2]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_scancel_bad_input_and_divergence_are_final(cluster, options, launcher):
+    env = {"TRAINER_LAUNCHER": launcher}
+
     def submit(*more):
-        return cluster.submit(
-            *TWO_NODES, TRAIN, *options, *more, env={"TRAINER_LAUNCHER": launcher}
-        )
+        return cluster.submit(*TWO_NODES, TRAIN, *options, *more, env=env)
 
     bad = submit("--data", "absent.h5")
     assert bad.ends("FAILED", 2).count("trainer: error: ") == 1
     diverged = submit("--optimizer", "sgd", "--lr", 1e30)
     assert "training diverged" in diverged.ends("FAILED", 1)
 
-    cancelled = submit(*ENDLESS)
-    freeze(cancelled)
+    cancelled, _ = submit_and_freeze(cluster, TRAIN, *options, *ENDLESS, env=env)
     # Even when it comes between the warning and the requeue.
     cluster.run("scancel", "--batch", "--signal=USR1", cancelled.name)
     cancelled.wait_for("the time limit is near")
     cluster.run("scancel", cancelled.name)
     assert "requeue" not in cancelled.ends("CANCELLED")
-    assert not cancelled.ranks()
+    # Slurm does not wait for a rank whose launcher has died first.
+    wait_until(lambda: not cancelled.ranks(), timeout=30)
+    assert not list(Path().glob(".trainer-job-*"))
+
+
+def test_a_cancelled_job_whose_rank_hangs_leaves_nothing(cluster):
+    deaf = write_script("deaf", "trap '' TERM; echo hanging; sleep 1000")
+    job = cluster.submit(TRAIN, env={"TRAINER": deaf, "TRAINER_LAUNCHER": "srun"})
+    job.wait_for("hanging\n")
+    cluster.run("scancel", job.name)
+    job.ends("CANCELLED")
     assert not list(Path().glob(".trainer-job-*"))
 
 
@@ -217,10 +246,9 @@ def test_staged_data_is_read_from_each_node_and_removed(cluster, options, images
     shutil.copy(images, "my images.h5")
     (cluster.disk_of("n2") / "trainer-stage-0-999999").mkdir()  # a killed job's
     staging = {"TRAINER_STAGE": "1"}
-    job = cluster.submit(
-        *TWO_NODES, TRAIN, *options[2:], "--data=my images.h5:/images", env=staging
+    job, ranks = submit_and_freeze(
+        cluster, TRAIN, *options[2:], "--data=my images.h5:/images", env=staging
     )
-    ranks = freeze(job)
     for node in NODES:
         assert [path.name for path in cluster.disk_of(node).glob("trainer-stage-*/*/*")] == [
             "my images.h5"
