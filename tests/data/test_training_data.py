@@ -1,5 +1,6 @@
 """What the sources give to training, on one rank and on several."""
 
+import contextlib
 import os
 import re
 import resource
@@ -29,6 +30,12 @@ def views(trainer, data, *options):
 
 def warnings(result):
     return [line for line in result.stderr.splitlines() if "stands in" in line]
+
+
+def open_files(pid):
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # closed since it was listed
+            yield os.readlink(link)
 
 
 def test_a_folder_trains_as_its_packed_copy_does(trainer):
@@ -102,10 +109,7 @@ def test_ranks_share_one_decoded_copy_that_has_no_name(trainer, tmp_path):
     options = ["--data", "d.npz", *SMALL, "--epochs", 10**5, "--out", "run"]
     job = trainer.start(*options, ranks=2, env={"TMPDIR": str(scratch)})
     wait_until(lambda: losses("run") or job.poll() is not None)
-    held = [
-        [os.readlink(link) for link in Path(f"/proc/{rank}/fd").iterdir() if link.exists()]
-        for rank in children(job.pid)
-    ]
+    held = map(open_files, children(job.pid))
     copies = [[name for name in names if "simclr-decoded" in name] for names in held]
     assert len(copies) == 2 and len(copies[0]) == 1 and copies[0] == copies[1]
     assert copies[0][0].startswith(str(scratch)) and not list(scratch.glob("*decoded*"))
