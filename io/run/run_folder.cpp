@@ -31,7 +31,10 @@ bool is_checkpoint_name(const std::string& name) {
 }  // namespace
 
 RunFolder RunFolder::create_new(const fs::path& parent) {
-  const std::string name = fmt::format("{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  ::localtime_r(&now, &local);
+  const std::string name = fmt::format("{:%Y%m%d-%H%M%S}", local);
   fs::path path = parent / name;
   for (int twin = 2; !make_folder(path); ++twin) path = parent / fmt::format("{}-{}", name, twin);
   return RunFolder(path);
