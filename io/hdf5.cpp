@@ -126,6 +126,8 @@ Hdf5File Hdf5File::create(const std::filesystem::path& path) {
   const Lock lock;
   auto state = std::make_unique<State>(State{.path = path.string()});
   const Handle access = hdf5::file_access();
+  // HDF5 2 would start from a later superblock, and a checkpoint's reader looks into version 0.
+  H5Pset_libver_bounds(access.get(), H5F_LIBVER_EARLIEST, H5F_LIBVER_V110);
   // Large datasets start on a boundary of the usual stripes of a parallel file system.
   H5Pset_alignment(access.get(), /*threshold=*/hsize_t{64} << 20, /*alignment=*/hsize_t{1} << 20);
   state->file = Handle(state->written(

@@ -82,6 +82,11 @@ TEST_F(Files, Hdf5KeepsValuesShapesAndAttributes) {
   EXPECT_THROW(in.read("a/b/values", std::span(read).first(5)), InputError);
 }
 
+TEST_F(Files, Hdf5WritesTheFirstSuperblockVersion) {
+  Hdf5File::create(path).close();
+  EXPECT_EQ(File(path).head(9).back(), 0);
+}
+
 TEST_F(Files, Hdf5ChecksumCatchesOneChangedByte) {
   std::vector<uint8_t> values(10'000, 'x');
   Hdf5File out = Hdf5File::create(path);
