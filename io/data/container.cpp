@@ -1,5 +1,7 @@
 #include "io/data/container.h"
 
+#include <utf8proc.h>
+
 #include <array>
 
 #include "io/data/hdf5_container.h"
@@ -17,11 +19,12 @@ int64_t bounded_product(int64_t left, int64_t right) {
 }
 
 void append_utf8(uint32_t code, std::string& text) {
-  constexpr std::array<uint32_t, 4> kLeads{0x00, 0xc0, 0xe0, 0xf0};
-  if (code > 0x10ffff) code = 0xfffd;
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLeads[more] | code >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+  constexpr int32_t kReplacement = 0xfffd;
+  const auto point = static_cast<int32_t>(code);
+  std::array<uint8_t, 4> bytes{};
+  const auto count =
+      utf8proc_encode_char(utf8proc_codepoint_valid(point) ? point : kReplacement, bytes.data());
+  text.append(bytes.begin(), bytes.begin() + count);
 }
 
 }  // namespace

@@ -2,13 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "io/atomic_file.h"
+#include "io/data/element.h"
 #include "io/input_error.h"
 
 namespace simclr {
@@ -18,14 +20,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 
-float from_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  float size =
-      std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : 1024 + fraction), exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 != 0 ? -size : size;
-}
+float from_half(uint16_t bits) { return static_cast<float>(static_cast<double>(StoredHalf{bits})); }
 
 float from_bfloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
