@@ -152,8 +152,8 @@ class Hdf5Container : public Container {
     return names;
   }
 
-  // Opening a million datasets would take minutes. So in a crowd of them, one whose name is
-  // numbered like its neighbour's is taken to be like its neighbour.
+  // Opening a million datasets would take minutes. So in a crowd of them, each run of names that
+  // have a digit is taken to be like its first.
   bool is_crowd_of_datasets(const std::vector<std::string>& names) const {
     if (names.size() < kCrowdedGroup) return false;
     const std::vector<int64_t> sample = spread_sample(std::ssize(names), kCrowdSample);
