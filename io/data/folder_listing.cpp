@@ -19,6 +19,8 @@ using Names = std::vector<std::string>;
 // With fewer, beside files of arrays, they are taken for illustrations.
 constexpr int64_t kFewestImagesBesideArrays = 10;
 constexpr int kMaxWrappers = 8;
+// Beside more folders than this, "bullet_train" and "test_tube" are classes, as in ImageNet.
+constexpr size_t kMostFoldersBesideSplits = 8;
 
 // The listing travels as records: one of these letters, a text and a NUL.
 enum Tag : char {
@@ -124,12 +126,19 @@ Names folders_of_split(const Entries& entries, std::string_view split) {
 
 // "train" is also a class, of CIFAR-100 among others, so it alone does not make splits.
 bool has_splits(const Entries& entries) {
-  const Names train = folders_of_split(entries, "train");
+  const size_t others = folders_of_split(entries, "").size();
+  const auto folders_of = [&](std::string_view split) {
+    Names found = folders_of_split(entries, split);
+    if (others > kMostFoldersBesideSplits) {
+      std::erase_if(found, [](const std::string& name) { return split_named(name).empty(); });
+    }
+    return found;
+  };
+  const Names train = folders_of("train");
   if (entries.folders.empty() || (train.empty() && !entries.images.empty())) return false;
-  if (folders_of_split(entries, "").empty()) return true;
-  return train.size() == 1 &&
-         (!folders_of_split(entries, "val").empty() || !folders_of_split(entries, "test").empty() ||
-          !Entries(entries.path + train[0]).folders.empty());
+  if (others == 0) return true;
+  return train.size() == 1 && (!folders_of("val").empty() || !folders_of("test").empty() ||
+                               !Entries(entries.path + train[0]).folders.empty());
 }
 
 // Archives often unpack to one folder around the real one.

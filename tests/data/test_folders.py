@@ -85,6 +85,19 @@ def test_a_split_that_lacks_a_class_numbers_the_others_alike(reader):
         assert (list(packed.labels), packed.class_names[:3]) == (labels, ["b", "c", "d"])
 
 
+@pytest.mark.parametrize("train", ["bullet_train", "train"])
+def test_classes_whose_names_mention_a_split(reader, train):
+    classes = sorted([train, "test_tube", *"abcdefghi"])
+    write_images(reader / "d", [f"{name}/1.png" for name in classes])
+    packed = reader.pack(reader / "d")
+    assert (list(packed.labels), packed.class_names) == (list(range(11)), classes)
+
+
+def test_splits_with_longer_names_beside_another_folder(reader):
+    write_images(reader / "d", ["seg_train/1.png", "seg_test/1.png", "seg_pred/1.png"])
+    assert reader.pack(reader / "d").names == ["seg_train/1.png"]
+
+
 def test_files_that_are_left_out_are_reported(reader):
     write_images(reader / "d", ["a/1.png", "b/1.png", "banner.png"])
     PHOTO.save(reader / "d/a/2.tiff")
