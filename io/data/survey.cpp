@@ -117,6 +117,12 @@ PixelRange infer_range(const StoredImages& images, const Headers& headers, Openi
     seen = {std::min(seen.low, value), std::max(seen.high, value)};
     return headers.type != kUint8 || value <= 1;
   });
+  // HDF5 gives zeros for chunks that were never written, and for a missing virtual source.
+  if (seen == PixelRange{0, 0}) {
+    opening.warn(fmt::format(
+        "{}: it and all other sampled images are zeros. Check that the data was really written.",
+        images.where(0)));
+  }
   if (seen.low > seen.high) seen = {0, 0};
   if (seen == PixelRange{0, 0} && headers.type.is_integer()) {
     return {0, headers.type.bytes == 1 ? 255.0 : 65535.0};

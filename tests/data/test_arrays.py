@@ -88,6 +88,15 @@ def test_only_a_large_set_with_slow_chunks_is_warned_about(reader):
     assert "trainer pack" in reader.inspect(path, "--decode-limit", "0")
 
 
+def test_chunks_that_were_never_written_are_warned_about(reader):
+    with h5py.File(reader / "d.h5", "w") as file:
+        file.create_dataset("x", IMAGES.shape, np.uint8, chunks=(1, 6, 7, 3))
+    assert "sampled images are zeros" in reader.inspect(reader / "d.h5")
+    with h5py.File(reader / "d.h5", "r+") as file:
+        file["x"][5] = IMAGES[5]
+    assert "zeros" not in reader.inspect(reader / "d.h5")
+
+
 def test_a_virtual_dataset_needs_all_its_files(reader):
     (reader / "set").mkdir()
     layout = h5py.VirtualLayout(IMAGES.shape, np.uint8)
