@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "app/comm/launch.h"
 #include "app/comm/watchdog.h"
@@ -16,14 +16,19 @@
 namespace simclr {
 namespace {
 
-RunFolder default_folder() {
-  const std::filesystem::path runs = "runs";
+constexpr const char* kRuns = "runs";
+
+// The folder that --out or Slurm's job id names. Without either, a run gets a new one.
+std::optional<RunFolder> named_folder(const std::string& out) {
+  if (!out.empty()) return RunFolder(out);
   const std::optional<std::string> job = environment("SLURM_JOB_ID");
-  return job ? RunFolder(runs / ("slurm-" + *job)) : RunFolder::create_new(runs);
+  if (!job) return std::nullopt;
+  return RunFolder(std::filesystem::path(kRuns) / ("slurm-" + *job));
 }
 
-std::string describe_model(const ModelLayout& layout, const Recipe& recipe) {
-  const Architecture& model = layout.architecture;
+std::string describe_model(const Recipe& recipe) {
+  const ModelLayout layout(recipe.architecture);
+  const Architecture& model = recipe.architecture;
   return fmt::format("Model: {}, width {}, {} stem, {} head, {:.2f} M parameters, {} px views",
                      name_of(model.depth, kDepthNames), model.width,
                      name_of(model.stem, kStemNames), name_of(model.head, kHeadNames),
@@ -59,6 +64,223 @@ void check_same_images(const World& world, const Dataset& dataset) {
   }
 }
 
+// One start of the program, which takes a run from where it stands to its end or to a stop. All
+// ranks go through it together.
+class Job {
+ public:
+  // Opens the data, and settles the options that depend on it.
+  Job(const World& world, Console& console, const OptionSet& options, TrainOptions& values)
+      : world_(world),
+        console_(console),
+        options_(options),
+        values_(values),
+        watchdog_(world, values.start_seconds),
+        dataset_(open_data()),
+        placement_(Placement::in(world, values.recipe.sync_bn)) {
+    initial_ = load_initial_model();
+    world.together([&] {
+      values.recipe.resolve(options, dataset_.format());
+      values.validation.resolve(options, values.recipe.epochs);
+    });
+    if (!values.validation.data.empty())
+      monitor_ = std::make_unique<Monitor>(world, console, values, dataset_);
+  }
+
+  ExitStatus run(Stopwatch job_clock) {
+    check_same_images(world_, dataset_);
+    device_ = open_device(world_, console_, values_.machine, values_.recipe.sync_bn);
+    Profiler* profiler = values_.profile ? &add_profiler(device_) : nullptr;
+    // A resumed run may have another batch, so this one is judged only if the folder has no run.
+    if (!may_resume()) check_fit();
+    open_run();
+    if (start_.resumed && nothing_is_left()) return conclude_at_once();
+    if (start_.resumed) check_fit();
+
+    begin();
+    announce();
+    IncidentLog incidents(console_, dataset_);
+    const Run run{world_,       console_,  values_,   *model_,       records_.get(),
+                  start_.state, job_clock, incidents, monitor_.get()};
+    const LoopEnd end = take_steps(run);
+    run.save(end.step);
+    run.finish_saving();
+    if (profiler != nullptr) console_.result(profiler->table());
+    return conclude(end);
+  }
+
+  ExitStatus dry_run() const {
+    const MachineOptions& machine = values_.machine;
+    const bool on_gpu = machine.device == DeviceChoice::kCuda || !computes_on_cpu();
+    const DType type = machine.activation_type().value_or(on_gpu ? DType::kBF16 : DType::kF32);
+    StepPlan plan;
+    world_.together([&] { plan = planner(type).plan(values_.recipe); });
+    console_.say("Data: " + dataset_.description());
+    console_.say(describe_model(values_.recipe));
+    console_.say(fmt::format(
+        "Computed for batch {} on {}, with {}-bit activations:", values_.recipe.batch_size,
+        counted(world_.size(), "rank"), 8 * size_of(type)));
+    console_.result("\n" + plan.describe());
+    return kFinished;
+  }
+
+ private:
+  Dataset open_data() {
+    check_seen_by_all(world_, values_.data);
+    return values_.open_data(world_, console_, options_);
+  }
+
+  // A run that has begun can go on when the file has gone.
+  std::optional<TrainedModel> load_initial_model() {
+    if (values_.init.empty()) return std::nullopt;
+    std::error_code ignored;
+    const bool gone = world_.is_root() && !std::filesystem::exists(values_.init, ignored);
+    if (world_.max(gone ? 1 : 0) == 1 && may_resume()) return std::nullopt;
+    return adopt_initial_model(world_, console_, values_.init, options_, values_.recipe);
+  }
+
+  bool may_resume() const {
+    bool found = false;
+    world_.together([&] {
+      if (!world_.is_root()) return;
+      const std::optional<RunFolder> folder = named_folder(values_.out);
+      found = folder && !folder->checkpoints().empty();
+    });
+    return world_.max(found ? 1 : 0) == 1;
+  }
+
+  bool computes_on_cpu() const {
+    return values_.machine.device == DeviceChoice::kCpu || why_no_gpu();
+  }
+
+  Planner planner(DType activation_type) const {
+    return {world_, dataset_, placement_, values_.tuning, activation_type, monitor_.get()};
+  }
+
+  void check_fit() const {
+    world_.together([&] {
+      // On the CPU, the copy that is saved in the background takes from the memory of a step.
+      const bool saves =
+          values_.save_every > 0 || values_.save_every_epochs > 0 || values_.save_every_minutes > 0;
+      const int64_t for_saving =
+          world_.is_root() && saves && computes_on_cpu() ? state_bytes(values_.recipe) : 0;
+      planner(device_.backend->activation_type())
+          .check_fit(values_.recipe, device_.free_bytes - for_saving);
+    });
+  }
+
+  // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
+  void open_run() {
+    world_.together([&] {
+      if (!world_.is_root()) return;
+      const std::optional<RunFolder> folder = named_folder(values_.out);
+      records_ =
+          std::make_unique<RunRecords>(folder ? *folder : RunFolder::create_new(kRuns), console_);
+      values_.out = records_->folder().path();
+      start_ = find_start(*records_, console_, values_, options_, dataset_, initial_);
+      start_.state.steps_per_epoch = dataset_.size() / start_.state.recipe.batch_size;
+    });
+    initial_.reset();
+    world_.broadcast(values_.out);
+    broadcast(world_, start_.state);
+    start_.resumed = world_.max(start_.resumed ? 1 : 0) == 1;
+    values_.recipe = start_.state.recipe;
+    if (monitor_ && start_.resumed) monitor_->recall(records_.get(), start_.state.step);
+  }
+
+  // Of the run, and of this job.
+  int64_t last_step() const { return start_.state.steps_per_epoch * values_.recipe.epochs; }
+  int64_t end_step() const {
+    return values_.max_steps < 0 ? last_step() : std::min(values_.max_steps, last_step());
+  }
+
+  // A job that was stopped after its last step may still owe that step's validation.
+  bool nothing_is_left() const {
+    const int64_t step = start_.state.step;
+    if (step != end_step()) return step > end_step();
+    return !monitor_ || !monitor_->is_due(step, start_.state.steps_per_epoch, end_step());
+  }
+
+  // Moves the state to the device, and makes the folder this job's to write in.
+  void begin() {
+    world_.together([&] {
+      model_.emplace(*device_.backend, values_.recipe);
+      model_->upload(start_.state);
+      if (!records_) return;
+      records_->begin(start_.state.step, write_config(options_), state_bytes(values_.recipe),
+                      values_.keep);
+    });
+    start_.state.weights = {};
+    start_.state.optimizer = {};
+  }
+
+  void announce() const {
+    console_.say("Data: " + dataset_.description());
+    console_.say(describe_model(values_.recipe));
+    console_.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world_.size(), "rank"),
+                             device_.backend->description(), values_.recipe.batch_size,
+                             counted(start_.state.steps_per_epoch, "step")));
+    console_.say(start_.resumed
+                     ? fmt::format("Resuming {} from step {}", values_.out, start_.state.step)
+                     : "Run folder: " + values_.out);
+  }
+
+  // The activations go when this returns, which makes room for the copy that is saved.
+  LoopEnd take_steps(const Run& run) {
+    std::optional<Trainer> trainer;
+    world_.together([&] {
+      trainer.emplace(world_, device_, *model_, dataset_, values_.recipe, placement_,
+                      values_.tuning);
+    });
+    if (monitor_) monitor_->prepare(device_);
+    world_.together([&] {
+      if (records_ && !start_.resumed) records_->log_views(first_views(values_.recipe, dataset_));
+    });
+    watchdog_.tighten(values_.stall_seconds, values_.out);
+    return train(run, *trainer, start_.state.step, end_step());
+  }
+
+  ExitStatus conclude_at_once() const {
+    const int64_t step = start_.state.step;
+    console_.say(fmt::format(
+        "The run in {} is already finished, at step {} of {}; {} would take it further.",
+        values_.out, step, last_step(),
+        step < last_step() ? "a higher --max-steps" : "more --epochs"));
+    return leave_job_note("finished", kFinished);
+  }
+
+  ExitStatus conclude(const LoopEnd& end) const {
+    const std::string saved = fmt::format("step {} of {}, and saved {}", end.step, last_step(),
+                                          RunFolder(values_.out).checkpoint(end.step).string());
+    if (end.outcome == Outcome::kReachedEnd) {
+      console_.say(fmt::format(
+          "{} {}", end.step == last_step() ? "Finished at" : "Reached --max-steps at", saved));
+      if (monitor_) monitor_->conclude();
+      console_.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors",
+                               shell_quoted(values_.out)));
+      return leave_job_note("finished", kFinished);
+    }
+    const bool timed = end.outcome == Outcome::kOutOfTime;
+    console_.say(fmt::format("Stopped by {} at {}", timed ? "--max-time" : "a signal", saved));
+    console_.say(
+        fmt::format("To go on, run the same command with --out {}", shell_quoted(values_.out)));
+    return leave_job_note(timed ? "out-of-time" : "signalled", kStoppedEarly);
+  }
+
+  const World& world_;
+  Console& console_;
+  const OptionSet& options_;
+  TrainOptions& values_;
+  Watchdog watchdog_;
+  Dataset dataset_;
+  Placement placement_;
+  std::optional<TrainedModel> initial_;  // of --init, until the run is open
+  std::unique_ptr<RunRecords> records_;  // on rank 0
+  Start start_;
+  Device device_;                     // outlives the next two, which hold its memory
+  std::unique_ptr<Monitor> monitor_;  // with --val-data
+  std::optional<Model> model_;
+};
+
 class TrainCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
@@ -69,182 +291,13 @@ class TrainCommand final : public Command {
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
-    Watchdog watchdog(world, values_.start_seconds);
-    check_seen_by_all(world, values_.data);
-    const Dataset dataset = values_.open_data(world, console, options);
-    std::optional<TrainedModel> initial = load_initial_model(world, console, options);
-    world.together([&] {
-      values_.recipe.resolve(options, dataset.format());
-      values_.validation.resolve(options, values_.recipe.epochs);
-    });
-    // The monitor's memory is the device's, so it has to go first.
-    Device device;
-    const std::unique_ptr<Monitor> monitor =
-        values_.validation.data.empty()
-            ? nullptr
-            : std::make_unique<Monitor>(world, console, values_, dataset);
-    Planner planner{world,
-                    dataset,
-                    Placement::in(world, values_.recipe.sync_bn),
-                    values_.tuning,
-                    values_.machine.activation_type().value_or(DType::kF32),
-                    monitor.get()};
-    if (values_.dry_run) return dry_run(console, planner);
-    check_same_images(world, dataset);
-
-    device = open_device(world, console, values_.machine, values_.recipe.sync_bn);
-    Profiler* profiler = values_.profile ? &add_profiler(device) : nullptr;
-    planner.activation_type = device.backend->activation_type();
-    // A resumed run may have another batch, so this one is judged only if the folder has no run.
-    const auto check_fit = [&] {
-      planner.check_fit(values_.recipe, device.free_bytes - bytes_for_saving(world));
-    };
-    if (!may_resume(world)) world.together(check_fit);
-
-    Start start = open_run(world, console, options, dataset, std::exchange(initial, {}));
-    const int64_t steps_per_epoch = start.state.steps_per_epoch;
-    const int64_t last_step = steps_per_epoch * values_.recipe.epochs;
-    const int64_t end_step =
-        values_.max_steps < 0 ? last_step : std::min(values_.max_steps, last_step);
-    const int64_t steps_taken = start.state.step;
-    if (monitor && start.resumed) monitor->recall(records_.get(), steps_taken);
-    const bool owes_validation = monitor && steps_taken == end_step &&
-                                 monitor->is_due(steps_taken, steps_per_epoch, end_step);
-    if (start.resumed && steps_taken >= end_step && !owes_validation) {
-      console.say(fmt::format(
-          "The run in {} is already finished, at step {} of {}; {} would take it further.",
-          values_.out, steps_taken, last_step,
-          steps_taken < last_step ? "a higher --max-steps" : "more --epochs"));
-      return leave_job_note("finished", kFinished);
-    }
-    if (start.resumed) world.together(check_fit);
-
-    std::optional<Model> model;
-    world.together([&] {
-      model.emplace(*device.backend, values_.recipe);
-      model->upload(start.state);
-      if (records_)
-        records_->begin(steps_taken, write_config(options), state_bytes(values_.recipe),
-                        values_.keep);
-    });
-    start.state.weights = {};
-    start.state.optimizer = {};
-    console.say("Data: " + dataset.description());
-    console.say(describe_model(model->layout, values_.recipe));
-    console.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world.size(), "rank"),
-                            device.backend->description(), values_.recipe.batch_size,
-                            counted(steps_per_epoch, "step")));
-    console.say(start.resumed ? fmt::format("Resuming {} from step {}", values_.out, steps_taken)
-                              : "Run folder: " + values_.out);
-
-    IncidentLog incidents(console, dataset);
-    const Run run{world,       console,    values_,   *model,       records_.get(),
-                  start.state, job_clock_, incidents, monitor.get()};
-    std::unique_ptr<Trainer> trainer;
-    world.together([&] {
-      trainer = std::make_unique<Trainer>(world, device, *model, dataset, values_.recipe,
-                                          planner.placement, values_.tuning);
-    });
-    if (monitor) monitor->prepare(device);
-    world.together([&] {
-      if (records_ && !start.resumed) records_->log_views(first_views(values_.recipe, dataset));
-    });
-    watchdog.tighten(values_.stall_seconds, values_.out);
-    const LoopEnd end = train(run, *trainer, steps_taken, end_step);
-    trainer.reset();  // the activations make room for the copy that is saved
-    run.save(end.step);
-    run.finish_saving();
-    if (profiler != nullptr) console.result(profiler->table());
-    return conclude(console, end, last_step, monitor.get());
+    Job job(world, console, options, values_);
+    return values_.dry_run ? job.dry_run() : job.run(job_clock_);
   }
 
  private:
-  ExitStatus dry_run(Console& console, Planner& planner) const {
-    if (values_.machine.precision == Precision::kAuto &&
-        values_.machine.device != DeviceChoice::kCpu &&
-        (values_.machine.device == DeviceChoice::kCuda || !why_no_gpu())) {
-      planner.activation_type = DType::kBF16;
-    }
-    StepPlan plan;
-    planner.world.together([&] { plan = planner.plan(values_.recipe); });
-    console.say("Data: " + planner.dataset.description());
-    console.say(describe_model(ModelLayout(values_.recipe.architecture), values_.recipe));
-    console.say(fmt::format(
-        "Computed for batch {} on {}, with {}-bit activations:", values_.recipe.batch_size,
-        counted(planner.world.size(), "rank"), 8 * size_of(planner.activation_type)));
-    console.result("\n" + plan.describe());
-    return kFinished;
-  }
-
-  // On the CPU, the copy that is saved in the background takes from the memory of a step.
-  int64_t bytes_for_saving(const World& world) const {
-    const bool on_cpu = values_.machine.device == DeviceChoice::kCpu || why_no_gpu();
-    const bool saves =
-        values_.save_every > 0 || values_.save_every_epochs > 0 || values_.save_every_minutes > 0;
-    return world.is_root() && on_cpu && saves ? state_bytes(values_.recipe) : 0;
-  }
-
-  bool may_resume(const World& world) const {
-    bool found = false;
-    world.together([&] {
-      if (!world.is_root() || (values_.out.empty() && !environment("SLURM_JOB_ID"))) return;
-      found =
-          !(values_.out.empty() ? default_folder() : RunFolder(values_.out)).checkpoints().empty();
-    });
-    return world.max(found ? 1 : 0) == 1;
-  }
-
-  // A run that has begun can go on when the file has gone.
-  std::optional<TrainedModel> load_initial_model(const World& world, Console& console,
-                                                 const OptionSet& options) {
-    if (values_.init.empty()) return std::nullopt;
-    std::error_code ignored;
-    const bool gone = world.is_root() && !std::filesystem::exists(values_.init, ignored);
-    if (world.max(gone ? 1 : 0) == 1 && may_resume(world)) return std::nullopt;
-    return adopt_initial_model(world, console, values_.init, options, values_.recipe);
-  }
-
-  // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
-  Start open_run(const World& world, Console& console, const OptionSet& options,
-                 const Dataset& dataset, const std::optional<TrainedModel>& initial) {
-    Start start;
-    world.together([&] {
-      if (!world.is_root()) return;
-      records_ = std::make_unique<RunRecords>(
-          values_.out.empty() ? default_folder() : RunFolder(values_.out), console);
-      values_.out = records_->folder().path();
-      start = find_start(*records_, console, values_, options, dataset, initial);
-      start.state.steps_per_epoch = dataset.size() / start.state.recipe.batch_size;
-    });
-    world.broadcast(values_.out);
-    broadcast(world, start.state);
-    start.resumed = world.max(start.resumed ? 1 : 0) == 1;
-    values_.recipe = start.state.recipe;
-    return start;
-  }
-
-  ExitStatus conclude(Console& console, const LoopEnd& end, int64_t last_step,
-                      const Monitor* monitor) const {
-    const std::string saved = fmt::format("step {} of {}, and saved {}", end.step, last_step,
-                                          RunFolder(values_.out).checkpoint(end.step).string());
-    if (end.outcome == Outcome::kReachedEnd) {
-      console.say(fmt::format(
-          "{} {}", end.step == last_step ? "Finished at" : "Reached --max-steps at", saved));
-      if (monitor != nullptr) monitor->conclude();
-      console.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors",
-                              shell_quoted(values_.out)));
-      return leave_job_note("finished", kFinished);
-    }
-    const bool timed = end.outcome == Outcome::kOutOfTime;
-    console.say(fmt::format("Stopped by {} at {}", timed ? "--max-time" : "a signal", saved));
-    console.say(
-        fmt::format("To go on, run the same command with --out {}", shell_quoted(values_.out)));
-    return leave_job_note(timed ? "out-of-time" : "signalled", kStoppedEarly);
-  }
-
   TrainOptions values_;
-  Stopwatch job_clock_;
-  std::unique_ptr<RunRecords> records_;
+  Stopwatch job_clock_;  // from before MPI starts
 };
 
 }  // namespace
