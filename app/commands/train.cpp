@@ -11,6 +11,7 @@
 #include "app/train/plan.h"
 #include "app/train/profiler.h"
 #include "app/train/resume.h"
+#include "app/train/stop_signals.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {
@@ -96,6 +97,7 @@ class Job {
     if (start_.resumed && nothing_is_left()) return conclude_at_once();
     if (start_.resumed) check_fit();
 
+    catch_stop_signals();
     begin();
     announce();
     IncidentLog incidents(console_, dataset_);
@@ -291,6 +293,7 @@ class TrainCommand final : public Command {
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    end_on_interrupt();  // opening the data can take minutes, and leaves nothing to save
     Job job(world, console, options, values_);
     return values_.dry_run ? job.dry_run() : job.run(job_clock_);
   }

@@ -22,6 +22,11 @@ void catch_stop_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+void end_on_interrupt() {
+  std::signal(SIGINT, SIG_DFL);
+  if (last_signal == SIGINT) std::raise(SIGINT);
+}
+
 int stop_signal() { return last_signal; }
 
 }  // namespace simclr

@@ -1,5 +1,6 @@
 """Signals, --max-time and SIGKILL: however a job ends, the run goes on to the same result."""
 
+import contextlib
 import os
 import random
 import re
@@ -51,6 +52,42 @@ def test_a_storm_of_signals_costs_no_checkpoint(trainer, images):
 
     wait_until(ended, interval=0.002)
     stopped_at(ends_promptly(job, 75), "run", "a signal")
+
+
+@contextlib.contextmanager
+def held_reading(job, pipe):
+    """Waits for the job to open a named pipe, and keeps it waiting there."""
+    writers = []
+
+    def has_a_reader():
+        with contextlib.suppress(OSError):
+            writers.append(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK))
+        return writers
+
+    wait_for(job, has_a_reader)
+    yield
+    os.close(*writers)
+
+
+def test_ctrl_c_ends_a_job_that_hangs_before_training(trainer, images):
+    Path("run").mkdir()
+    os.mkfifo("run/.lock-1")
+    job = trainer.start("--data", images, *SMALL, "--out", "run")
+    with held_reading(job, "run/.lock-1"):
+        job.send_signal(signal.SIGINT)
+        ends_promptly(job, -signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "saved"), [(signal.SIGINT, -signal.SIGINT, []), (signal.SIGUSR1, 75, [1])]
+)
+def test_a_signal_before_the_data_is_opened_is_not_lost(trainer, images, number, status, saved):
+    os.mkfifo("empty.toml")
+    job = trainer.start("--config", "empty.toml", "--data", images, *SMALL, "--out", "run")
+    with held_reading(job, "empty.toml"):
+        job.send_signal(number)
+    ends_promptly(job, status)
+    assert saved_steps("run") == saved
 
 
 def test_a_closed_pipe_costs_no_checkpoint(trainer, images):
