@@ -29,16 +29,19 @@ bool contains(Range range, double value) {
   return (range.excludes_low ? value > range.low : value >= range.low) && value <= range.high;
 }
 
-std::string describe(Range range) {
+// A bound that only the number's type sets is named only to a value that has met it.
+std::string describe(Range range, double refused) {
+  constexpr double kPracticallyNone = 1e18;
   const std::string low =
       fmt::format("{} {}", range.excludes_low ? "above" : "of at least", range.low);
-  return range.high < 1e30 ? fmt::format("{} and at most {}", low, range.high) : low;
+  const bool names_high = range.high < kPracticallyNone || refused >= range.high;
+  return names_high ? fmt::format("{} and at most {}", low, range.high) : low;
 }
 
 double parse_real(std::string_view text, Range range) {
-  const std::optional<double> value = to_number<double>(text);
-  if (!value || !contains(range, *value)) throw InputError("a number " + describe(range));
-  return *value;
+  const double value = to_number<double>(text).value_or(NAN);
+  if (!contains(range, value)) throw InputError("a number " + describe(range, value));
+  return value;
 }
 
 // 100.0 and 1e3 are whole numbers too.
@@ -47,7 +50,7 @@ int64_t parse_whole(std::string_view text, Range range) {
   const double real = to_number<double>(text).value_or(NAN);
   if (!value && real == std::floor(real) && std::abs(real) < 0x1p53)
     value = static_cast<int64_t>(real);
-  if (!value || !contains(range, real)) throw InputError("a whole number " + describe(range));
+  if (!value || !contains(range, real)) throw InputError("a whole number " + describe(range, real));
   return *value;
 }
 
@@ -181,6 +184,7 @@ Option& OptionSet::number(std::string name, int& field, Range range, std::string
 }
 
 Option& OptionSet::number(std::string name, int64_t& field, Range range, std::string help) {
+  range.high = std::min(range.high, 0x1p63);
   return add(
       std::move(name), "N", std::move(help),
       [&field, range](const std::string& text) { field = parse_whole(text, range); },
