@@ -24,6 +24,23 @@ int views_a_pass(const Recipe& recipe, const ValidationImages& images, DType typ
        2 * std::max(images.dataset.size(), images.references.size())});
 }
 
+// Collective. In the order of the list, on every rank.
+std::vector<float> gather_readable_rows(const World& world, const Features& features) {
+  const FeatureBlock none;
+  std::vector<float> all;
+  for (int64_t round = 0; round * world.size() < features.blocks(); ++round) {
+    const FeatureBlock& block = round < std::ssize(features.own) ? features.own[round] : none;
+    std::vector<float> own;
+    for (int row = 0; row < block.rows(); ++row) {
+      const auto first = block.values.begin() + int64_t{row} * features.width;
+      if (block.labels[row] != kNoLabel) own.insert(own.end(), first, first + features.width);
+    }
+    for (const std::vector<float>& rows : gather_values<float>(world, own))
+      all.insert(all.end(), rows.begin(), rows.end());
+  }
+  return all;
+}
+
 }  // namespace
 
 ValidationImages::ValidationImages(Console& console, const Dataset& training, Dataset validation,
@@ -113,18 +130,13 @@ void Validator::measure_loss(const Weights& weights, Validation& result) {
   const World& world = context_.world;
   const int width = layout_.projection.stored.n;
   // Every rank gets all projections, and they take the batches in turn.
-  const Features own = pairs_->read();
-  std::vector<float> projections(own.count * own.width);
-  for (int64_t round = 0; round * world.size() < own.blocks(); ++round) {
-    std::span<const float> values;
-    if (round < std::ssize(own.own)) values = own.own[round].values;
-    auto out = projections.begin() + round * world.size() * own.block_rows * own.width;
-    for (const std::vector<float>& block : gather_values(world, values))
-      out = std::copy(block.begin(), block.end(), out);
-  }
+  std::vector<float> projections = gather_readable_rows(world, pairs_->read());
+  const int64_t images = std::ssize(projections) / pairs_->width();
+  if (images < 2) return;
+  const auto views = static_cast<int>(2 * std::min<int64_t>(batch_size_, images));
+  const int64_t batches = 2 * images / views;
 
-  const LossShape shape{2 * batch_size_, width, 0, 2 * batch_size_};
-  const int64_t batches = own.count / batch_size_;
+  const LossShape shape{views, width, 0, views};
   std::vector<float> z(int64_t{shape.rows} * width);
   std::vector<float> per_row(shape.rows);
   std::vector<double> totals(batches * kLossTotals);
@@ -145,8 +157,8 @@ void Validator::measure_loss(const Weights& weights, Validation& result) {
   world.sum(totals);
   result.loss = result.top1 = 0;
   for (int64_t batch = 0; batch < batches; ++batch) {
-    result.loss += totals[batch * kLossTotals + kLossSum] / (2 * own.count);
-    result.top1 += totals[batch * kLossTotals + kCorrectCount] / (2 * own.count);
+    result.loss += totals[batch * kLossTotals + kLossSum] / (batches * views);
+    result.top1 += totals[batch * kLossTotals + kCorrectCount] / (batches * views);
   }
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from driver import assert_close, assert_same_run, finish, rows, tensors, untimed_rows, wait_until
 from evaluation import embedded, evaluated, is_among_best, knn_votes, save, stripes
+from PIL import Image
 
 
 @pytest.fixture
@@ -72,6 +73,18 @@ def test_without_training_labels_the_validation_images_are_each_others_neighbour
     trainer(*options, "--val-labels", "none", "--out", "bare")
     assert validations("bare")[-1].keys() == {"step", "epoch", "val_loss", "val_top1"}
     assert 'val-labels = "none"' in Path("bare/config.toml").read_text()
+
+
+def test_an_unreadable_image_is_left_out_of_the_validation_loss(trainer, data):
+    Path("five").mkdir()
+    for number, image in enumerate(stripes(5, side=8)[0]):
+        Image.fromarray(image).save(f"five/{number}.png")
+    shutil.copytree("five", "six")
+    Path("six/5.png").write_bytes(Path("six/4.png").read_bytes()[:60])
+    options = [*data, "--max-steps", 3, "--max-unreadable", 1]
+    trainer(*options, "--val-data", "five", "--out", "whole", ranks=2)
+    assert "left out" in trainer(*options, "--val-data", "six", "--out", "run", ranks=2).stderr
+    assert validations("run")[-1] == pytest.approx(validations("whole")[-1], abs=1e-5)
 
 
 def test_each_validation_is_logged_once_across_stops(trainer, data):
