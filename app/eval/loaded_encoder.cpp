@@ -20,8 +20,8 @@ int checked_views(const EvalContext& context, const ModelLayout& layout, int vie
   context.world.together([&] {
     if (plan.total_bytes() <= context.device.free_bytes) return;
     throw InputError(
-        fmt::format("a pass of {} needs {} of memory a rank, but {} is free; lower --batch-size or "
-                    "--image-size",
+        fmt::format("a pass of {} needs {} of memory a rank, but {} is free; lower --image-size, "
+                    "or embed's --batch-size",
                     counted(views, "image"), describe_bytes(plan.total_bytes()),
                     describe_bytes(context.device.free_bytes)));
   });

@@ -76,8 +76,8 @@ void Reporter::watch_for_chance(const StepResult& result) {
   if (!warned_of_chance_ && window_loss_ / kWindow > 0.99 * chance) {
     console_.warn(fmt::format(
         "the loss has stayed at chance, ln(2B - 1) = {:.3f}, for the {} steps up to {}. If that "
-        "lasts, the "
-        "model is not learning: look at the views with trainer preview, or try another --lr",
+        "lasts, the model is not learning: look at the views with trainer preview, or try another "
+        "--lr",
         chance, kWindow, result.step));
     warned_of_chance_ = true;
   }
