@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import pytest
 from driver import finish, pictures, rows, wait_until
+from evaluation import embedded, evaluated, save, stripes
 from PIL import Image
 
 THREADS = ["--threads", 3, "--reader-threads", 3]
@@ -36,7 +37,8 @@ def test_decoding_files_of_mixed_sizes_and_a_signal(trainer):
         picture = Image.fromarray(pictures(1, 20 + number, 30, seed=number)[0])
         picture.save(f"photos/{number}.{'jpg' if number % 2 else 'png'}")
     Path("photos/7.jpg").write_bytes(Path("photos/7.jpg").read_bytes()[:100])
-    job = trainer.start("--data", "photos", *MODEL, *THREADS, "--save-every-minutes", 0.005)
+    endless = ["--epochs", 100000, "--save-every-minutes", 0.005]
+    job = trainer.start("--data", "photos", *MODEL, *THREADS, *endless)
     wait_until(lambda: job.poll() is not None or len(rows("run")) > 4)
     job.send_signal(signal.SIGUSR1)
     finish(job, 75)
@@ -53,3 +55,22 @@ def test_decoding_files_of_mixed_sizes_and_a_signal(trainer):
 def test_the_kernels_thread_pool(trainer, images, model):
     trainer("--data", images, *MODEL, *THREADS, *model, "--max-steps", 1)
     assert len(rows("run")) == 1
+
+
+@pytest.fixture
+def few(trainer):
+    return save("few.h5", *stripes(14, side=8))
+
+
+def test_validating_while_a_checkpoint_is_written(trainer, few):
+    validating = ["--val-data", few, "--val-every", 2, "--save-every", 1, "--max-steps", 2]
+    trainer("--data", few, *MODEL, *THREADS, *validating, ranks=2)
+    assert [row["step"] for row in rows("run") if "knn_top1" in row] == [0, 2]
+
+
+def test_embed_and_each_method_of_eval(trainer, few):
+    trainer("--data", few, *MODEL, *THREADS, "--max-steps", 0)
+    assert embedded(trainer, "run", few, *THREADS, "--batch-size", 2).shape == (14, 64)
+    for method in (["knn"], ["linear", "--l2", 1], ["finetune", "--epochs", 1, "--batch-size", 7]):
+        result = evaluated(trainer, "run", few, few, *THREADS, "--method", *method)
+        assert result["test_images"] == 14
