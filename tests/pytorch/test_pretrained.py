@@ -171,13 +171,17 @@ def test_the_validation_loss_is_pytorchs_in_eval_mode(trainer, head):
     assert rows("run")[-1]["val_top1"] == pytest.approx(top1.item())
 
 
-def test_fine_tuning_takes_pytorchs_steps(trainer):
+@pytest.mark.parametrize(("epochs", "last_gains"), [(4, 1), (2, 1e-4)])
+def test_fine_tuning_takes_pytorchs_steps(trainer, epochs, last_gains):
+    """Adam hides a gradient's scale, unless small gains bring it down to epsilon."""
     images, labels = stripes(13, classes=3, side=8)
     data = save("images.h5", images, labels)
     model = small_model(stem="cifar")
+    for name in ("0.downsample.1", "0.bn2", "1.bn2"):
+        model.state_dict()[f"layer4.{name}.weight"].mul_(last_gains)
     save_file(model.state_dict(), "start.safetensors")
     plain = ["--crop-min-scale", 1, "--flip-prob", 0, "--weight-decay", 0]
-    options = ["--method", "finetune", "--epochs", 4, *plain, "--out", "tuned.safetensors"]
+    options = ["--method", "finetune", "--epochs", epochs, *plain, "--out", "tuned.safetensors"]
     result = evaluated(trainer, "start.safetensors", data, data, *options, ranks=2)
 
     start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -185,8 +189,8 @@ def test_fine_tuning_takes_pytorchs_steps(trainer):
     for tensor in model.head.parameters():
         torch.nn.init.zeros_(tensor)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4)
-    for _ in range(4):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+    for _ in range(epochs):
         optimizer.zero_grad()
         F.cross_entropy(model.head(model(as_input(images))), torch.from_numpy(labels)).backward()
         optimizer.step()
