@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from driver import Trainer, checkpoints, only_error
 from evaluation import embedded, evaluated, is_among_best, knn_votes, save, stripes
+from jobs import files_in
 from PIL import Image
 
 CLASSES = 8
@@ -61,14 +62,11 @@ def test_knn_is_numpys(trainer, task, k, temperature):
 
 @pytest.mark.parametrize("method", ["knn", "linear"])
 def test_frozen_methods_give_one_result_on_any_ranks_and_change_nothing(trainer, task, method):
-    def files():
-        return {path: path.read_bytes() for path in task.run.rglob("*") if path.is_file()}
-
-    before = files()
+    before = files_in(task.run)
     alone = evaluated(trainer, *task.all, "--method", method, "--threads", 2)
     assert evaluated(trainer, *task.all, "--method", method, ranks=3) == alone
     assert alone["test_images"] == len(task.test_labels) and alone["top1"] > 1.5 / CLASSES
-    assert files() == before
+    assert files_in(task.run) == before
 
 
 def test_an_images_features_do_not_depend_on_its_company(trainer, task):

@@ -10,19 +10,10 @@ import h5py
 import numpy as np
 import pytest
 from driver import MPI_ENVIRONMENT, losses, pictures, rows
+from PIL import Image
 
-PLAIN = [
-    "--crop-min-scale",
-    1,
-    "--flip-prob",
-    0,
-    "--jitter-prob",
-    0,
-    "--gray-prob",
-    0,
-    "--blur-prob",
-    0,
-]
+PLAIN = ["--crop-min-scale", 1, "--flip-prob", 0, "--jitter-prob", 0, "--gray-prob", 0]
+PLAIN += ["--blur-prob", 0]
 
 
 def test_without_data_it_says_so_and_the_loss_falls(trainer):
@@ -63,17 +54,8 @@ def test_a_terminal_gets_a_progress_line(trainer, tiny, launcher):
 def test_stl10_views_are_the_right_way_round(trainer):
     images = pictures(6, 96)
     images.transpose(0, 3, 2, 1).tofile("unlabeled_X.bin")  # planes, column after column
-    options = [
-        "--data",
-        "unlabeled_X.bin",
-        "--batch-size",
-        4,
-        *PLAIN,
-        "--mean",
-        "0.1,0.2,0.3",
-        "--std",
-        0.5,
-    ]
+    options = ["--data", "unlabeled_X.bin", "--batch-size", 4, *PLAIN]
+    options += ["--mean", "0.1,0.2,0.3", "--std", 0.5]
     trainer("preview", *options, "--out", "views.h5")
     with h5py.File("views.h5") as file:
         views, indices = file["views"][()], file["indices"][()]
@@ -81,9 +63,8 @@ def test_stl10_views_are_the_right_way_round(trainer):
     for view in views:
         np.testing.assert_allclose(view, (images[indices] / 255 - [0.1, 0.2, 0.3]) / 0.5, atol=1e-5)
 
-    pillow = pytest.importorskip("PIL.Image")
     trainer("preview", *options, "--out", "views.png")
-    sheet = np.asarray(pillow.open("views.png"))
+    sheet = np.asarray(Image.open("views.png"))
     assert np.array_equal(sheet[100:196, 100:196], images[indices[1]])
 
 

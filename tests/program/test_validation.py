@@ -104,7 +104,7 @@ def test_a_signal_cuts_a_long_validation_short(trainer, data):
     job = trainer.start(*data, "--val-data", "large.h5", "--val-images", 100_000, "--out", "run")
     wait_until(Path("run/metrics.jsonl").exists)
     job.send_signal(signal.SIGTERM)
-    assert "step 0" in finish(job, 75).stdout
+    assert "Stopped by a signal at step 0 " in finish(job, 75).stdout
     assert rows("run") == []
 
 

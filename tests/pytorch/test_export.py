@@ -26,6 +26,7 @@ def test_loads_strictly_into_torchvision(trainer, arch):
     model.load_state_dict(state, strict=True)
     assert model.layer4[0].bn1.num_batches_tracked == 2
 
+    torch.manual_seed(0)
     images = torch.rand(3, 3, 32, 32)
     ours = simclr_model.load("encoder.safetensors")
     torch.testing.assert_close(ours.train()(images), model.train()(images))
@@ -43,6 +44,7 @@ def test_loads_strictly_into_torchvision(trainer, arch):
 
 def test_weights_start_as_torchvision_draws_them(trainer):
     trainer("--arch", "resnet50", *STANDARD, "--max-steps", 0, "--out", "run")
+    torch.manual_seed(0)
     model = torchvision.models.resnet50()
     model.fc = torch.nn.Identity()
     model.head = simclr_model.make_head("mlp", 2048, 2048, 128)
