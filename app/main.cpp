@@ -100,8 +100,11 @@ ExitStatus run(std::vector<std::string> arguments) {
     return run_on_all_ranks(std::move(command), options, arguments);
   } catch (const InputError& error) {
     console.error(error.what());
-    // Without MPI to wait in, the others give the first process time to speak.
-    if (!is_first_process()) std::this_thread::sleep_for(std::chrono::seconds(1));
+    // Without MPI to wait in, the others give the first process time to speak. mpirun ends them
+    // as soon as it has.
+    if (!is_first_process())
+      std::this_thread::sleep_for(
+          std::chrono::seconds(environment("OMPI_COMM_WORLD_SIZE") ? 20 : 1));
     return leave_job_note("bad-input", kBadInput);
   }
 }

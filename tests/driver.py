@@ -74,6 +74,7 @@ class Trainer:
             text=True,
             errors="replace",
             start_new_session=True,
+            pipesize=1 << 20,  # so that a job whose output nobody reads yet does not stall
             **options,
         )
         self.jobs.append(job)
