@@ -32,6 +32,15 @@ add_library(simclr_app STATIC
   input/slot_filler.cpp
   input/view_sample.cpp
   input/views.cpp
+  job/initial_model.cpp
+  job/loop.cpp
+  job/monitor.cpp
+  job/plan.cpp
+  job/reporter.cpp
+  job/resume.cpp
+  job/run_records.cpp
+  job/stop_signals.cpp
+  job/train_options.cpp
   machine.cpp
   model/block.cpp
   model/contrastive_loss.cpp
@@ -45,19 +54,10 @@ add_library(simclr_app STATIC
   options/config_file.cpp
   options/option_set.cpp
   train/batch_split.cpp
-  train/initial_model.cpp
-  train/loop.cpp
-  train/monitor.cpp
-  train/plan.cpp
   train/profiler.cpp
   train/recipe.cpp
-  train/reporter.cpp
-  train/resume.cpp
-  train/run_records.cpp
   train/saved_state.cpp
   train/step.cpp
-  train/stop_signals.cpp
-  train/train_options.cpp
   train/trainer.cpp
   train/updater.cpp
   version.cpp

@@ -1,6 +1,6 @@
 #include "app/machine.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

@@ -1,5 +1,5 @@
 // Picks the command, starts MPI, and turns what the command throws into one message and a status.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <thread>
@@ -7,8 +7,8 @@
 #include "app/comm/launch.h"
 #include "app/commands/command.h"
 #include "app/commands/job_note.h"
+#include "app/job/stop_signals.h"
 #include "app/options/command_line.h"
-#include "app/train/stop_signals.h"
 #include "app/version.h"
 
 namespace simclr {

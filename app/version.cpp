@@ -1,6 +1,6 @@
 #include "app/version.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/comm/device.h"
 #include "commit.h"

@@ -3,7 +3,7 @@
 //   reader_benchmark DATA VIEW_SIZE BATCH STEPS THREADS read|views
 //
 // `read` fills the buffers that a GPU would upload. `views` also makes both views, on the CPU.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ctime>
 #include <fstream>

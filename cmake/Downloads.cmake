@@ -1,9 +1,11 @@
 # Three small libraries that environment.yml does not bring. Each function fetches one as Debian
 # keeps its source, checks its sum, and sets `include_folder` and, if it has code, `library`.
 if(DEFINED ENV{CONDA_PREFIX})
-  set(in_conda ON)
+  set(environment $ENV{CONDA_PREFIX})
+  cmake_path(IS_PREFIX environment ${CMAKE_CXX_COMPILER} in_conda)
 endif()
-option(SIMCLR_DOWNLOAD "Fetch libcsv, protozero and Random123 if missing; on under conda" ${in_conda})
+option(SIMCLR_DOWNLOAD "Fetch libcsv, protozero and Random123 if missing; on with conda's compiler"
+  ${in_conda})
 
 # Unpacks an archive under `downloads`. Further arguments are more addresses of the same file.
 set(downloads ${PROJECT_BINARY_DIR}/downloads)

@@ -1,6 +1,6 @@
 #include "io/hdf5_handles.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 

@@ -1,6 +1,6 @@
 #include "io/png_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <png.h>
 
 #include <stdexcept>

@@ -1,6 +1,6 @@
 #include "app/comm/host_resources.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/resource.h>
 

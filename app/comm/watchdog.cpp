@@ -1,6 +1,7 @@
 #include "app/comm/watchdog.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <csignal>

@@ -1,7 +1,7 @@
 // MPI's default error handler ends the whole job, so no call's result needs checking.
 #include "app/comm/world.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,7 @@
 #include "app/commands/output_file.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

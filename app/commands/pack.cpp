@@ -1,12 +1,12 @@
 #include "io/data/pack.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/commands/command.h"
 #include "app/commands/output_file.h"
 #include "app/input/data_options.h"
 #include "app/input/incident_log.h"
-#include "app/train/stop_signals.h"
+#include "app/job/stop_signals.h"
 #include "io/describe_bytes.h"
 
 namespace simclr {

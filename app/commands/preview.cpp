@@ -1,11 +1,11 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/commands/command.h"
 #include "app/commands/output_file.h"
 #include "app/input/incident_log.h"
 #include "app/input/view_sample.h"
-#include "app/train/initial_model.h"
-#include "app/train/train_options.h"
+#include "app/job/initial_model.h"
+#include "app/job/train_options.h"
 #include "io/atomic_file.h"
 #include "io/hdf5.h"
 #include "io/png_writer.h"

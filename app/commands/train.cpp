@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -6,12 +6,12 @@
 #include "app/comm/watchdog.h"
 #include "app/commands/command.h"
 #include "app/commands/job_note.h"
+#include "app/job/loop.h"
+#include "app/job/plan.h"
+#include "app/job/resume.h"
+#include "app/job/stop_signals.h"
 #include "app/options/config_file.h"
-#include "app/train/loop.h"
-#include "app/train/plan.h"
 #include "app/train/profiler.h"
-#include "app/train/resume.h"
-#include "app/train/stop_signals.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {

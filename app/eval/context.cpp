@@ -1,6 +1,6 @@
 #include "app/eval/context.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/comm/launch.h"
 #include "kernels/cpu/backend.h"

@@ -49,8 +49,4 @@ std::vector<std::vector<T>> gather_values(const World& world, std::span<const T>
   return all;
 }
 
-constexpr int padded_channels(int64_t count) {
-  return static_cast<int>((count + kChannelMultiple - 1) / kChannelMultiple * kChannelMultiple);
-}
-
 }  // namespace simclr

@@ -1,6 +1,7 @@
 #include "app/eval/encoder_options.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/train/saved_state.h"
 

@@ -1,6 +1,6 @@
 #include "app/eval/feature_file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

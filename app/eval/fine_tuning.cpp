@@ -1,6 +1,6 @@
 #include "app/eval/fine_tuning.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/comm/gradient_buckets.h"
 #include "app/train/trainer.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include "app/model/layout.h"
 
 namespace simclr {
 namespace {

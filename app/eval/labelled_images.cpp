@@ -1,6 +1,6 @@
 #include "app/eval/labelled_images.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

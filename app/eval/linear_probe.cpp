@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include "app/model/layout.h"
 
 namespace simclr {
 namespace {

@@ -1,6 +1,6 @@
 #include "app/eval/loaded_encoder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/tally_backend.h"
 

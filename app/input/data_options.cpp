@@ -1,6 +1,6 @@
 #include "app/input/data_options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <exception>

@@ -1,6 +1,6 @@
 #include "app/input/incident_log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <sstream>

@@ -1,26 +1,23 @@
 #include "app/model/layout.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace simclr {
 namespace {
-
-int padded(int channels) {
-  return (channels + kChannelMultiple - 1) / kChannelMultiple * kChannelMultiple;
-}
 
 class Builder {
  public:
   explicit Builder(ModelLayout& layout) : layout_(layout) {}
 
   Slice vector(std::string name, Role role, int count, int fan_in = 0) {
-    return add({std::move(name), role, {count, 1, 1, 1}, {padded(count), 1, 1, 1}, {}, fan_in});
+    return add(
+        {std::move(name), role, {count, 1, 1, 1}, {padded_channels(count), 1, 1, 1}, {}, fan_in});
   }
 
   ConvLayout conv(const std::string& name, Role role, Shape logical, int stride) {
     const bool reads_views = layout_.tensors.empty();
-    const Shape stored{padded(logical.n), logical.h, logical.w,
-                       reads_views ? kViewChannels : padded(logical.c)};
+    const Shape stored{padded_channels(logical.n), logical.h, logical.w,
+                       reads_views ? kViewChannels : padded_channels(logical.c)};
     const int fan_in = logical.h * logical.w * logical.c;
     return {stored, stride, add({name + ".weight", role, logical, stored, {}, fan_in})};
   }

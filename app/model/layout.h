@@ -12,6 +12,10 @@
 
 namespace simclr {
 
+constexpr int padded_channels(int64_t count) {
+  return static_cast<int>((count + kChannelMultiple - 1) / kChannelMultiple * kChannelMultiple);
+}
+
 struct Slice {
   int64_t offset = 0;
   int64_t count = 0;

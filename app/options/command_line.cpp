@@ -1,6 +1,6 @@
 #include "app/options/command_line.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cxxopts.hpp>
 

@@ -1,6 +1,7 @@
 #include "app/options/option_set.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

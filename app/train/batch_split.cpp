@@ -1,6 +1,6 @@
 #include "app/train/batch_split.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

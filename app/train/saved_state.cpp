@@ -1,6 +1,6 @@
 #include "app/train/saved_state.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "io/run/checkpoint.h"
 

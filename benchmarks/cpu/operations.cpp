@@ -3,7 +3,7 @@
 //
 //   build/benchmarks/cpu_operations [--benchmark_filter=REGEX] [THREADS]
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

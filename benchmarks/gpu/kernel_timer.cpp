@@ -5,6 +5,7 @@
 // A request is a line "conv VIEWS SIDE CHANNELS FILTERS SIZE STRIDE" or "loss ROWS WIDTH", and gets
 // a line of JSON.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 #include <cmath>

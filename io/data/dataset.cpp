@@ -1,6 +1,6 @@
 #include "io/data/dataset.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

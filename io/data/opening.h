@@ -1,7 +1,7 @@
 // What the readers share while a data set is being opened.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>

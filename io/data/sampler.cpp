@@ -1,7 +1,7 @@
 #include "io/data/sampler.h"
 
 #include <Random123/philox.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

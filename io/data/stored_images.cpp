@@ -1,6 +1,6 @@
 #include "io/data/stored_images.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

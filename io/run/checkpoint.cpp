@@ -1,6 +1,6 @@
 #include "io/run/checkpoint.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <array>

@@ -2,7 +2,7 @@
 // field numbers are those of event.proto, summary.proto and tensor.proto in TensorBoard.
 #include "io/run/event_log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>

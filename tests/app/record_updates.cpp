@@ -1,10 +1,10 @@
 // Takes the options of `train`, runs --max-steps real steps, and writes each one's gradients and
 // resulting weights to the HDF5 file --out, so that a test can give PyTorch the same gradients.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "app/comm/launch.h"
+#include "app/job/train_options.h"
 #include "app/options/command_line.h"
-#include "app/train/train_options.h"
 #include "app/train/trainer.h"
 #include "io/hdf5.h"
 

@@ -1,6 +1,6 @@
 """A real Slurm of two nodes, n1 and n2, on the loopback device of a private network namespace.
 
-Each node has its own host name, 32 nominal cores, two nominal GPUs, and a
+Each node has its own host name, 32 nominal cores, four nominal GPUs, and a
 disk that the other cannot see. The daemons run in a private process namespace too, so nothing that
 they start outlives the cluster.
 """
@@ -42,8 +42,8 @@ ReturnToService=1
 KillWait=10
 MessageTimeout=60
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.2 Port=6821 CPUs=32 Gres=gpu:2
-NodeName=n2 NodeAddr=127.0.0.3 Port=6822 CPUs=32 Gres=gpu:2
+NodeName=n1 NodeAddr=127.0.0.2 Port=6821 CPUs=32 Gres=gpu:4
+NodeName=n2 NodeAddr=127.0.0.3 Port=6822 CPUs=32 Gres=gpu:4
 PartitionName=normal Nodes=n1,n2 Default=YES PriorityTier=1 GraceTime=60
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
 """
@@ -110,9 +110,9 @@ class Cluster:
         self.state.chmod(0o755)
         for name in ("controller", "local", *NODES, *(f"{node}-disk" for node in NODES)):
             (self.state / name).mkdir()
-        for gpu in range(2):
+        for gpu in range(4):
             (self.state / f"gpu{gpu}").symlink_to("/dev/null")
-        (self.state / "gres.conf").write_text(f"Name=gpu File={self.state}/gpu[0-1]\n")
+        (self.state / "gres.conf").write_text(f"Name=gpu File={self.state}/gpu[0-3]\n")
         (self.state / "slurm.conf").write_text(CONFIGURATION.format(state=self.state))
         hosts = {"localhost head": "127.0.0.1"} | NODES
         (self.state / "hosts").write_text("".join(f"{a} {name}\n" for name, a in hosts.items()))

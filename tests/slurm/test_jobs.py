@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cluster import NODES, Cluster, why_not
+from cluster import NODES
 from driver import (
     SOURCE,
     assert_same_run,
@@ -18,7 +18,6 @@ from driver import (
     only_error,
     pictures,
     rows,
-    unavailable,
     wait_until,
 )
 
@@ -29,25 +28,6 @@ TWO_NODES = ["--nodes=2", "--ntasks-per-node=1"]
 LAUNCHERS = ["srun", "mpirun"]
 MODEL = ["--width", 8, "--image-size", 8, "--batch-size", 4, "--proj-dim", 8, "--log-every", 1]
 ENDLESS = ["--epochs", 100000]
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    if reason := why_not():
-        unavailable(reason)
-    cluster = Cluster()
-    try:
-        cluster.wait_until_idle()
-        yield cluster
-    finally:
-        cluster.close()
-
-
-@pytest.fixture
-def cluster(slurm, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    yield slurm
-    slurm.cancel_all_jobs()
 
 
 @pytest.fixture(scope="module")

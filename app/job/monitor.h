@@ -2,8 +2,8 @@
 #pragma once
 
 #include "app/eval/validator.h"
-#include "app/train/run_records.h"
-#include "app/train/train_options.h"
+#include "app/job/run_records.h"
+#include "app/job/train_options.h"
 
 namespace simclr {
 

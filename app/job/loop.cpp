@@ -1,8 +1,8 @@
-#include "app/train/loop.h"
+#include "app/job/loop.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "app/train/stop_signals.h"
+#include "app/job/stop_signals.h"
 
 namespace simclr {
 namespace {

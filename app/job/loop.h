@@ -1,9 +1,9 @@
 #pragma once
 
 #include "app/input/incident_log.h"
-#include "app/train/monitor.h"
-#include "app/train/reporter.h"
-#include "app/train/train_options.h"
+#include "app/job/monitor.h"
+#include "app/job/reporter.h"
+#include "app/job/train_options.h"
 
 namespace simclr {
 

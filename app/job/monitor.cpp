@@ -1,6 +1,6 @@
-#include "app/train/monitor.h"
+#include "app/job/monitor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/tally_backend.h"
 

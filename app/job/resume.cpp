@@ -1,6 +1,7 @@
-#include "app/train/resume.h"
+#include "app/job/resume.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace simclr {
 namespace {

@@ -1,6 +1,7 @@
-#include "app/train/initial_model.h"
+#include "app/job/initial_model.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "app/train/initial_model.h"
-#include "app/train/run_records.h"
-#include "app/train/train_options.h"
+#include "app/job/initial_model.h"
+#include "app/job/run_records.h"
+#include "app/job/train_options.h"
 
 namespace simclr {
 

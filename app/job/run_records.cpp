@@ -1,7 +1,7 @@
-#include "app/train/run_records.h"
+#include "app/job/run_records.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <fstream>

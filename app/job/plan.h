@@ -1,7 +1,7 @@
 // What a step will cost, found by building it on a back end that only counts.
 #pragma once
 
-#include "app/train/monitor.h"
+#include "app/job/monitor.h"
 #include "app/train/trainer.h"
 #include "kernels/tally_backend.h"
 

@@ -1,4 +1,4 @@
-#include "app/train/stop_signals.h"
+#include "app/job/stop_signals.h"
 
 #include <atomic>
 #include <csignal>

@@ -1,6 +1,6 @@
-#include "app/train/plan.h"
+#include "app/job/plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

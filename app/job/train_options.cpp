@@ -1,6 +1,6 @@
-#include "app/train/train_options.h"
+#include "app/job/train_options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace simclr {
 namespace {

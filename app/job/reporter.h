@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/train/run_records.h"
+#include "app/job/run_records.h"
 #include "app/train/trainer.h"
 
 namespace simclr {

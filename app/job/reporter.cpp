@@ -1,6 +1,6 @@
-#include "app/train/reporter.h"
+#include "app/job/reporter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace simclr {
 
