@@ -20,6 +20,10 @@ endif()
 set(SIMCLR_PYTHON ${python} CACHE FILEPATH
   "Runs the tests that drive the program. With PyTorch in it, those against PyTorch run too")
 
+# MPI never frees much of what it allocates, so leaks count only in the tests that do without it.
+# A finding gets a status that the program never has.
+set(sanitizer_options ASAN_OPTIONS=detect_leaks=0:exitcode=99 UBSAN_OPTIONS=exitcode=99)
+
 # simclr_add_pytests(FOLDER LABEL label) registers each test_*.py of a folder with CTest.
 function(simclr_add_pytests folder)
   cmake_parse_arguments(ARG "" "LABEL" "" ${ARGN})
@@ -30,7 +34,7 @@ function(simclr_add_pytests folder)
       COMMAND ${PROJECT_SOURCE_DIR}/tests/run_pytest ${SIMCLR_PYTHON} ${file})
     set_tests_properties(${ARG_LABEL}.${name} PROPERTIES
       LABELS ${ARG_LABEL} TIMEOUT 900 SKIP_RETURN_CODE 77
-      ENVIRONMENT SIMCLR_BUILD=${PROJECT_BINARY_DIR})
+      ENVIRONMENT "SIMCLR_BUILD=${PROJECT_BINARY_DIR};${sanitizer_options}")
   endforeach()
 endfunction()
 

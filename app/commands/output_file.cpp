@@ -14,7 +14,7 @@ void check_output_file(const std::filesystem::path& out,
                        std::initializer_list<std::string> inputs) {
   if (std::find(endings.begin(), endings.end(), out.extension().string()) == endings.end()) {
     throw InputError(fmt::format("--out needs a name that ends in {}, not {}",
-                                 fmt::join(endings, " or "), out.string()));
+                                 fmt::join(endings.begin(), endings.end(), " or "), out.string()));
   }
   std::error_code error;
   for (const std::string& input : inputs) {

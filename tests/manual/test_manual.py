@@ -76,27 +76,9 @@ def test_the_option_reference_is_what_help_says():
 
 
 # Of Slurm, MPI, CMake, Apptainer, and our scripts.
-OTHER_PROGRAMS = [
-    "--batch",
-    "--bind-to",
-    "--build-arg",
-    "--cpus-per-task",
-    "--dependency",
-    "--exclude",
-    "--folder",
-    "--gpus-per-node",
-    "--gpus-per-task",
-    "--million",
-    "--mpi",
-    "--network",
-    "--nodes",
-    "--nproc-per-node",
-    "--preset",
-    "--programs",
-    "--signal",
-    "--help",
-    "--version",
-]
+OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
+--gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
+--programs --signal --help --version"""
 
 
 @each_page
@@ -105,7 +87,7 @@ def test_options_in_the_text_exist(page):
     prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
     spans = [span for span in re.findall(r"`([^`]+)`", prose) if "benchmarks/" not in span]
     named = re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(spans))
-    assert not set(named) - {*known, *OTHER_PROGRAMS}
+    assert not set(named) - {*known, *OTHER_PROGRAMS.split()}
 
 
 def anchors(page):
