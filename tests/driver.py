@@ -27,10 +27,9 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_oob_tcp_if_include": "lo",
-    # The same for Open MPI 5's launcher, and for MPICH.
+    # For Open MPI 5, whose launcher refuses loopback but has no peer on one machine, and for MPICH.
     "PRTE_MCA_rmaps_default_mapping_policy": "slot:oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "PRTE_MCA_prte_if_include": "lo",
     "HYDRA_IFACE": "lo",
     "UCX_TLS": "self,sm",
 }
