@@ -18,8 +18,7 @@ SMALL_TRAINER = """\
 small="--device cpu --threads 1"
 case $1 in
   export | inspect | pack) small= ;;
-  doctor | embed) ;;
-  eval) small="$small --knn-k 3" ;;
+  doctor | embed | eval) ;;
   preview) small="$small --batch-size 8" ;;
   *) small="$small --batch-size 8 --max-steps 1 --image-size 64 --width {width}" ;;
 esac

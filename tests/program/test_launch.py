@@ -51,8 +51,9 @@ def test_ranks_bound_to_one_core_of_an_idle_node(trainer, monkeypatch):
     if len(os.sched_getaffinity(0)) < 2:
         unavailable("this needs two cores")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    policies = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]
     with promptly():
-        bound = trainer("doctor", ranks=1, env={"OMPI_MCA_hwloc_base_binding_policy": "hwthread"})
+        bound = trainer("doctor", ranks=1, env=dict.fromkeys(policies, "hwthread"))
     assert re.search(r"to 1 of its \d+ cores.*--bind-to none", bound.stderr)
     assert "idle" not in trainer("doctor", ranks=1).stderr
 
