@@ -1,6 +1,6 @@
 #include "io/run/run_folder.h"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>
@@ -34,7 +34,8 @@ RunFolder RunFolder::create_new(const fs::path& parent) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   ::localtime_r(&now, &local);
-  const std::string name = fmt::format("{:%Y%m%d-%H%M%S}", local);
+  std::string name(32, '\0');
+  name.resize(std::strftime(name.data(), name.size(), "%Y%m%d-%H%M%S", &local));
   fs::path path = parent / name;
   for (int twin = 2; !make_folder(path); ++twin) path = parent / fmt::format("{}-{}", name, twin);
   return RunFolder(path);
