@@ -1,5 +1,6 @@
 # cmake -DSOURCE=folder -DOUT=file -P WriteCommit.cmake writes a header that names the source's
 # commit. The file is touched only when that has changed.
+cmake_minimum_required(VERSION 3.22)
 set(commit "$Format:%H$")  # git archive fills this in
 if(EXISTS ${SOURCE}/.git)
   execute_process(COMMAND git describe --always --abbrev=40 --exclude=* "--dirty=, with changes"
