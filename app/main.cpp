@@ -10,6 +10,7 @@
 #include "app/job/stop_signals.h"
 #include "app/options/command_line.h"
 #include "app/version.h"
+#include "io/hdf5_start.h"
 
 namespace simclr {
 namespace {
@@ -55,6 +56,7 @@ std::string help_text(const CommandEntry& entry, const OptionSet& options) {
 
 ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options,
                             std::span<const std::string> arguments) {
+  start_hdf5();
   const World world;
   // Where each process is a world of its own by mistake, still only one of them speaks.
   Console console(world.is_root() && is_first_process(), output_is_terminal());

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "io/hdf5_start.h"
 #include "io/input_error.h"
 
 namespace simclr::hdf5 {
@@ -78,3 +79,8 @@ std::vector<int64_t> shape_of(const Handle& dataset) {
 }
 
 }  // namespace simclr::hdf5
+
+void simclr::start_hdf5() {
+  const std::lock_guard lock(hdf5::library_mutex());
+  H5open();
+}

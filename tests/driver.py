@@ -31,7 +31,7 @@ MPI_ENVIRONMENT = {
     "PRTE_MCA_rmaps_default_mapping_policy": "slot:oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "HYDRA_IFACE": "lo",
-    "UCX_TLS": "self,sm",
+    "UCX_TLS": "self,sysv",
 }
 
 
@@ -106,12 +106,12 @@ def only_error(result):
 
 
 def children(pid):
-    """The processes that a job has started; under mpirun, its ranks in order."""
+    """The processes that a job has started; under mpirun, its ranks. MPICH has a proxy between."""
     found = []
     for thread in Path(f"/proc/{pid}/task").glob("*"):
         with contextlib.suppress(OSError):
             found += map(int, (thread / "children").read_text().split())
-    return found
+    return [leaf for child in found for leaf in children(child) or [child]]
 
 
 def kill(job):

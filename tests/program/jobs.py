@@ -39,7 +39,7 @@ def rank_processes(job):
     found = {}
     for pid in children(job.pid):
         for word in Path(f"/proc/{pid}/environ").read_text().split("\0"):
-            if word.startswith("OMPI_COMM_WORLD_RANK="):
+            if word.startswith(("OMPI_COMM_WORLD_RANK=", "PMI_RANK=")):
                 found[int(word.partition("=")[2])] = pid
     return found
 
