@@ -42,6 +42,11 @@ def unavailable(reason):
     pytest.skip(reason, allow_module_level=True)
 
 
+def skip_under_address_sanitizer(reason="the kernels are some 50 times slower"):
+    if b"__asan_init" in (BUILD / "trainer").read_bytes():
+        pytest.skip(f"under AddressSanitizer {reason}")
+
+
 def require(*modules):
     for module in modules:
         if importlib.util.find_spec(module) is None:

@@ -78,7 +78,7 @@ def test_the_option_reference_is_what_help_says():
 # Of Slurm, MPI, CMake, Apptainer, and our scripts.
 OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
---compute-ms --programs --signal --help --version"""
+--compute-ms --jobs --parts --steps --programs --signal --help --version"""
 
 
 @each_page

@@ -7,11 +7,12 @@ require("nbclient", "ipykernel", "matplotlib", "torchvision", "safetensors")
 import nbclient
 import nbformat
 import pytest
-from driver import BUILD, MPI_ENVIRONMENT, SOURCE, losses
+from driver import BUILD, MPI_ENVIRONMENT, SOURCE, losses, skip_under_address_sanitizer
 
 
 @pytest.mark.usefixtures("trainer")
 def test_it_trains_plots_and_loads_the_encoder(monkeypatch):
+    skip_under_address_sanitizer()
     monkeypatch.setenv("TRAINER", str(BUILD / "trainer"))
     for name, value in MPI_ENVIRONMENT.items():
         if "ROOT" not in name and "oversubscribe" not in name + value:  # the notebook's own job

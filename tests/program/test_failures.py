@@ -17,6 +17,7 @@ from driver import (
     only_error,
     pictures,
     rows,
+    skip_under_address_sanitizer,
     tensors,
     unavailable,
     wait_until,
@@ -210,8 +211,7 @@ def test_an_unwritable_folder_is_found_before_training(trainer, options):
 
 
 def test_a_batch_that_cannot_fit_is_refused_with_one_that_does(trainer):
-    if b"__asan_init" in trainer.program.read_bytes():
-        pytest.skip("AddressSanitizer cannot start in a limited address space")
+    skip_under_address_sanitizer("a program cannot start in a limited address space")
 
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_AS, (900 << 20, 900 << 20))

@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from driver import MPI_ENVIRONMENT, losses, pictures, rows
+from driver import MPI_ENVIRONMENT, losses, pictures, rows, skip_under_address_sanitizer
 from PIL import Image
 
 PLAIN = ["--crop-min-scale", 1, "--flip-prob", 0, "--jitter-prob", 0, "--gray-prob", 0]
@@ -17,6 +17,7 @@ PLAIN += ["--blur-prob", 0]
 
 
 def test_without_data_it_says_so_and_the_loss_falls(trainer):
+    skip_under_address_sanitizer()
     output = trainer("--log-every", 1).stdout
     assert "generated images" in output
     (run,) = Path("runs").iterdir()
