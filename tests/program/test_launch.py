@@ -52,6 +52,7 @@ def test_ranks_bound_to_one_core_of_an_idle_node(trainer, monkeypatch):
         unavailable("this needs two cores")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     policies = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]
+    policies += ["PRTE_MCA_rmaps_default_mapping_policy"]  # oversubscribing would unbind them
     with promptly():
         bound = trainer("doctor", ranks=1, env=dict.fromkeys(policies, "hwthread"))
     assert re.search(r"to 1 of its \d+ cores.*--bind-to none", bound.stderr)
