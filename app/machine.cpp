@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "app/comm/launch.h"
+#include "app/comm/thread_plan.h"
 
 namespace simclr {
 namespace {

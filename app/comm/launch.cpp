@@ -7,22 +7,11 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "app/comm/host_resources.h"
-
 namespace simclr {
 namespace {
 
 constexpr const char* kSrunCure =
     "Use srun --mpi=pmix (srun --mpi=list shows whether this Slurm has it), or mpirun";
-
-bool under_mpirun() { return environment("OMPI_COMM_WORLD_SIZE").has_value(); }
-
-// The tasks that srun started as this program. mpirun may itself run inside a step.
-int64_t srun_tasks() {
-  return under_mpirun() || !environment("SLURM_STEP_ID")
-             ? 0
-             : environment_number("SLURM_STEP_NUM_TASKS", 0);
-}
 
 }  // namespace
 
@@ -35,6 +24,14 @@ std::optional<std::string> environment(const char* name) {
 int64_t environment_number(const char* name, int64_t otherwise) {
   const std::optional<std::string> text = environment(name);
   return text ? std::strtoll(text->c_str(), nullptr, 10) : otherwise;
+}
+
+bool under_mpirun() { return environment("OMPI_COMM_WORLD_SIZE").has_value(); }
+
+int64_t srun_tasks() {
+  return under_mpirun() || !environment("SLURM_STEP_ID")
+             ? 0
+             : environment_number("SLURM_STEP_NUM_TASKS", 0);
 }
 
 bool is_first_process() {
@@ -105,28 +102,6 @@ void check_seen_by_all(const World& world, const std::string& spec) {
 bool gpus_allocated() {
   return environment("SLURM_JOB_GPUS") || environment("SLURM_STEP_GPUS") ||
          environment_number("SLURM_GPUS_ON_NODE", 0) > 0;
-}
-
-ThreadPlan plan_threads(const World& world) {
-  const std::vector<int> cores = allowed_cores();
-  const std::vector<std::string> masks = world.gather(describe_cores(cores), Scope::kNode);
-  const auto sharing = std::count(masks.begin(), masks.end(), describe_cores(cores));
-  const int64_t share = std::min<int64_t>(static_cast<int64_t>(cores.size()) / sharing,
-                                          core_quota() / world.size(Scope::kNode));
-  ThreadPlan plan{
-      static_cast<int>(std::max<int64_t>(environment_number("OMP_NUM_THREADS", share), 1))};
-
-  const int64_t busy = world.sum(plan.threads, Scope::kNode);
-  const int64_t launcher_cores = std::min<int64_t>(allowed_cores(getppid()).size(), core_quota());
-  const int64_t offered = environment_number("SLURM_CPUS_ON_NODE", launcher_cores);
-  if ((under_mpirun() || srun_tasks() > 0) && plan.threads == static_cast<int>(cores.size()) &&
-      2 * busy <= offered) {
-    plan.warning = fmt::format(
-        "the launcher bound the ranks on {} to {} of its {} cores, and the rest are idle. Use {}",
-        world.host(), busy, offered,
-        under_mpirun() ? "mpirun --bind-to none, or --map-by slot:PE=N" : "srun --cpus-per-task=N");
-  }
-  return plan;
 }
 
 bool output_is_terminal() {

@@ -15,6 +15,10 @@ int64_t environment_number(const char* name, int64_t otherwise);
 
 // ---- Before MPI starts ----
 
+bool under_mpirun();
+// The tasks that srun started as this program. mpirun may itself run inside a step.
+int64_t srun_tasks();
+
 // Whether this process is the one that speaks for its job.
 bool is_first_process();
 
@@ -32,13 +36,6 @@ void check_seen_by_all(const World& world, const std::string& spec);
 
 // Whether the job was given GPUs, so that running on the CPU would be a mistake.
 bool gpus_allocated();
-
-struct ThreadPlan {
-  int threads = 1;
-  std::optional<std::string> warning;
-};
-// Collective. Ranks that may run on the same cores share them equally.
-ThreadPlan plan_threads(const World& world);
 
 // Whether standard output ends on a person's terminal, also through mpirun.
 bool output_is_terminal();

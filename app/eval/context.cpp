@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "app/comm/launch.h"
+#include "app/comm/thread_plan.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {

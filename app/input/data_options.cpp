@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "app/comm/launch.h"
+#include "app/comm/thread_plan.h"
 #include "io/data/spec.h"
 
 namespace simclr {
