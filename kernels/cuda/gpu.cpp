@@ -34,6 +34,18 @@ std::optional<std::string> why_no_gpu() {
   return std::string("CUDA cannot start: ") + cudaGetErrorString(status);
 }
 
+bool has_unusable_gpu() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  // The toolkit's stub of libcuda is for linking, and is no driver.
+  if (status == cudaSuccess || status == cudaErrorNoDevice || status == cudaErrorStubLibrary) {
+    return false;
+  }
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  return driver != 0;
+}
+
 int gpu_count() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "counting GPUs");

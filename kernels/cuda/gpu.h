@@ -21,6 +21,9 @@ struct Gpu {
 // Why there is no GPU to use, or nothing if there is one.
 std::optional<std::string> why_no_gpu();
 
+// Whether an NVIDIA driver is installed but CUDA cannot start with it, as when it is too old.
+bool has_unusable_gpu();
+
 int gpu_count();
 Gpu describe_gpu(int index);
 

@@ -80,6 +80,12 @@ void free_device(void* data) {
   arena().allocations.erase(found);
 }
 
+size_t allocated_device_bytes() {
+  size_t total = 0;
+  for (const auto& [start, bytes] : arena().allocations) total += bytes;
+  return total;
+}
+
 bool is_device_memory(const void* data, size_t bytes) {
   const auto* first = static_cast<const std::byte*>(data);
   auto after = arena().allocations.upper_bound(first);

@@ -11,6 +11,7 @@ namespace cuda_on_cpu {
 // Null if there is no room.
 void* allocate_device(size_t bytes);
 void free_device(void* data);
+size_t allocated_device_bytes();
 
 // Whether the bytes lie within one allocation.
 bool is_device_memory(const void* data, size_t bytes);

@@ -22,6 +22,8 @@ Settings initial_settings() {
   read("RANKS_PER_NODE", initial.ranks_per_node);
   read("MESSAGES_BEFORE_FAILURE", initial.messages_before_failure);
   read("FIRST_GPU", initial.first_gpu);
+  read("DRIVER_VERSION", initial.driver_version);
+  read("MEMORY_MEGABYTES", initial.memory_megabytes);
   initial.dropped_event_wait = from_environment("DROPPED_EVENT_WAIT");
   initial.skipped_kernel = from_environment("SKIPPED_KERNEL");
   return initial;

@@ -5,7 +5,7 @@
 // nothing about speed, about races between blocks, or about the real NCCL.
 #pragma once
 
-#include <vector_types.h>
+#include <cuda_runtime_api.h>
 
 #include <climits>
 #include <cstdint>
@@ -25,7 +25,9 @@ struct Settings {
   int multiprocessors = 2;  // MULTIPROCESSORS
   int gpus = 1;             // GPUS
   int first_gpu = 0;        // FIRST_GPU: which of the node's GPUs is device 0, as its UUID tells
-  int ranks_per_node = INT_MAX;  // RANKS_PER_NODE: one machine passes for several
+  int ranks_per_node = INT_MAX;         // RANKS_PER_NODE: one machine passes for several
+  int driver_version = CUDART_VERSION;  // DRIVER_VERSION: 12040 for CUDA 12.4, 0 for no driver
+  int memory_megabytes = 64 << 10;      // MEMORY_MEGABYTES
   Order order = Order::kShuffled;
 
   // For trying the far end of a huge grid: blocks for which this is false do not run, and memory

@@ -1,6 +1,7 @@
 // The run time's functions for devices and memory, as far as the back end calls them.
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -14,7 +15,8 @@ using namespace cuda_on_cpu;
 
 namespace {
 
-constexpr size_t kMemoryBytes = size_t{64} << 30;
+size_t total_bytes() { return static_cast<size_t>(settings().memory_megabytes) << 20; }
+size_t free_bytes() { return total_bytes() - std::min(total_bytes(), allocated_device_bytes()); }
 
 std::map<const std::byte*, size_t> pinned;
 
@@ -35,11 +37,12 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
+  *version = settings().driver_version;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (settings().driver_version / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
   if (settings().gpus == 0) return cudaErrorNoDevice;
   *count = settings().gpus;
   return cudaSuccess;
@@ -58,19 +61,20 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->major = settings().capability / 10;
   properties->minor = settings().capability % 10;
   properties->multiProcessorCount = settings().multiprocessors;
-  properties->totalGlobalMem = kMemoryBytes;
+  properties->totalGlobalMem = total_bytes();
   return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = *total = kMemoryBytes;
+  *free = free_bytes();
+  *total = total_bytes();
   return status();
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   if (is_capturing()) return finish_everything();
   if (status() != cudaSuccess) return status();
-  *data = bytes <= kMemoryBytes ? allocate_device(bytes) : nullptr;
+  *data = bytes <= free_bytes() ? allocate_device(bytes) : nullptr;
   return *data != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
