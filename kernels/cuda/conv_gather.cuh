@@ -98,8 +98,9 @@ class GatherLoader {
     const int shift = plan_.tap_row[tap] * plan_.source.width() + plan_.tap_column[tap];
     const int deep = depth_ + Left::own_chunk() * kGroup;
     const uint32_t inside = deep < plan_.depth ? inside_[pass / kMasksPerWord] >> tap : 0;
-    const Element* shifted = source_ + (shift * plan_.depth + deep);
-    return {shifted + int64_t{pixels_[pass]} * plan_.depth, (inside >> mask_shift(pass) & 1) != 0};
+    // Shifted before it is widened, or the compiler may keep 64 bits for each row across the steps.
+    return {source_ + deep + int64_t{pixels_[pass] + shift} * plan_.depth,
+            (inside >> mask_shift(pass) & 1) != 0};
   }
 
   SIMCLR_DEVICE Source right(int pass) const {

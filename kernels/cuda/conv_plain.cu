@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kSweepThreads)
   thread.store_sums(epilogue.sums, arguments.parts);
 }
 
-__global__ void __launch_bounds__(kSweepThreads)
+__global__ void __launch_bounds__(kSweepThreads, kPlainGradientBlock.blocks_by_registers)
     conv_plain_weight_gradient_kernel(const ConvGeometry conv, const float* x, const float* dy,
                                       float* splits) {
   const int taps = conv.size * conv.size;

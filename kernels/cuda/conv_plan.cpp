@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "kernels/cuda/plan.h"
-
 namespace simclr::cuda {
 namespace {
 
@@ -26,8 +24,12 @@ TileKind choose_gather_tile(const Target& target, const GatherPlan& plan) {
   constexpr int kShallow = 128;
   if (plan.taps * plan.depth <= kShallow * plan.class_count) return TileKind::kLight;
   const TileKind kind = fills_wide_tiles(plan.channels) ? TileKind::kWide : TileKind::kTall;
-  // Only one tall block would fit a T4's shared memory.
-  if (kind == TileKind::kTall && target.turing) return TileKind::kLight;
+  // A block that is alone on its multiprocessor leaves it idle at each barrier. So it would be on a
+  // T4, and Turing's instructions have no tall kernel.
+  if (kind == TileKind::kTall &&
+      (target.turing || resident_blocks(target, tile_block(kind, target.turing)) < 2)) {
+    return TileKind::kLight;
+  }
   const int64_t blocks = divide_up(int64_t{plan.images} * plan.out.area(), tile_size(kind).rows) *
                          divide_up(plan.channels, tile_size(kind).columns);
   return blocks >= target.multiprocessors ? kind : TileKind::kLight;
@@ -176,18 +178,18 @@ WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& s
   plan.row_tiles = divide_up(shape.filters, tile_size(plan.tile).rows);
   plan.column_tiles = divide_up(columns, tile_size(plan.tile).columns);
   const int steps = divide_up(plan.geometry.images, kStepDepth) * plan.geometry.output.area();
+  const int resident = resident_blocks(target, tile_block(plan.tile, target.turing));
   plan.splits = choose_splits(plan.row_tiles * plan.column_tiles, steps, kOverheadSteps,
-                              target.multiprocessors * resident_blocks(plan.tile, target.turing));
+                              target.multiprocessors * resident);
   plan.splits = std::max(plan.splits, splits_for_accuracy(steps, shape));
   return plan;
 }
 
 int plain_weight_gradient_splits(const Target& target, const ConvShape& shape) {
   constexpr int kOverheadPixels = 32;
-  constexpr int kResidentBlocks = 4;
   const auto blocks = static_cast<int>(divide_up(shape.weights().elements(), 4 * kSweepThreads));
   return choose_splits(blocks, static_cast<int>(shape.output().pixels()), kOverheadPixels,
-                       target.multiprocessors * kResidentBlocks);
+                       target.multiprocessors * resident_blocks(target, kPlainGradientBlock));
 }
 
 StemPlan plan_stem(const Target& target, const ConvShape& shape) {
@@ -196,12 +198,12 @@ StemPlan plan_stem(const Target& target, const ConvShape& shape) {
                 .tiles = {divide_up(out.h, kStemTileHeight), divide_up(out.w, kStemTileWidth)}};
   plan.tile_count = out.n * plan.tiles.area();
   plan.filter_tiles = divide_up(shape.filters, kStemTileFilters);
-  const auto blocks = [&](int per_multiprocessor) {
-    return std::clamp(target.multiprocessors * per_multiprocessor / plan.filter_tiles, 1,
-                      plan.tile_count);
+  const auto blocks = [&](const BlockNeeds& block) {
+    return std::clamp(target.multiprocessors * resident_blocks(target, block) / plan.filter_tiles,
+                      1, plan.tile_count);
   };
-  plan.forward_blocks = blocks(3);
-  plan.gradient_blocks = blocks(2);
+  plan.forward_blocks = blocks(stem_forward_block(shape.size));
+  plan.gradient_blocks = blocks(kStemGradientBlock);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "kernels/cuda/plan.h"
 #include "kernels/cuda/target.h"
 #include "kernels/cuda/vocabulary.h"
 #include "kernels/operations.h"
@@ -40,14 +41,17 @@ SIMCLR_FORMULA constexpr TileSize tile_size(TileKind kind) {
   return kind == TileKind::kLight ? TileSize{128, 64} : TileSize{64, 128};
 }
 
-// Blocks that share a multiprocessor, given their registers or a T4's shared memory.
-SIMCLR_FORMULA constexpr int resident_blocks(TileKind kind, bool turing) {
-  return turing || kind == TileKind::kWide || kind == TileKind::kTall ? 2 : 3;
-}
-
 inline constexpr int kStepDepth = 32;
 
 SIMCLR_FORMULA constexpr int pipeline_stages(bool turing) { return turing ? 2 : 3; }
+
+// Of the main loop. Turing's loop holds the next step in registers, and so needs more of them.
+SIMCLR_FORMULA constexpr BlockNeeds tile_block(TileKind kind, bool turing) {
+  const TileSize size = tile_size(kind);
+  const int stage_bytes = (size.rows + size.columns) * kStepDepth * static_cast<int>(sizeof(Half));
+  return {kTileThreads, pipeline_stages(turing) * stage_bytes,
+          turing || kind == TileKind::kWide || kind == TileKind::kTall ? 2 : 3};
+}
 
 // ---- Forward and input gradient ----
 
@@ -115,6 +119,8 @@ struct WeightGradientPlan {
 
 WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape);
 
+inline constexpr BlockNeeds kPlainGradientBlock{kSweepThreads, 0, 4};
+
 int plain_weight_gradient_splits(const Target& target, const ConvShape& shape);
 
 // ---- Stem ----
@@ -122,6 +128,12 @@ int plain_weight_gradient_splits(const Target& target, const ConvShape& shape);
 inline constexpr int kStemTileHeight = 8;  // in output pixels
 inline constexpr int kStemTileWidth = 16;
 inline constexpr int kStemTileFilters = 64;
+
+// conv_stem.cu lays out the shared memory. The forward pass holds 4 KB for each row of a filter.
+SIMCLR_FORMULA constexpr BlockNeeds stem_forward_block(int filter_size) {
+  return {kTileThreads, (26 + 4 * filter_size) * 1024, 3};
+}
+inline constexpr BlockNeeds kStemGradientBlock{kTileThreads, 24 * 1024, 2};
 
 struct StemPlan {
   ConvGeometry geometry;

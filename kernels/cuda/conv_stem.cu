@@ -91,6 +91,9 @@ using WeightTile = SharedTile<kStemTileFilters, kWindowPixels * kViewChannels / 
 constexpr int kSlabStart = kPatchBytes;
 constexpr int kWeightsStart = kSlabStart + Slab::kBlockBytes;
 constexpr int kRowsPerWarp = kStemTileHeight / kTileWarps;
+constexpr BlockNeeds kForwardBlock = stem_forward_block(kLargestSize);
+static_assert(stem_forward_block(0).shared_bytes == kWeightsStart &&
+              kForwardBlock.shared_bytes == kWeightsStart + kLargestSize * WeightTile::kBytes);
 
 template <class Element>
 SIMCLR_DEVICE void store_weights(const ConvGeometry& conv, const Element* weights,
@@ -136,7 +139,7 @@ SIMCLR_DEVICE void convolve_patch(const ConvGeometry& conv,
 }
 
 template <class Instructions, class Element>
-__global__ void __launch_bounds__(kTileThreads, 3)
+__global__ void __launch_bounds__(kTileThreads, kForwardBlock.blocks_by_registers)
     conv_stem_forward_kernel(const __grid_constant__ StemPlan plan, const Element* x,
                              const Element* weights,
                              const __grid_constant__
@@ -189,6 +192,7 @@ __global__ void __launch_bounds__(kTileThreads, 3)
 
 using GradientTile = SharedTile<kStemTileHeight * kStemTileWidth, kStemTileFilters / kGroup>;
 constexpr int kGradientStart = kPatchBytes;
+static_assert(kStemGradientBlock.shared_bytes == kGradientStart + GradientTile::kBytes);
 constexpr int kFilterFragments = kStemTileFilters / kFragmentSide;
 using StemSums = Accumulator[kFilterFragments][Slab::kAccumulators];
 
@@ -239,7 +243,7 @@ SIMCLR_DEVICE void store_weight_gradient(const ConvGeometry& conv, const StemSum
 }
 
 template <class Instructions, class Element>
-__global__ void __launch_bounds__(kTileThreads, 2)
+__global__ void __launch_bounds__(kTileThreads, kStemGradientBlock.blocks_by_registers)
     conv_stem_weight_gradient_kernel(const __grid_constant__ StemPlan plan, const Element* x,
                                      const Element* dy, float* splits) {
   if constexpr (Instructions::kCompiled) {
@@ -289,7 +293,7 @@ void enqueue_stem(Queue& queue, const ConvForward& op, const Folding& folding) {
     launch<conv_stem_forward_kernel<Instructions, Element>>(
         queue,
         {dim3(plan.forward_blocks, plan.filter_tiles), kTileThreads,
-         kWeightsStart + op.shape.size * WeightTile::kBytes},
+         stem_forward_block(op.shape.size).shared_bytes},
         plan, op.x.as<const Element>(), op.weights.as<const Element>(), arguments);
     ForwardEpilogue<Element>::finish(queue, op, arguments);
   });
@@ -304,11 +308,11 @@ void enqueue_stem(Queue& queue, const ConvWeightGradient& op) {
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
     using Element = typename Instructions::Element;
-    static_assert(kGradientStart + GradientTile::kBytes >= Slab::kBlockBytes);
+    static_assert(kStemGradientBlock.shared_bytes >= Slab::kBlockBytes);
     launch<conv_stem_weight_gradient_kernel<Instructions, Element>>(
         queue,
         {dim3(plan.gradient_blocks, plan.filter_tiles), kTileThreads,
-         kGradientStart + GradientTile::kBytes},
+         kStemGradientBlock.shared_bytes},
         plan, op.x.as<const Element>(), op.dy.as<const Element>(), splits);
   });
   finish_splits(queue, splits, plan.gradient_blocks, count, out);

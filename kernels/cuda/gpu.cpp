@@ -1,5 +1,6 @@
 #include "kernels/cuda/gpu.h"
 
+#include "kernels/cuda/queue.h"
 #include "kernels/cuda/runtime.h"
 
 namespace simclr::cuda {
@@ -15,6 +16,26 @@ std::string in_hexadecimal(const cudaUUID_t& uuid) {
     text += "0123456789abcdef"[byte & 0xF];
   }
   return text;
+}
+
+// The architecture for which the code that CUDA would run on this GPU was compiled: 0 if the build
+// has none that it can load. A GPU that cannot be opened has no answer, and fails where it is used.
+std::optional<int> code_architecture(const Gpu& gpu) {
+  if (cudaSetDevice(gpu.index) != cudaSuccess) return std::nullopt;
+  cudaFuncAttributes attributes{};
+  switch (cudaFuncGetAttributes(&attributes, any_kernel())) {
+    case cudaSuccess:
+      return attributes.ptxVersion;
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+    // Only PTX would do, and this driver cannot compile it.
+    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
+      return 0;
+    default:
+      return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -60,7 +81,10 @@ Gpu describe_gpu(int index) {
           in_hexadecimal(properties.uuid),
           10 * properties.major + properties.minor,
           properties.multiProcessorCount,
-          properties.totalGlobalMem};
+          properties.totalGlobalMem,
+          {properties.maxThreadsPerMultiProcessor, properties.maxBlocksPerMultiProcessor,
+           static_cast<int>(properties.sharedMemPerMultiprocessor),
+           static_cast<int>(properties.reservedSharedMemPerBlock)}};
 }
 
 std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision) {
@@ -71,12 +95,21 @@ std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precis
   if (precision == DType::kBF16 && gpu.capability < kAmpere) {
     return "the " + named + " has no bf16; use --precision auto or fp16";
   }
+  const std::optional<int> built = code_architecture(gpu);
+  const std::string rebuild =
+      "; rebuild with -DCMAKE_CUDA_ARCHITECTURES=" + std::to_string(gpu.capability);
+  if (built == 0) return "this build has no code that the " + named + " can load" + rebuild;
+  // In code for Turing, each kernel for Ampere is only a trap.
+  if (built && *built < kAmpere && !target_for(gpu, precision).turing) {
+    return "the " + named + " would run this build's code for sm_" + std::to_string(*built) +
+           ", which has only the fp16 kernels" + rebuild + ", or use --precision fp16";
+  }
   return std::nullopt;
 }
 
 Target target_for(const Gpu& gpu, std::optional<DType> precision) {
   const DType type = precision.value_or(gpu.capability < kAmpere ? DType::kF16 : DType::kBF16);
-  return {type, type == DType::kF16 || gpu.capability < kAmpere, gpu.multiprocessors};
+  return {type, type == DType::kF16 || gpu.capability < kAmpere, gpu.multiprocessors, gpu.limits};
 }
 
 }  // namespace simclr::cuda

@@ -16,6 +16,7 @@ struct Gpu {
   int capability = 0;  // 75 for sm_75
   int multiprocessors = 0;
   size_t memory_bytes = 0;
+  MultiprocessorLimits limits;
 };
 
 // Why there is no GPU to use, or nothing if there is one.
@@ -27,7 +28,8 @@ bool has_unusable_gpu();
 int gpu_count();
 Gpu describe_gpu(int index);
 
-// Why the GPU cannot run at that precision, and the cure; or nothing if it can.
+// Why the GPU cannot run this build at that precision, and the cure; or nothing if it can. Makes it
+// the calling thread's device.
 std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision);
 
 // Without a `precision`, the GPU's fastest.

@@ -15,10 +15,25 @@ struct Launch {
 };
 
 template <auto kKernel, class... Arguments>
+cudaError_t try_launch(cudaStream_t stream, const Launch& size, const Arguments&... arguments) {
+  constexpr int kSharedBytesWithoutAsking = 48 * 1024;
+  if (size.shared_bytes > kSharedBytesWithoutAsking) {
+    const cudaError_t status = cudaFuncSetAttribute(
+        kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, size.shared_bytes);
+    if (status != cudaSuccess) return status;
+  }
+  // Unlike <<< >>>, this reports on this launch alone, and not on some earlier call.
+  cudaLaunchConfig_t config{};
+  config.gridDim = size.grid;
+  config.blockDim = dim3(size.threads);
+  config.dynamicSmemBytes = size.shared_bytes;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kKernel, arguments...);
+}
+
+template <auto kKernel, class... Arguments>
 void launch(const Queue& queue, const Launch& size, const Arguments&... arguments) {
-  check(ptx::launch<kKernel>(size.grid, size.threads, size.shared_bytes, queue.stream(),
-                             arguments...),
-        "launching a kernel");
+  check(try_launch<kKernel>(queue.stream(), size, arguments...), "launching a kernel");
 }
 
 // Calls `visit` with a value of the C++ type that stores `type`.

@@ -43,7 +43,7 @@ struct alignas(16) RowSummary {
 };
 
 template <class Instructions>
-__global__ void __launch_bounds__(kTileThreads, kLossForwardResident)
+__global__ void __launch_bounds__(kTileThreads, kLossForwardBlock.blocks_by_registers)
     loss_forward_kernel(const __grid_constant__ LossProblem problem, RowSummary* summaries) {
   if constexpr (Instructions::kCompiled) {
     const ColumnWalk walk(problem);
@@ -171,7 +171,7 @@ SIMCLR_DEVICE SplitFragment as_left_operand(const Accumulator& sum) {
 }
 
 template <class Instructions>
-__global__ void __launch_bounds__(kTileThreads, kLossBackwardResident)
+__global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_registers)
     loss_backward_kernel(const __grid_constant__ LossProblem problem, const float* log_sums,
                          const UpdateState* state, float factor, float* splits) {
   if constexpr (Instructions::kCompiled) {
@@ -259,8 +259,8 @@ void enqueue(Queue& queue, const LossForward& op) {
       reinterpret_cast<RowSummary*>(queue.scratch(plan.scratch_bytes) + plan.halves_bytes);
   with_instructions(queue.target(), [&](auto instructions) {
     launch<loss_forward_kernel<decltype(instructions)>>(
-        queue, {dim3(plan.row_tiles, plan.forward_splits), kTileThreads, kScoreSharedBytes},
-        problem, summaries);
+        queue, {dim3(plan.row_tiles, plan.forward_splits), kTileThreads, kLossSharedBytes}, problem,
+        summaries);
   });
   const int threads = op.shape.owned < kFinishThreads
                           ? divide_up(op.shape.owned, kWarpSize) * kWarpSize
@@ -278,7 +278,7 @@ void enqueue(Queue& queue, const LossBackward& op) {
   with_instructions(queue.target(), [&](auto instructions) {
     launch<loss_backward_kernel<decltype(instructions)>>(
         queue,
-        {dim3(plan.row_tiles, plan.backward_splits, plan.slices), kTileThreads, kScoreSharedBytes},
+        {dim3(plan.row_tiles, plan.backward_splits, plan.slices), kTileThreads, kLossSharedBytes},
         problem, op.log_sums.data(), op.state, factor, splits);
   });
   finish_splits(queue, splits, plan.backward_splits, int64_t{op.shape.owned} * op.shape.width,

@@ -18,7 +18,7 @@ inline constexpr float kUnitScale = 4096;  // for values of at most 2
 using SliceTile = SharedTile<kLossTile, kLossSlice / kGroup>;
 inline constexpr int kRowsStart = 0;  // the high halves, then the low ones
 inline constexpr int kColumnsStart = 2 * SliceTile::kBytes;
-inline constexpr int kScoreSharedBytes = 4 * SliceTile::kBytes;
+static_assert(kLossSharedBytes == 4 * SliceTile::kBytes);
 inline constexpr int kScoreFragments = kLossTile / kFragmentSide;
 
 struct LossProblem {

@@ -14,6 +14,15 @@ size_t split_bytes(int splits, int64_t count) {
   return splits == 1 ? 0 : sizeof(float) * splits * count;
 }
 
+int resident_blocks(const Target& target, const BlockNeeds& block) {
+  const MultiprocessorLimits& limits = target.limits;
+  const int shared_bytes = std::max(1, block.shared_bytes + limits.reserved_shared_bytes);
+  // A block that does not fit at all is for its launch to refuse.
+  return std::max(
+      1, std::min({block.blocks_by_registers, limits.blocks, limits.threads / block.threads,
+                   limits.shared_bytes / shared_bytes}));
+}
+
 int choose_splits(int tiles, int steps, int overhead, int resident) {
   constexpr int kMostWaves = 4;
   const auto cost = [&](int splits) {
@@ -54,17 +63,17 @@ size_t sweep_scratch_bytes(const Target& target, Shape shape) {
 LossPlan plan_loss(const Target& target, const LossShape& shape) {
   constexpr int kOverheadTiles = 1;
   constexpr int kForwardFloatsPerRow = 4;
-  const auto resident = [&](int blocks) {
-    return target.multiprocessors * (target.turing ? 1 : blocks);
+  const auto resident = [&](const BlockNeeds& block) {
+    return target.multiprocessors * resident_blocks(target, block);
   };
   LossPlan plan;
   plan.row_tiles = divide_up(shape.owned, kLossTile);
   plan.column_tiles = divide_up(shape.rows, kLossTile);
   plan.slices = divide_up(shape.width, kLossSlice);
-  plan.forward_splits = choose_splits(plan.row_tiles, plan.column_tiles, kOverheadTiles,
-                                      resident(kLossForwardResident));
+  plan.forward_splits =
+      choose_splits(plan.row_tiles, plan.column_tiles, kOverheadTiles, resident(kLossForwardBlock));
   plan.backward_splits = choose_splits(plan.row_tiles * plan.slices, plan.column_tiles,
-                                       kOverheadTiles, resident(kLossBackwardResident));
+                                       kOverheadTiles, resident(kLossBackwardBlock));
   plan.halves_bytes = 2 * sizeof(Half) * shape.rows * shape.width;
   plan.scratch_bytes =
       plan.halves_bytes +

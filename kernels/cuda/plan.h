@@ -14,6 +14,20 @@ size_t channel_parts_bytes(int kinds, int channels, int parts);
 // Nothing for one split, which is written in place.
 size_t split_bytes(int splits, int64_t count);
 
+// What one block of a kernel takes from a multiprocessor.
+struct BlockNeeds {
+  int threads = 0;
+  int shared_bytes = 0;
+  // The second of the kernel's __launch_bounds__: the compiler leaves registers for that many.
+  int blocks_by_registers = 0;
+};
+
+// The blocks that one multiprocessor runs at once.
+int resident_blocks(const Target& target, const BlockNeeds& block);
+
+// Threads in a block of every kernel that uses tensor cores.
+inline constexpr int kTileThreads = 128;
+
 // Into how many pieces to cut a reduction of `steps` steps for each of `tiles` output tiles, so
 // that the waves of `resident` blocks end soonest. A piece costs `overhead` steps beyond its own.
 int choose_splits(int tiles, int steps, int overhead, int resident);
@@ -44,9 +58,10 @@ size_t sweep_scratch_bytes(const Target& target, Shape shape);
 inline constexpr int kLossTile = 64;    // rows of a block, and columns of one of its steps
 inline constexpr int kLossSlice = 128;  // of the width, held in shared memory at once
 
-// Blocks that share a multiprocessor. A T4's shared memory holds only one.
-inline constexpr int kLossForwardResident = 3;
-inline constexpr int kLossBackwardResident = 2;
+// A slice of the rows and one of the columns, each in two halves.
+inline constexpr int kLossSharedBytes = 4 * kLossTile * kLossSlice * sizeof(Half);
+inline constexpr BlockNeeds kLossForwardBlock{kTileThreads, kLossSharedBytes, 3};
+inline constexpr BlockNeeds kLossBackwardBlock{kTileThreads, kLossSharedBytes, 2};
 
 struct LossPlan {
   int row_tiles = 0;

@@ -1,5 +1,5 @@
-// All inline PTX, the launch syntax and every access to shared memory. The tests swap this one
-// header for a host twin, so kernels use nothing of the kind that is not here.
+// All inline PTX and every access to shared memory. The tests swap this one header for a host twin,
+// so kernels use nothing of the kind that is not here.
 //
 // Shared memory is always dynamic, and is addressed by byte offsets from its start.
 #pragma once
@@ -149,24 +149,6 @@ SIMCLR_DEVICE float power_of_two(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
-}
-
-template <auto kKernel, class... Arguments>
-cudaError_t launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
-                   const Arguments&... arguments) {
-  constexpr int kSharedBytesWithoutAsking = 48 * 1024;
-  if (shared_bytes > kSharedBytesWithoutAsking) {
-    const cudaError_t status =
-        cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
-    if (status != cudaSuccess) return status;
-  }
-  // Unlike <<< >>>, this reports on this launch alone, and not on some earlier call.
-  cudaLaunchConfig_t config{};
-  config.gridDim = grid;
-  config.blockDim = dim3(threads);
-  config.dynamicSmemBytes = shared_bytes;
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config, kKernel, arguments...);
 }
 
 }  // namespace simclr::cuda::ptx

@@ -43,6 +43,9 @@ class Queue {
   std::vector<Buffer> scratch_;
 };
 
+// For asking CUDA about the kernels' code: all are compiled for the same architectures.
+const void* any_kernel();
+
 void enqueue(Queue& queue, const Augment& op);
 void enqueue(Queue& queue, const NormFinalize& op);
 void enqueue(Queue& queue, const NormRelu& op);

@@ -4,12 +4,21 @@
 
 namespace simclr::cuda {
 
+// What the blocks on one multiprocessor have to share.
+struct MultiprocessorLimits {
+  int threads = 0;
+  int blocks = 0;
+  int shared_bytes = 0;
+  int reserved_shared_bytes = 0;  // which CUDA takes from it for each block
+};
+
 // All that the choice of kernels and grids depends on.
 struct Target {
   DType type = DType::kBF16;  // of activations
-  // No cp.async, k8 products and 64 KB of shared memory. True of a T4, and of kF16 on any GPU.
+  // No cp.async, and k8 products. True of a T4, and of kF16 on any GPU.
   bool turing = false;
   int multiprocessors = 1;
+  MultiprocessorLimits limits;
 };
 
 }  // namespace simclr::cuda

@@ -7,10 +7,10 @@
 
 #include "kernels/cuda/group.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/plan.h"
 
 namespace simclr::cuda {
 
-inline constexpr int kTileThreads = 128;
 inline constexpr int kTileWarps = kTileThreads / kWarpSize;
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kFragmentSide = 16;

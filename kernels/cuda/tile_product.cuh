@@ -28,7 +28,8 @@ class TileProduct {
   using Instructions = InstructionSet;
   static constexpr int kRows = tile_size(kKind).rows;
   static constexpr int kColumns = tile_size(kKind).columns;
-  static constexpr int kResident = resident_blocks(kKind, !Instructions::kAsynchronous);
+  static constexpr int kResident =
+      tile_block(kKind, !Instructions::kAsynchronous).blocks_by_registers;
   static constexpr int kWarpsAcross = kColumns / Slab::kColumns;
   static constexpr int kWarpsDown = kTileWarps / kWarpsAcross;
   static constexpr int kWarpRows = kRows / kWarpsDown;
@@ -40,6 +41,7 @@ class TileProduct {
   static constexpr int kStages = pipeline_stages(!Instructions::kAsynchronous);
   static constexpr int kStageBytes = LeftTile::kBytes + RightTile::kBytes;
   static constexpr int kSharedBytes = kStages * kStageBytes;
+  static_assert(kSharedBytes == tile_block(kKind, !Instructions::kAsynchronous).shared_bytes);
 
   static SIMCLR_DEVICE int warp_down() { return warp_index() / kWarpsAcross; }
   static SIMCLR_DEVICE int first_warp_row() { return warp_down() * kWarpRows; }

@@ -116,6 +116,8 @@ void launch_update(const Queue& queue, const Update& op, const Buffers& buffers)
 
 }  // namespace
 
+const void* any_kernel() { return reinterpret_cast<const void*>(accumulate_kernel); }
+
 void enqueue(Queue& queue, const Convert& op) {
   const auto count = static_cast<int64_t>(op.values.size());
   if (count % 4 != 0) throw std::invalid_argument("weights are converted four at a time");

@@ -32,7 +32,7 @@ template <auto kKernel, class From, class To>
 void convert(cudaStream_t stream, std::span<const From> from, std::span<To> to) {
   const auto count = static_cast<int64_t>(from.size());
   const auto blocks = static_cast<unsigned>(divide_up(count, kGroup * kThreads));
-  check(ptx::launch<kKernel>(blocks, kThreads, 0, stream, from.data(), count, to.data()),
+  check(try_launch<kKernel>(stream, {blocks, kThreads}, from.data(), count, to.data()),
         "converting gradients");
 }
 

@@ -6,23 +6,51 @@ if(NOT BOOST_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)
   return()
 endif()
 
+# The kernels need fused multiply-adds, and the tensor cores' arithmetic needs wide vectors.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"); }" HAS_AVX2)
+  set(instruction_set -march=x86-64-v3)
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT (HAS_AVX2 OR CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64))
+  message(WARNING "The cuda_on_cpu tests are left out: they need GCC, and AVX2 or aarch64.")
+  return()
+endif()
+
 get_target_property(kernels simclr_cuda SIMCLR_KERNEL_SOURCES)
-set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${kernels} PROPERTIES
+  LANGUAGE CXX COMPILE_OPTIONS "-ffp-contract=fast;$<TARGET_PROPERTY:SIMCLR_KERNEL_OPTIONS>")
+
+# The tensor cores touch no memory of a kernel's, so the sanitized build takes them at full speed.
+add_library(simclr_tensor_core OBJECT tensor_core.cpp)
+target_include_directories(simclr_tensor_core SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_options(simclr_tensor_core PRIVATE
+  ${instruction_set} -fno-strict-aliasing -fopenmp-simd -fno-trapping-math)
 
 function(simclr_add_cuda_on_cpu name)
-  add_library(${name} STATIC ${kernels}
-    device_memory.cpp executor.cpp instructions.cpp machine.cpp runtime.cpp shared_memory.cpp
-    streams.cpp)
+  add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
+    block_races.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp machine.cpp
+    runtime.cpp shared_memory.cpp streams.cpp)
   target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/twins)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
-  target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN})
+  target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}
+    PRIVATE ${instruction_set})
   target_link_options(${name} PUBLIC ${ARGN})
   target_link_libraries(${name} PUBLIC simclr_cuda_host ${BOOST_CONTEXT_LIBRARY})
 endfunction()
 
 simclr_add_cuda_on_cpu(simclr_cuda_on_cpu)
+# These calls go to access_hooks.cpp, unless the whole build has a real sanitizer.
+set(hooks -fsanitize=thread,alignment -fno-sanitize-recover=all
+  --param=tsan-instrument-func-entry-exit=0 -Wno-unused-command-line-argument)
+if(NOT SIMCLR_SANITIZE)
+  set_target_properties(simclr_cuda_on_cpu PROPERTIES SIMCLR_KERNEL_OPTIONS "${hooks}")
+  target_sources(simclr_cuda_on_cpu PRIVATE access_hooks.cpp)
+  set(access_test access_test.cpp)
+endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
-  SOURCES executor_test.cpp far_address_test.cpp fault_test.cpp
+  SOURCES ${access_test} arithmetic_test.cpp executor_test.cpp far_address_test.cpp fault_test.cpp
+    launch_test.cpp occupancy_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer nccl.cpp)
@@ -35,6 +63,9 @@ simclr_add_pytests(. LABEL cuda_on_cpu)
 if(NOT SIMCLR_SLOW_TESTS)
   return()
 endif()
+
+simclr_add_gtest(full_size_tests LABEL cuda_on_cpu_slow SOURCES full_size_test.cpp
+  LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 simclr_add_cuda_on_cpu(simclr_cuda_on_cpu_sanitized
   -fsanitize=address,alignment,signed-integer-overflow -fno-sanitize-recover=all -O1 -g1)

@@ -18,9 +18,10 @@ constexpr size_t kPageBytes = 4096;
 constexpr size_t kBandBytes = 256;  // also CUDA's alignment
 constexpr int kFresh = 0xFF;
 
+// Device memory, and then its shadow.
 struct Arena {
-  std::byte* start = static_cast<std::byte*>(
-      mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::byte* start = static_cast<std::byte*>(mmap(
+      nullptr, 2 * kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   size_t used = 0;
   std::map<std::byte*, size_t, std::less<>> allocations;
   int accesses = 0;
@@ -59,7 +60,9 @@ bool is_untouched(std::byte* band) {
 void* allocate_device(size_t bytes) {
   if (bytes > kArenaBytes || span_of(bytes) > kArenaBytes - arena().used) return nullptr;
   std::byte* pages = arena().start + arena().used;
-  if (mprotect(pages, span_of(bytes), PROT_READ | PROT_WRITE) != 0) return nullptr;
+  for (std::byte* first : {pages, pages + kArenaBytes}) {
+    if (mprotect(first, span_of(bytes), PROT_READ | PROT_WRITE) != 0) return nullptr;
+  }
   std::byte* data = pages + kBandBytes;
   std::memset(pages, kFresh, kBandBytes + (settings().fresh_memory_is_zero ? 0 : bytes));
   std::memset(data + bytes, kFresh, kBandBytes);
@@ -77,6 +80,7 @@ void free_device(void* data) {
   const auto [start, bytes] = *found;
   if (!settings().fresh_memory_is_zero) ASAN_POISON_MEMORY_REGION(start, bytes);
   madvise(start - kBandBytes, span_of(bytes), MADV_DONTNEED);
+  madvise(start - kBandBytes + kArenaBytes, span_of(bytes), MADV_DONTNEED);
   arena().allocations.erase(found);
 }
 
@@ -92,6 +96,10 @@ bool is_device_memory(const void* data, size_t bytes) {
   if (after == arena().allocations.begin()) return false;
   const auto [start, size] = *--after;
   return first + bytes <= start + size;
+}
+
+Shadow device_memory_shadow() {
+  return {{arena().start, kArenaBytes}, arena().start + kArenaBytes};
 }
 
 DeviceAccess::DeviceAccess() {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace cuda_on_cpu {
 
@@ -15,6 +16,13 @@ size_t allocated_device_bytes();
 
 // Whether the bytes lie within one allocation.
 bool is_device_memory(const void* data, size_t bytes);
+
+// The addresses that device memory can have, and a byte for notes on each that is allocated.
+struct Shadow {
+  std::span<const std::byte> memory;
+  std::byte* notes;  // zero at first
+};
+Shadow device_memory_shadow();
 
 // Opens device memory while it lives, and then checks the bands.
 class DeviceAccess {

@@ -10,6 +10,7 @@
 #include <numeric>
 #include <random>
 
+#include "tests/cuda_on_cpu/block_races.h"
 #include "tests/cuda_on_cpu/machine.h"
 
 uint3 threadIdx;
@@ -22,7 +23,6 @@ namespace {
 
 namespace context = boost::context::detail;
 
-constexpr int kMostThreads = 1024;
 constexpr size_t kStackBytes = 128 << 10;
 constexpr size_t kGuardBytes = 4096;
 constexpr uint32_t kWholeWarp = 0xFFFFFFFF;
@@ -170,6 +170,7 @@ void start_fiber(int thread) {
 }
 
 void run_block(const KernelLaunch& launch) {
+  block_races.start_block();
   executor.shared.start_block(std::max(0, launch.shared_bytes - settings().missing_shared_bytes));
   for (int thread = 0; thread < launch.threads; ++thread) start_fiber(thread);
   for (const int warp : executor.warp_order) executor.warps[warp].arrived = 0;
@@ -193,6 +194,7 @@ Site site_at(const char* file, int line) {
 void run_kernel(const KernelLaunch& launch) {
   executor.launch = &launch;
   executor.sites.clear();
+  block_races.start_launch();
   executor.warp_order.resize(launch.threads / kLanes);
   std::iota(executor.warp_order.begin(), executor.warp_order.end(), 0);
   gridDim = launch.grid;
@@ -255,6 +257,7 @@ void run_with_warp(WarpInstruction instruction, void* operands) {
 
 void start_copy(uint32_t offset, const void* source, bool present) {
   if (reinterpret_cast<uintptr_t>(source) % kChunkBytes != 0) fail_kernel("misaligned copy source");
+  if (present) block_races.note(Access::kRead, source, kChunkBytes);
   Fiber& fiber = *executor.running;
   executor.shared.start_copy(fiber.thread, offset);
   fiber.copies.push_back({offset, present ? source : nullptr, fiber.open_group});

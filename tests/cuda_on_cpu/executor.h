@@ -21,6 +21,7 @@ extern dim3 gridDim;
 namespace cuda_on_cpu {
 
 inline constexpr int kLanes = 32;
+inline constexpr int kMostThreads = 1024;
 inline constexpr size_t kChunkBytes = 16;
 
 struct KernelLaunch {

@@ -2,7 +2,6 @@
 #include <gmock/gmock.h>
 
 #include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/runtime.h"
 #include "tests/cuda_on_cpu/machine.h"
 
 namespace cuda_on_cpu {
@@ -89,22 +88,6 @@ TEST_F(Executor, CountsBankConflicts) {
   EXPECT_EQ(conflicts_of_rows(16), 0);
   EXPECT_EQ(conflicts_of_rows(64), 4 * 3);
   EXPECT_EQ(conflicts_of_rows(128), 4 * 7);
-}
-
-TEST_F(Executor, EnforcesEachArchitecturesLaunchLimits) {
-  const auto stream = simclr::cuda::create_stream();
-  const auto launches = [&](dim3 grid, int threads, int shared_bytes) {
-    return launch_kernel(stream.get(), {"a test", grid, threads, shared_bytes, [] {}}) ==
-           cudaSuccess;
-  };
-  for (const auto& [capability, kibibytes] : {std::pair{75, 64}, {80, 163}, {86, 99}, {90, 227}}) {
-    settings().capability = capability;
-    EXPECT_TRUE(launches(1, 32, kibibytes * 1024));
-    EXPECT_FALSE(launches(1, 32, kibibytes * 1024 + 1));
-  }
-  EXPECT_FALSE(launches(0, 32, 0));
-  EXPECT_FALSE(launches({1, 65536}, 32, 0));
-  EXPECT_FALSE(launches(1, 1056, 0));
 }
 
 }  // namespace

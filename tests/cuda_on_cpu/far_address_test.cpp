@@ -96,7 +96,8 @@ class FarAddress : public ::testing::TestWithParam<DType> {
       const unsigned blocks = grid.x * grid.y;
       return blocks < 500 || block.y * grid.x + block.x >= blocks - last_blocks;
     };
-    CudaBackend tested(describe_gpu(0), {GetParam(), GetParam() == DType::kF16, multiprocessors});
+    settings().multiprocessors = multiprocessors;
+    CudaBackend tested(describe_gpu(0), target_for(describe_gpu(0), GetParam()));
     const auto run = [&](Trial& trial) {
       Batch batch(trial, &trial.backend() == &tested ? images : 1);
       work(batch);

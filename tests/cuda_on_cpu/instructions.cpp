@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "tests/cuda_on_cpu/executor.h"
 #include "tests/cuda_on_cpu/machine.h"
+#include "tests/cuda_on_cpu/tensor_core.h"
 
 namespace cuda_on_cpu {
 namespace {
@@ -72,40 +74,39 @@ struct Product {
   const uint32_t* right;
 };
 
-// Tensor cores cut a sum off instead of rounding it, which is the less accurate of the two.
-float add_toward_zero(float sum, float term) {
-  constexpr uint64_t kBeyondFloat = (uint64_t{1} << 29) - 1;
-  const auto exact = std::bit_cast<uint64_t>(double{sum} + term);
-  return static_cast<float>(std::bit_cast<double>(exact & ~kBeyondFloat));
-}
-
 template <Format kFormat, int kDepth>
 void run_product(void* const* operands) {
-  float left[16][kDepth];
-  float right[kDepth][8];
+  MatrixProduct product;
   for (int lane = 0; lane < kLanes; ++lane) {
     const auto& own = *static_cast<Product*>(operands[lane]);
+    const int row = row_of(lane);
+    const int column = first_column_of(lane);
     for (int deep = 0; deep < kDepth / 8; ++deep) {
-      for (int i = 0; i < 2; ++i) {
-        const int k = 8 * deep + first_column_of(lane) + i;
-        left[row_of(lane)][k] = widen(kFormat, own.left[2 * deep] >> 16 * i);
-        left[row_of(lane) + 8][k] = widen(kFormat, own.left[2 * deep + 1] >> 16 * i);
-        right[k][row_of(lane)] = widen(kFormat, own.right[deep] >> 16 * i);
-      }
+      const int pair = 4 * deep + column / 2;
+      product.left[pair][row] = own.left[2 * deep];
+      product.left[pair][row + 8] = own.left[2 * deep + 1];
+      product.right[pair][row] = own.right[deep];
     }
+    std::memcpy(&product.sums[row][column], own.sum, 2 * sizeof(float));
+    std::memcpy(&product.sums[row + 8][column], own.sum + 2, 2 * sizeof(float));
   }
-  for (int row = 0; row < 16; ++row) {
-    float terms[8] = {};
-    for (int k = 0; k < kDepth; ++k) {
-#pragma GCC unroll 8
-      for (int column = 0; column < 8; ++column) terms[column] += left[row][k] * right[k][column];
-    }
-    for (int column = 0; column < 8; ++column) {
-      float* sums = static_cast<Product*>(operands[row % 8 * 4 + column / 2])->sum;
-      float& sum = sums[row / 8 * 2 + column % 2];
-      sum = add_toward_zero(sum, terms[column]);
-    }
+  run_tensor_core(kFormat, kDepth, product);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* sum = static_cast<Product*>(operands[lane])->sum;
+    std::memcpy(sum, &product.sums[row_of(lane)][first_column_of(lane)], 2 * sizeof(float));
+    std::memcpy(sum + 2, &product.sums[row_of(lane) + 8][first_column_of(lane)], 2 * sizeof(float));
   }
+}
+
+// Moves a result by up to `most` units in the last place. As on a GPU, the same argument always has
+// the same error, and results that are zero, infinite or NaN have none.
+float with_error(double exact, float argument, int most) {
+  const auto rounded = static_cast<float>(exact);
+  if (!std::isnormal(rounded) || argument == 0) return rounded;
+  const uint64_t hash = std::bit_cast<uint32_t>(argument) * uint64_t{0x9E3779B97F4A7C15} >> 32;
+  const int error = static_cast<int>(hash * (2 * most + 1) >> 32) - most;
+  const auto moved = std::bit_cast<float>(std::bit_cast<int32_t>(rounded) + error);
+  return std::isnormal(moved) ? moved : rounded;
 }
 
 }  // namespace
@@ -127,8 +128,15 @@ uint16_t narrow(Format format, float value) {
 }
 
 void require_ampere(const char* instruction) {
-  if (settings().capability < 80) fail_kernel(std::string(instruction) + " needs sm_80");
+  if (code_architecture() < 80) fail_kernel(std::string(instruction) + " needs sm_80");
 }
+
+float approximate_exp2(float x) {
+  return x < -126.0F ? 0.0F : with_error(std::exp2(double{x}), x, 2);
+}
+
+float approximate_exp(float x) { return with_error(std::exp(double{x}), x, 2); }
+float approximate_log(float x) { return with_error(std::log(double{x}), x, 1); }
 
 uint64_t shuffle(uint64_t value, int source_lane) {
   Shuffle operands{value, source_lane, 0};

@@ -1,4 +1,4 @@
-// What the warp-wide and the 16-bit instructions do, after the PTX manual.
+// What the warp-wide, the 16-bit and the approximate instructions do, after the PTX manual.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,13 @@ enum class Format : uint8_t { kBf16, kHalf };
 float widen(Format format, uint16_t bits);
 uint16_t narrow(Format format, float value);  // to nearest even
 
-// Ends the kernel with a fault on a GPU before sm_80.
+// Ends the kernel with a fault if its code is for a GPU before sm_80.
 void require_ampere(const char* instruction);
+
+// With errors as large as NVIDIA allows.
+float approximate_exp2(float x);  // ex2.approx.ftz: 2 ulp
+float approximate_exp(float x);   // expf: 2 ulp
+float approximate_log(float x);   // logf: 1 ulp
 
 uint64_t shuffle(uint64_t value, int source_lane);
 

@@ -17,6 +17,8 @@ Settings initial_settings() {
     value = std::stoi(from_environment(name, std::to_string(value)));
   };
   read("CAPABILITY", initial.capability);
+  read("BUILT_FOR", initial.built_for);
+  read("BUILT_WITH_PTX", initial.built_with_ptx);
   read("MULTIPROCESSORS", initial.multiprocessors);
   read("GPUS", initial.gpus);
   read("RANKS_PER_NODE", initial.ranks_per_node);
@@ -53,17 +55,24 @@ Record& record() {
   return current;
 }
 
-int shared_bytes_limit() {
+MultiprocessorLimits multiprocessor_limits() {
   switch (settings().capability) {
     case 75:
-      return 64 * 1024;
+      return {1024, 16, 64 << 10, 0};
     case 80:
-      return 163 * 1024;
+      return {2048, 32, 164 << 10, 1024};
+    case 89:
+      return {1536, 24, 100 << 10, 1024};
     case 90:
-      return 227 * 1024;
-    default:
-      return 99 * 1024;
+      return {2048, 32, 228 << 10, 1024};
+    default:  // as sm_86
+      return {1536, 16, 100 << 10, 1024};
   }
+}
+
+std::map<const void*, int>& shared_bytes_asked_for() {
+  static std::map<const void*, int> asked;
+  return asked;
 }
 
 void report_fault(const std::string& text) {
@@ -74,6 +83,7 @@ const std::string& fault() { return first_fault(); }
 
 void reset() {
   first_fault().clear();
+  shared_bytes_asked_for().clear();
   settings() = initial_settings();
 }
 

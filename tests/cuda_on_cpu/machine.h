@@ -1,8 +1,8 @@
 // The pretended GPU: what tests may set, and what they can learn about a run.
 //
 // This folder runs the CUDA back end's own kernels and host code on the CPU. It shows that they
-// compute the right values and synchronise correctly within a block and between streams. It says
-// nothing about speed, about races between blocks, or about the real NCCL.
+// compute the right values and synchronise correctly within a block, between blocks and between
+// streams. It says nothing about speed, or about the real NCCL. See docs/emulator.md.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -28,6 +28,8 @@ struct Settings {
   int ranks_per_node = INT_MAX;         // RANKS_PER_NODE: one machine passes for several
   int driver_version = CUDART_VERSION;  // DRIVER_VERSION: 12040 for CUDA 12.4, 0 for no driver
   int memory_megabytes = 64 << 10;      // MEMORY_MEGABYTES
+  int built_for = 0;                    // BUILT_FOR: the build's one architecture; 0 for this GPU's
+  int built_with_ptx = 1;  // BUILT_WITH_PTX: 0 for "75-real", which no other generation can run
   Order order = Order::kShuffled;
 
   // For trying the far end of a huge grid: blocks for which this is false do not run, and memory
@@ -39,14 +41,23 @@ struct Settings {
   std::string dropped_barrier;  // one of Record::barriers
   bool drops_copy_waits = false;
   int missing_shared_bytes = 0;
+  bool drops_shared_memory_opt_in = false;
   std::string dropped_event_wait;  // DROPPED_EVENT_WAIT: "waiter<leader", streams by creation
   std::string skipped_kernel;      // SKIPPED_KERNEL: those with this in their name do nothing
   int messages_before_failure = INT_MAX;  // MESSAGES_BEFORE_FAILURE: then NCCL reports a dead peer
 };
 
+struct LaunchSize {
+  int64_t blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+  int least_resident_blocks = 0;  // the second of the kernel's __launch_bounds__, or 0
+};
+
 // At exit a process adds its graph launches to the file that CUDA_ON_CPU_RECORD names, if any.
 struct Record {
   std::map<std::string, int64_t> launches;  // of every kernel that was compiled in, by name
+  std::map<std::string, LaunchSize> sizes;  // of each kernel's last launch
   std::set<std::string> barriers;           // that were reached, as "file:line"
   int64_t matrix_loads = 0;
   int64_t bank_conflicts = 0;  // extra passes over shared memory that those took
@@ -57,14 +68,31 @@ struct Record {
 Settings& settings();
 Record& record();
 
-// The most that a block may ask for, on a GPU of the set capability.
-int shared_bytes_limit();
+// The architecture that the kernels' code was compiled for.
+inline int code_architecture() {
+  return settings().built_for != 0 ? settings().built_for : settings().capability;
+}
+
+// Of a GPU with the set capability, from the table in NVIDIA's programming guide.
+struct MultiprocessorLimits {
+  int threads;
+  int blocks;
+  int shared_bytes;
+  int reserved_shared_bytes;  // for each block
+
+  int shared_bytes_of_a_block() const { return shared_bytes - reserved_shared_bytes; }
+};
+MultiprocessorLimits multiprocessor_limits();
+
+inline constexpr int kSharedBytesWithoutAsking = 48 * 1024;
+// By kernel, through cudaFuncSetAttribute.
+std::map<const void*, int>& shared_bytes_asked_for();
 
 // A fault is sticky, as on a GPU: every later call of the run time fails with its text.
 void report_fault(const std::string& text);
 const std::string& fault();
 
-// Forgets the fault and returns to the initial settings.
+// Forgets the fault and what kernels have asked for, and returns to the initial settings.
 void reset();
 
 }  // namespace cuda_on_cpu

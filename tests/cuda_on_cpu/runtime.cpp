@@ -61,6 +61,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->major = settings().capability / 10;
   properties->minor = settings().capability % 10;
   properties->multiProcessorCount = settings().multiprocessors;
+  const MultiprocessorLimits limits = multiprocessor_limits();
+  properties->maxThreadsPerMultiProcessor = limits.threads;
+  properties->maxBlocksPerMultiProcessor = limits.blocks;
+  properties->sharedMemPerMultiprocessor = limits.shared_bytes;
+  properties->reservedSharedMemPerBlock = limits.reserved_shared_bytes;
   properties->totalGlobalMem = total_bytes();
   return cudaSuccess;
 }

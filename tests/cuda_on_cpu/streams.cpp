@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 #include <map>
 #include <utility>
 
@@ -61,6 +60,7 @@ bool covers(const Tasks& last, const Tasks& all) {
 }
 
 void join_capture(cudaStream_t stream, cudaGraph_t capture) {
+  if (stream->is_blocking) capture->invalid = true;
   stream->capture = capture;
   stream->last_before_capture = std::exchange(stream->last, {});
   capture->streams.push_back(stream);
@@ -83,31 +83,6 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   stream->last = {task};
   if (stream->capture != nullptr) stream->capture->tasks.push_back(task);
   return status();
-}
-
-const char* register_kernel(const char* description) {
-  std::string name = std::strstr(description, "kKernel = ") + std::strlen("kKernel = ");
-  name.pop_back();
-  for (const std::string noise : {"simclr::cuda::", "{anonymous}::"}) {
-    for (size_t at = 0; (at = name.find(noise)) != std::string::npos;) name.erase(at, noise.size());
-  }
-  return record().launches.try_emplace(name, 0).first->first.c_str();
-}
-
-cudaError_t launch_kernel(cudaStream_t stream, KernelLaunch launch) {
-  const dim3 grid = launch.grid;
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0 || grid.x > 0x7FFFFFFF || grid.y > 0xFFFF ||
-      grid.z > 0xFFFF || launch.threads <= 0 || launch.threads > 1024 ||
-      launch.threads % kLanes != 0 || launch.shared_bytes > shared_bytes_limit()) {
-    return cudaErrorInvalidConfiguration;
-  }
-  const std::string& skipped = settings().skipped_kernel;
-  if (!skipped.empty() && std::strstr(launch.name, skipped.c_str()) != nullptr) return status();
-  return enqueue(stream, [launch = std::move(launch)] {
-    const auto counted = record().launches.find(launch.name);
-    if (counted != record().launches.end()) ++counted->second;
-    run_kernel(launch);
-  });
 }
 
 cudaError_t finish_stream(cudaStream_t stream) {
@@ -134,9 +109,10 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return status();
 }
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned /*flags*/,
-                                         int /*priority*/) {
-  *stream = new CUstream_st{.number = streams.empty() ? 0 : streams.back()->number + 1};
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  if (flags != cudaStreamDefault && flags != cudaStreamNonBlocking) return cudaErrorInvalidValue;
+  *stream = new CUstream_st{.number = streams.empty() ? 0 : streams.back()->number + 1,
+                            .is_blocking = flags == cudaStreamDefault};
   streams.push_back(*stream);
   return cudaSuccess;
 }
@@ -202,9 +178,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return status();
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   if (is_capturing()) return cudaErrorIllegalState;
-  join_capture(stream, new CUgraph_st);
+  join_capture(stream, new CUgraph_st{.invalid = mode == cudaStreamCaptureModeGlobal});
   return status();
 }
 

@@ -3,6 +3,9 @@
 // Nothing runs until the host waits for it, so a consumer that fails to wait finds stale data. What
 // a task awaits on other streams runs before its own stream's earlier tasks, so a stream that fails
 // to wait for this one comes too early.
+//
+// Other threads, such as NCCL's, are assumed to allocate and to use the default stream at any time.
+// So a capture fails if its mode forbids them that, or if it takes in a blocking stream.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -42,7 +45,8 @@ struct CUgraphExec_st {
 
 struct CUstream_st {
   int number = 0;
-  cuda_on_cpu::Tasks last;  // what the next task comes after
+  bool is_blocking = false;  // synchronises with the default stream
+  cuda_on_cpu::Tasks last;   // what the next task comes after
   bool was_asked = false;
   CUgraph_st* capture = nullptr;
   cuda_on_cpu::Tasks last_before_capture;
@@ -62,10 +66,6 @@ namespace cuda_on_cpu {
 cudaError_t status();
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
-
-const char* register_kernel(const char* description);
-// Refuses what the pretended GPU would.
-cudaError_t launch_kernel(cudaStream_t stream, KernelLaunch launch);
 
 cudaError_t finish_stream(cudaStream_t stream);
 // Of every stream. Refused during a capture, which it ruins, as CUDA's own waits are.

@@ -46,6 +46,7 @@ class Coverage : public ::testing::Environment {
 std::vector<BackendUnderTest> backends_under_test() {
   return {emulated("sm75_fp16", 75, DType::kF16, 2, Order::kShuffled),
           emulated("sm80_fp32", 80, DType::kF32, 1, Order::kAscending),
+          emulated("sm80_bf16", 80, DType::kBF16, 108, Order::kShuffled),
           emulated("sm90_bf16", 90, DType::kBF16, 132, Order::kDescending)};
 }
 

@@ -16,7 +16,9 @@ class Variant : public Operation {
   int stages() { return cuda::pipeline_stages(target().turing); }
 
   std::vector<TileKind> gather_tiles() {
-    if (target().turing) return {TileKind::kLight, TileKind::kWide};
+    const int tall_blocks =
+        cuda::resident_blocks(target(), cuda::tile_block(TileKind::kTall, false));
+    if (target().turing || tall_blocks < 2) return {TileKind::kLight, TileKind::kWide};
     return {TileKind::kLight, TileKind::kWide, TileKind::kTall};
   }
 

@@ -2,7 +2,7 @@
 // builds put this folder first on the include path.
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include <cuda_runtime.h>
 
 #include <cmath>
 #include <cstring>
@@ -10,13 +10,32 @@
 #include "kernels/cuda/vocabulary.h"
 #include "tests/cuda_on_cpu/executor.h"
 #include "tests/cuda_on_cpu/instructions.h"
-#include "tests/cuda_on_cpu/streams.h"
+#include "tests/cuda_on_cpu/launch.h"
 
 #undef __launch_bounds__
 #undef __grid_constant__
+#ifdef __clang__  // takes no template's constant in this attribute, and only lints these files
 #define __launch_bounds__(...)
+#else
+#define __launch_bounds__(...) \
+  __attribute__((patchable_function_entry(cuda_on_cpu::no_ops_for_launch_bounds(__VA_ARGS__))))
+#endif
 #define __grid_constant__
 #define SIMCLR_DEVICE inline
+
+// What nvcc adds to the run time's header: it registers kernels, and takes them by their own type.
+#define cudaLaunchKernelEx(config, kernel, ...) \
+  cudaLaunchKernelEx(config, cuda_on_cpu::kRegistered<kernel>, __VA_ARGS__)
+
+template <class... Parameters>
+cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute attribute,
+                                 int value) {
+  return cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
+}
+
+// For the kernels, and for the headers in kernels/math that they include after this one.
+#define expf(x) cuda_on_cpu::approximate_exp(x)
+#define logf(x) cuda_on_cpu::approximate_log(x)
 
 inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   cuda_on_cpu::block_barrier(file, line);
@@ -98,8 +117,8 @@ void wait_for_copies() {
   cuda_on_cpu::wait_for_copies(kPending);
 }
 
-// Reads the byte, so that a wild address shows.
-inline void prefetch_to_l2(const void* address) {
+// Reads the byte, so that a wild address shows. It takes part in no race.
+[[gnu::no_sanitize_thread]] inline void prefetch_to_l2(const void* address) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char*>(address);
 }
 
@@ -116,22 +135,6 @@ float2 unpack(Element element, uint32_t word) {
           cuda_on_cpu::widen(format_of(element), word >> 16)};
 }
 
-inline float power_of_two(float x) { return x < -126.0F ? 0.0F : std::exp2(x); }
-
-template <auto kKernel>
-const char* describe_kernel() {
-  return __PRETTY_FUNCTION__;
-}
-
-// Initialised before main() for each kernel that some code can launch, whether or not it does.
-template <auto kKernel>
-inline const char* const kKernelName = cuda_on_cpu::register_kernel(describe_kernel<kKernel>());
-
-template <auto kKernel, class... Arguments>
-cudaError_t launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
-                   const Arguments&... arguments) {
-  return cuda_on_cpu::launch_kernel(
-      stream, {kKernelName<kKernel>, grid, threads, shared_bytes, [=] { kKernel(arguments...); }});
-}
+inline float power_of_two(float x) { return cuda_on_cpu::approximate_exp2(x); }
 
 }  // namespace simclr::cuda::ptx

@@ -1,0 +1,46 @@
+// Kernels as the run time knows them. launch.cpp has its functions that take a kernel.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <utility>
+
+namespace cuda_on_cpu {
+
+// The host compiler has no attribute that carries numbers to run time, except for the count of
+// no-ops at a function's entry. So __launch_bounds__ becomes this many of those.
+inline constexpr int kNoOpsPerBlock = 33;  // more than a block has warps
+constexpr int no_ops_for_launch_bounds(int threads, int blocks = 0) {
+  return threads / 32 + kNoOpsPerBlock * blocks;
+}
+
+// Copies a launch's arguments, and returns the call of the kernel with them.
+using Binder = std::function<void()> (*)(const void* kernel, void** arguments);
+
+void register_kernel(const void* kernel, const char* description, Binder bind);
+
+template <class... Parameters>
+Binder binder_for(void (*)(Parameters...)) {
+  return [](const void* address, void** arguments) {
+    const auto kernel = reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(address));
+    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>)->std::function<void()> {
+      return [kernel, ... values = *static_cast<Parameters*>(arguments[kIndex])] {
+        kernel(values...);
+      };
+    }
+    (std::index_sequence_for<Parameters...>{});
+  };
+}
+
+template <auto kKernel>
+auto registered() {
+  register_kernel(reinterpret_cast<const void*>(kKernel), __PRETTY_FUNCTION__, binder_for(kKernel));
+  return kKernel;
+}
+
+// Initialised before main() for each kernel that some code can launch, whether or not it does.
+template <auto kKernel>
+inline const auto kRegistered = registered<kKernel>();
+
+}  // namespace cuda_on_cpu
