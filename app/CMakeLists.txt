@@ -29,10 +29,12 @@ add_library(simclr_app STATIC
   input/batch_loader.cpp
   input/data_options.cpp
   input/incident_log.cpp
+  input/read_time.cpp
   input/slot_filler.cpp
   input/view_sample.cpp
   input/views.cpp
   job/initial_model.cpp
+  job/input_watch.cpp
   job/loop.cpp
   job/monitor.cpp
   job/plan.cpp

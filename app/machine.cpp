@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <thread>
 
 #include "app/comm/launch.h"
@@ -12,6 +13,13 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kDeviceNames = {"auto", "cpu", "cuda"};
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"auto", "fp32", "bf16", "fp16"};
+
+// Whether the user or Slurm has kept the host's GPUs from this process.
+bool gpus_withheld() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && (*visible == '\0' || *visible == '-')) return true;
+  return environment("SLURM_JOB_ID") && !gpus_allocated();
+}
 
 bool uses_gpus(const World& world, Console& console, DeviceChoice choice) {
   if (choice == DeviceChoice::kCpu) return false;
@@ -25,6 +33,12 @@ bool uses_gpus(const World& world, Console& console, DeviceChoice choice) {
       throw InputError(fmt::format(
           "this job was given GPUs, but {} cannot use them: {}. --device cpu runs without them",
           world.host(), *why_not));
+    }
+    if (has_unusable_gpu() && !gpus_withheld()) {
+      throw InputError(
+          fmt::format("{} cannot use its GPUs: {}. Update the driver or rebuild with a CUDA "
+                      "toolkit that it supports; --device cpu runs without them",
+                      world.host(), *why_not));
     }
   });
   if (why_not) console.say(fmt::format("Using the CPU: {}.", *why_not));
@@ -49,18 +63,27 @@ std::optional<DType> MachineOptions::activation_type() const {
   return precision == Precision::kBF16 ? DType::kBF16 : DType::kF16;
 }
 
+void warn_once(const World& world, Console& console, const std::optional<std::string>& own) {
+  for (const std::string& warning : world.gather(own.value_or(""))) {
+    if (!warning.empty()) return console.warn(warning);
+  }
+}
+
 Device open_device(const World& world, Console& console, const MachineOptions& options,
-                   Scope norm_scope) {
-  if (uses_gpus(world, console, options.device))
-    return open_cuda_device(world, options.activation_type(), norm_scope);
+                   const CollectiveUse& use) {
+  const Warn warn = [&](const std::optional<std::string>& own) { warn_once(world, console, own); };
+  if (uses_gpus(world, console, options.device)) {
+    warn(describe_too_few_cores_for_gpus(world));
+    return open_cuda_device(world, options.activation_type(), use, warn);
+  }
   if (options.activation_type().value_or(DType::kF32) != DType::kF32) {
     throw AgreedInputError(fmt::format("--precision {} needs a GPU; the CPU computes in fp32",
                                        kPrecisionNames[static_cast<int>(options.precision)]));
   }
-  if (options.threads > 0) return open_cpu_device(world, options.threads);
+  if (options.threads > 0) return open_cpu_device(world, options.threads, use);
   const ThreadPlan plan = plan_threads(world);
-  if (plan.warning) console.warn(*plan.warning);
-  return open_cpu_device(world, plan.threads);
+  warn(plan.warning);
+  return open_cpu_device(world, plan.threads, use);
 }
 
 void wait_for(Event& event, const World& world, Collectives& collectives) {

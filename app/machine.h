@@ -20,9 +20,12 @@ struct MachineOptions {
   int threads = 0;
 };
 
+// Collective. Prints the warning of the lowest rank that has one.
+void warn_once(const World& world, Console& console, const std::optional<std::string>& own);
+
 // Collective. All ranks get the same kind of device.
 Device open_device(const World& world, Console& console, const MachineOptions& options,
-                   Scope norm_scope = Scope::kWorld);
+                   const CollectiveUse& use = {});
 
 // Polls the transport meanwhile, so that its failure is noticed.
 void wait_for(Event& event, const World& world, Collectives& collectives);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "app/comm/collective_check.h"
 #include "app/comm/device.h"
 #include "app/comm/host_resources.h"
 #include "app/comm/mpi_handles.h"
@@ -86,9 +87,12 @@ class MpiCollectives final : public Collectives {
 
 }  // namespace
 
-Device open_cpu_device(const World& world, int threads) {
-  return {make_cpu_backend(threads), std::make_unique<MpiCollectives>(world),
-          free_host_bytes(world.size(Scope::kNode))};
+Device open_cpu_device(const World& world, int threads, const CollectiveUse& use) {
+  constexpr int64_t kLargestChecked = 1 << 18;  // MPI libraries change algorithm below 1 MiB
+  Device device{make_cpu_backend(threads), std::make_unique<MpiCollectives>(world)};
+  check_collectives(world, device, {use.norm_scope, use.bf16_gradients}, kLargestChecked);
+  device.free_bytes = free_host_bytes(world.size(Scope::kNode));
+  return device;
 }
 
 }  // namespace simclr

@@ -1,9 +1,11 @@
 // Gives each rank a GPU of its own, whether the launcher shows it one GPU or all of the node's.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
+#include "app/comm/collective_check.h"
 #include "app/comm/device.h"
 #include "app/comm/nccl_collectives.h"
 #include "app/comm/nccl_library.h"
@@ -26,10 +28,14 @@ size_t count_distinct(const std::vector<std::string>& uuid_lists, size_t uuid_le
   return uuids.size();
 }
 
-void refuse_shared_gpus(const World& world, const cuda::Gpu& own) {
+std::string visible_uuids() {
   std::string visible;
   for (int index = 0; index < cuda::gpu_count(); ++index) visible += cuda::describe_gpu(index).uuid;
-  const size_t gpus = count_distinct(world.gather(visible, Scope::kNode), own.uuid.size());
+  return visible;
+}
+
+void refuse_shared_gpus(const World& world, const cuda::Gpu& own) {
+  const size_t gpus = count_distinct(world.gather(visible_uuids(), Scope::kNode), own.uuid.size());
   const size_t chosen = count_distinct(world.gather(own.uuid, Scope::kNode), own.uuid.size());
   const size_t ranks = world.size(Scope::kNode);
   world.together([&] {
@@ -40,10 +46,25 @@ void refuse_shared_gpus(const World& world, const cuda::Gpu& own) {
           world.host(), ranks, gpus, gpus == 1 ? "" : "s"));
     }
     throw InputError(fmt::format(
-        "two of the {} ranks on {} would share one of its {} GPUs; show every rank either all "
-        "GPUs (--gpus-per-node) or one of its own",
+        "two of the {} ranks on {} would share one of its {} GPUs; show every rank all of the "
+        "node's GPUs (--gpus-per-node, or srun --gpu-bind=none)",
         ranks, world.host(), gpus));
   });
+}
+
+// NCCL maps the memory of a node's other GPUs by their index, which a hidden GPU does not have.
+std::optional<std::string> describe_hidden_gpus(const World& world, const cuda::Gpu& own) {
+  const std::string visible = visible_uuids();
+  if (std::ranges::all_of(world.gather(own.uuid, Scope::kNode), [&](const std::string& uuid) {
+        return visible.find(uuid) != std::string::npos;
+      })) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "the ranks on {} cannot see each other's GPUs, so NCCL may fail with \"invalid device "
+      "ordinal\" or leave the links between them unused. Use --gpus-per-node or srun "
+      "--gpu-bind=none, and do not set CUDA_VISIBLE_DEVICES for each rank",
+      world.host());
 }
 
 cuda::Gpu choose_gpu(const World& world, std::optional<DType> precision) {
@@ -53,8 +74,8 @@ cuda::Gpu choose_gpu(const World& world, std::optional<DType> precision) {
       throw InputError(
           fmt::format("{} has no GPU to use: {}; try --device cpu", world.host(), *why));
     }
-    if (const auto why = why_no_nccl())
-      throw InputError(fmt::format("{}. --device cpu runs without it", *why));
+    if (const auto why = world.size() > 1 ? why_no_nccl() : std::nullopt)
+      throw InputError(fmt::format("{}. One rank, or --device cpu, runs without it", *why));
     gpu = cuda::describe_gpu(world.rank(Scope::kNode) % cuda::gpu_count());
     if (const auto why = cuda::why_unfit(gpu, precision)) throw InputError(*why);
   });
@@ -68,16 +89,28 @@ void configure_nccl(const World& world) {
   // on such a buffer can then hang without an error when it follows a small one, as a gradient
   // bucket follows a norm's sums. The user's own setting stands.
   setenv("NCCL_GRAPH_REGISTER", "0", 0);
+  // This variable would override the communicators' own setting.
+  setenv("NCCL_COMM_BLOCKING", "1", 1);
   // NCCL refuses two ranks on one GPU unless it takes them for different hosts.
   if (may_share_gpus()) setenv("NCCL_HOSTID", fmt::format("rank-{}", world.rank()).c_str(), 1);
+}
+
+// A default gradient bucket. Like the self-test, the check is smaller on a very small GPU.
+int64_t largest_checked_message(const World& world, const cuda::Gpu& gpu) {
+  return std::min<int64_t>(world.max(gpu.multiprocessors) << 16, 1 << 21);
 }
 
 }  // namespace
 
 std::optional<std::string> why_no_gpu() { return cuda::why_no_gpu(); }
 
-Device open_cuda_device(const World& world, std::optional<DType> precision, Scope norm_scope) {
+bool has_unusable_gpu() { return cuda::has_unusable_gpu(); }
+
+Device open_cuda_device(const World& world, std::optional<DType> precision,
+                        const CollectiveUse& use, const Warn& warn) {
   const cuda::Gpu gpu = choose_gpu(world, precision);
+  const std::optional<std::string> hidden_gpus = describe_hidden_gpus(world, gpu);
+  warn(hidden_gpus);
   cuda::Target target = cuda::target_for(gpu, precision);
   // One T4 among newer GPUs makes them all use fp16, since they have to share a loss scale.
   if (world.max(target.type == DType::kF16 ? 1 : 0) == 1)
@@ -91,9 +124,19 @@ Device open_cuda_device(const World& world, std::optional<DType> precision, Scop
     const std::unique_ptr<Backend> cpu = make_cpu_backend(1);
     for (const cuda::Check& check : checks) cuda::run_check(check, *backend, *cpu);
   });
-  auto collectives = make_nccl_collectives(world, *backend, norm_scope);
-  return {std::move(backend), std::move(collectives), cuda::free_device_bytes(),
-          static_cast<int>(checks.size())};
+  cuda::CudaBackend& cuda_backend = *backend;
+  Device device{.backend = std::move(backend), .checks_passed = static_cast<int>(checks.size())};
+  try {
+    device.collectives = make_nccl_collectives(world, cuda_backend, use.norm_scope);
+    check_collectives(world, device, use, largest_checked_message(world, gpu));
+  } catch (const NcclError& error) {
+    // The same launch would fail again, so this must not pass for a lost rank.
+    if (hidden_gpus) throw InputError(fmt::format("{}; {}", error.what(), *hidden_gpus));
+    throw;
+  }
+  // Only now: NCCL allocates an algorithm's buffers when it first uses that algorithm.
+  device.free_bytes = cuda::free_device_bytes();
+  return device;
 }
 
 std::optional<std::string> gpu_libraries() { return describe_nccl(); }

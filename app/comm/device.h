@@ -1,6 +1,7 @@
 // A rank's hardware: a back end, and the collectives that work on its memory.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,17 +19,30 @@ struct Device {
   int checks_passed = 0;   // of the self-test, which only a GPU takes
 };
 
-Device open_cpu_device(const World& world, int threads);
+// What a command will ask of its collectives, beyond fp32 and fp64 messages between all ranks.
+struct CollectiveUse {
+  Scope norm_scope = Scope::kWorld;  // the one scope beside kWorld that sums will use
+  bool bf16_gradients = false;
+  bool graphs = false;  // messages are captured in a CUDA graph
+};
+
+// Collective. Collectives that fail their check are an AgreedFailure.
+Device open_cpu_device(const World& world, int threads, const CollectiveUse& use);
 
 // Those below come from cuda_device.cpp, or from no_cuda_device.cpp in a build without CUDA.
 
 // Why this rank has no GPU to use, or nothing if it has one. Does not communicate.
 std::optional<std::string> why_no_gpu();
+// Whether that is because CUDA cannot start with this host's NVIDIA driver.
+bool has_unusable_gpu();
 
-// Collective. Without a `precision`, picks the GPU's fastest. `norm_scope` is the one scope beside
-// kWorld that sums will use. Mistakes of the launch are AgreedInputError, and a GPU that fails its
-// self-test is an AgreedFailure.
-Device open_cuda_device(const World& world, std::optional<DType> precision, Scope norm_scope);
+// Collective. Takes each rank's warning, if it has one.
+using Warn = std::function<void(const std::optional<std::string>&)>;
+
+// Collective. Without a `precision`, picks the GPU's fastest. Mistakes of the launch are
+// AgreedInputError, and a GPU or a collective that fails its check is an AgreedFailure.
+Device open_cuda_device(const World& world, std::optional<DType> precision,
+                        const CollectiveUse& use, const Warn& warn);
 
 // Their names and versions, in a build that uses any.
 std::optional<std::string> gpu_libraries();

@@ -46,7 +46,7 @@ class NcclCollectives final : public Collectives {
 
   void gather(std::span<float> values, std::span<const int64_t> bounds) override {
     if (!everyone_) return;
-    start(*everyone_, "gathering", [&](ncclComm_t ranks) {
+    start(*everyone_, "starting an all-gather", [&](ncclComm_t ranks) {
       if (are_evenly_spaced(bounds)) {
         return ncclAllGather(values.data() + bounds[world_.rank()], values.data() + bounds[0],
                              bounds[1] - bounds[0], ncclFloat, ranks, stream_.get());
@@ -103,14 +103,14 @@ class NcclCollectives final : public Collectives {
   void start(const NcclCommunicator& ranks, const char* doing, const Call& call) {
     aborting_on_failure([&] {
       cuda::run_after(stream_.get(), backend_.stream(), produced_.get());
-      ranks.complete(call(ranks.handle()), doing);
+      ranks.call(doing, call);
     });
     has_messages_ = true;
   }
 
   template <class T>
   void start_reduction(const NcclCommunicator& ranks, std::span<T> values, ncclDataType_t type) {
-    start(ranks, "summing", [&](ncclComm_t handle) {
+    start(ranks, "starting an all-reduce", [&](ncclComm_t handle) {
       return ncclAllReduce(values.data(), values.data(), values.size(), type, ncclSum, handle,
                            stream_.get());
     });

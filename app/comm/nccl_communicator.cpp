@@ -1,10 +1,11 @@
 #include "app/comm/nccl_communicator.h"
 
 #include <chrono>
-#include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
+
+#include "app/comm/nccl_collectives.h"
 
 namespace simclr {
 namespace {
@@ -12,12 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 
 [[noreturn]] void fail(const char* doing, const std::string& why) {
-  throw std::runtime_error(std::string("NCCL failed while ") + doing + ": " + why +
-                           " (NCCL_DEBUG=WARN makes it say more)");
+  throw NcclError(std::string("NCCL failed while ") + doing + ": " + why +
+                  " (NCCL_DEBUG=WARN makes it say more)");
 }
 
 void check_result(ncclResult_t result, const char* doing) {
-  if (result == ncclSuccess || result == ncclInProgress) return;
+  if (result == ncclSuccess) return;
   const std::string detail = ncclGetLastError(nullptr);
   fail(doing, ncclGetErrorString(result) + (detail.empty() ? "" : ": " + detail));
 }
@@ -29,14 +30,13 @@ NcclCommunicator::NcclCommunicator(const World& world, Scope scope) : pulse_(wor
   if (world.rank(scope) == 0) check_result(ncclGetUniqueId(&id), "making an id");
   world.broadcast(std::as_writable_bytes(std::span(&id, 1)), scope);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  try {
-    complete(ncclCommInitRankConfig(&handle_, world.size(scope), id, world.rank(scope), &config),
-             "connecting the ranks");
-  } catch (...) {
-    abort();
-    throw;
-  }
+  config.blocking = 1;
+  const int size = world.size(scope);
+  const int rank = world.rank(scope);
+  const Pulse::During waiting(pulse_, Activity::kWaitingForRanks);
+  ncclComm_t connected = nullptr;  // NCCL frees one that fails to connect
+  check_result(ncclCommInitRankConfig(&connected, size, id, rank, &config), "connecting the ranks");
+  handle_ = connected;
 }
 
 NcclCommunicator::~NcclCommunicator() {
@@ -44,7 +44,7 @@ NcclCommunicator::~NcclCommunicator() {
   if (std::uncaught_exceptions() > 0) abort();
   try {
     if (handle_ != nullptr) {
-      complete(ncclCommFinalize(handle_), "disconnecting");
+      call("disconnecting", ncclCommFinalize);
       ncclCommDestroy(handle_);
     }
   } catch (const std::exception&) {
@@ -58,13 +58,10 @@ ncclComm_t NcclCommunicator::handle() const {
   return handle_;
 }
 
-void NcclCommunicator::complete(ncclResult_t result, const char* doing) const {
+void NcclCommunicator::call(const char* doing,
+                            const std::function<ncclResult_t(ncclComm_t)>& function) const {
   const Pulse::During waiting(pulse_, Activity::kWaitingForRanks);
-  while (result == ncclInProgress) {
-    std::this_thread::yield();
-    check_result(ncclCommGetAsyncError(handle(), &result), doing);
-  }
-  check_result(result, doing);
+  check_result(function(handle()), doing);
 }
 
 void NcclCommunicator::check() const {

@@ -1,9 +1,11 @@
-// One non-blocking NCCL communicator. A blocking one would wait for a dead peer for ever; this one
-// throws when the transport notices, and the job's Watchdog has the deadline for when it does not.
+// One blocking NCCL communicator. A call that waits for a dead peer is ended by the job's Watchdog.
+// A non-blocking one would launch from a thread of NCCL's own, which up to NCCL 2.23 makes GPU 0
+// current and so takes memory there for every rank.
 #pragma once
 
 #include <nccl.h>
 
+#include <functional>
 #include <future>
 
 #include "app/comm/world.h"
@@ -19,12 +21,8 @@ class NcclCommunicator {
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
 
-  // Throws after abort().
-  ncclComm_t handle() const;
-
-  // Takes the result of a call on handle(). Until this returns, the call's work may not be on its
-  // stream yet, and no other call may be made. Throws if the call failed.
-  void complete(ncclResult_t result, const char* doing) const;
+  // Makes a call of nccl.h, which may wait for the peers. Throws if it fails, or after abort().
+  void call(const char* doing, const std::function<ncclResult_t(ncclComm_t)>& function) const;
 
   // Throws if the transport has failed.
   void check() const;
@@ -33,6 +31,8 @@ class NcclCommunicator {
   void abort() noexcept;
 
  private:
+  ncclComm_t handle() const;
+
   Pulse& pulse_;
   ncclComm_t handle_ = nullptr;
   std::future<void> aborted_;

@@ -5,8 +5,10 @@ namespace simclr {
 
 std::optional<std::string> why_no_gpu() { return "this program was built without CUDA"; }
 
+bool has_unusable_gpu() { return false; }
+
 Device open_cuda_device(const World& /*world*/, std::optional<DType> /*precision*/,
-                        Scope /*norm_scope*/) {
+                        const CollectiveUse& /*use*/, const Warn& /*warn*/) {
   throw AgreedInputError(*why_no_gpu());
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "app/comm/host_resources.h"
 #include "app/comm/launch.h"
@@ -17,6 +18,7 @@ ThreadPlan plan_threads(const World& world) {
   const int64_t share = std::min<int64_t>(static_cast<int64_t>(cores.size()) / sharing,
                                           core_quota() / world.size(Scope::kNode));
   ThreadPlan plan{
+      static_cast<int>(std::max<int64_t>(share, 1)),
       static_cast<int>(std::max<int64_t>(environment_number("OMP_NUM_THREADS", share), 1))};
 
   const int64_t busy = world.sum(plan.threads, Scope::kNode);
@@ -30,6 +32,35 @@ ThreadPlan plan_threads(const World& world) {
         under_mpirun() ? "mpirun --bind-to none, or --map-by slot:PE=N" : "srun --cpus-per-task=N");
   }
   return plan;
+}
+
+std::optional<std::string> describe_too_few_cores_for_gpus(const World& world) {
+  std::string own;  // a byte for each core
+  for (const int core : allowed_cores()) own.append(core - own.size(), '0').push_back('1');
+  std::set<size_t> used;
+  for (const std::string& mask : world.gather(own, Scope::kNode)) {
+    for (size_t core = 0; core < mask.size(); ++core) {
+      if (mask[core] == '1') used.insert(core);
+    }
+  }
+  const int cores = std::min(static_cast<int>(used.size()), core_quota());
+  const int gpus = world.size(Scope::kNode);
+  // The thread that launches the steps polls, and so does NCCL's proxy thread between ranks.
+  const int least_cores_per_gpu = world.size() > 1 ? 4 : 2;
+  if (cores >= least_cores_per_gpu * gpus) return std::nullopt;
+  return fmt::format(
+      "the ranks on {} have {} core{} for {} GPU{}, which is too few to keep a GPU busy. {}",
+      world.host(), cores, cores == 1 ? "" : "s", gpus, gpus == 1 ? "" : "s", how_to_get_cores());
+}
+
+std::string how_to_get_cores() {
+  if (!environment("SLURM_JOB_ID")) {
+    return under_mpirun() ? "Use mpirun --bind-to none, or a node with more cores"
+                          : "Use a node with more cores";
+  }
+  return fmt::format("Ask Slurm for more cores ({}){}",
+                     gpus_allocated() ? "--cpus-per-gpu=8 or more" : "--cpus-per-task",
+                     under_mpirun() ? ", and use mpirun --bind-to none" : "");
 }
 
 }  // namespace simclr

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "app/comm/host_resources.h"
 #include "app/comm/watchdog.h"
 #include "app/commands/command.h"
@@ -14,7 +12,7 @@ namespace {
 
 constexpr double kPatienceSeconds = 120;
 
-// The seconds that one sum of this many floats takes. Throws AgreedFailure if a result is wrong.
+// The seconds that one sum of this many floats takes.
 double time_sum(const World& world, const Device& device, int64_t count, int repeats) {
   Backend& backend = *device.backend;
   Memory memory(backend);
@@ -29,17 +27,8 @@ double time_sum(const World& world, const Device& device, int64_t count, int rep
     wait_for(*finished, world, *device.collectives);
   };
 
-  std::vector<float> host(count, static_cast<float>(world.rank() + 1));
-  backend.upload(std::as_writable_bytes(values), std::as_bytes(std::span(host)));
-  sum(1);
-  backend.download(std::as_writable_bytes(std::span(host)), std::as_bytes(values));
-  world.together([&] {
-    const auto expected = static_cast<float>(0.5 * world.size() * (world.size() + 1));
-    if (std::count(host.begin(), host.end(), expected) != count)
-      throw std::runtime_error("an all-reduce gave a wrong sum");
-  });
-
   backend.zero(std::as_writable_bytes(values));
+  sum(1);
   const Stopwatch clock;
   sum(repeats);
   return clock.seconds() / repeats;
@@ -52,7 +41,9 @@ class DoctorCommand final : public Command {
   ExitStatus run(const World& world, Console& console, const OptionSet& /*options*/) override {
     const Watchdog watchdog(world, kPatienceSeconds);
     console.result(version_text());
-    const Device device = open_device(world, console, machine_);
+    const Device device =
+        open_device(world, console, machine_,
+                    {.norm_scope = Scope::kNode, .bf16_gradients = true, .graphs = true});
 
     constexpr auto kRow = "{:<6}{:<24} {:<12} {:<12} {}";
     console.say(fmt::format(kRow, "rank", "host", "cores", "free memory", "device"));
@@ -66,18 +57,20 @@ class DoctorCommand final : public Command {
                               device.checks_passed));
     }
 
+    if (world.size() == 1) {
+      console.say("All-reduce: correct. Latency and bandwidth need two ranks or more.");
+      return kFinished;
+    }
+    console.say("Collectives: every kind of message gave the known answer on all ranks.");
+
     constexpr int64_t kLarge = 2 << 20;
     const double latency = time_sum(world, device, 8, 200);
     const double seconds = time_sum(world, device, kLarge, 10);
-    if (world.size() == 1) {
-      console.say("All-reduce: correct. Latency and bandwidth need two ranks or more.");
-    } else {
-      // What each rank sends in a ring, which is the figure to hold against a link's speed.
-      const double sent = 2.0 * (world.size() - 1) / world.size() * kLarge * sizeof(float);
-      console.say(
-          fmt::format("All-reduce: correct; latency {:.1f} us, bus bandwidth {:.3f} GB/s at 8 MiB",
-                      1e6 * latency, sent / seconds / 1e9));
-    }
+    // What each rank sends in a ring, which is the figure to hold against a link's speed.
+    const double sent = 2.0 * (world.size() - 1) / world.size() * kLarge * sizeof(float);
+    console.say(
+        fmt::format("All-reduce: correct; latency {:.1f} us, bus bandwidth {:.3f} GB/s at 8 MiB",
+                    1e6 * latency, sent / seconds / 1e9));
     return kFinished;
   }
 
@@ -88,8 +81,8 @@ class DoctorCommand final : public Command {
 }  // namespace
 
 CommandEntry doctor_command() {
-  return {"doctor", "Check ranks, devices and collectives", "  srun --mpi=pmix trainer doctor\n",
-          make_command<DoctorCommand>};
+  return {"doctor", "Check ranks, devices and collectives",
+          "  mpirun -np 2 --bind-to none trainer doctor\n", make_command<DoctorCommand>};
 }
 
 }  // namespace simclr

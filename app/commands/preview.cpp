@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "app/comm/watchdog.h"
 #include "app/commands/command.h"
 #include "app/commands/output_file.h"
 #include "app/input/incident_log.h"
@@ -41,6 +42,7 @@ class PreviewCommand final : public Command {
     const Dataset dataset = values_.open_data(world, console, options);
     if (!values_.init.empty())
       adopt_initial_model(world, console, values_.init, options, values_.recipe);
+    const Watchdog watchdog(world, values_.start_seconds);
     const Device device = open_device(world, console, values_.machine);
     world.together([&] {
       if (world.is_root()) preview(*device.backend, console, options, dataset);

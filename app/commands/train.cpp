@@ -89,7 +89,10 @@ class Job {
 
   ExitStatus run(Stopwatch job_clock) {
     check_same_images(world_, dataset_);
-    device_ = open_device(world_, console_, values_.machine, values_.recipe.sync_bn);
+    device_ = open_device(world_, console_, values_.machine,
+                          {.norm_scope = values_.recipe.sync_bn,
+                           .bf16_gradients = values_.tuning.wire == Wire::kBF16,
+                           .graphs = !values_.tuning.eager && !values_.profile});
     Profiler* profiler = values_.profile ? &add_profiler(device_) : nullptr;
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
     if (!may_resume()) check_fit();
@@ -308,8 +311,9 @@ class TrainCommand final : public Command {
 CommandEntry train_command() {
   return {"train", "Pre-train a ResNet with SimCLR (the default command)",
           "  trainer\n"
-          "  mpirun -np 2 trainer --data stl10_binary:unlabeled --arch resnet50 --out runs/stl10\n"
-          "  srun --mpi=pmix trainer --config configs/stl10-resnet50.toml --data stl10_binary\n",
+          "  mpirun -np 2 --bind-to none trainer --data stl10_binary:unlabeled --out runs/stl10\n"
+          "  srun --mpi=pmix --gpus-per-node=4 --ntasks-per-node=4 --cpus-per-task=8 \\\n"
+          "    trainer --config configs/stl10-resnet50.toml --data stl10_binary\n",
           make_command<TrainCommand>};
 }
 

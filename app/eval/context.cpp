@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "app/comm/launch.h"
 #include "app/comm/thread_plan.h"
 #include "kernels/cpu/backend.h"
 

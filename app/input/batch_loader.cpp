@@ -29,8 +29,11 @@ void BatchLoader::start(int64_t first_step, int64_t end_step) {
 void BatchLoader::fill(int64_t step, Slot& slot) {
   slot.indices = source_.images(step);
   slot.images.shape.n = static_cast<int>(slot.indices.size()) * filler_.slots_an_image();
-  slot.incidents = filler_.fill(slot.indices, std::bind_front(source_.draw, step),
-                                slot.images.bytes(), slot.draws);
+  // This thread is one of the readers, and stands for them all.
+  slot.read_time = time_reading([&] {
+    slot.incidents = filler_.fill(slot.indices, std::bind_front(source_.draw, step),
+                                  slot.images.bytes(), slot.draws);
+  });
 }
 
 Batch BatchLoader::next() {
@@ -43,7 +46,7 @@ Batch BatchLoader::next() {
   backend_.start_upload(images.bytes(), host.images.bytes());
   backend_.start_upload(std::as_writable_bytes(draws),
                         std::as_bytes(host.draws.first(draws.size())));
-  return {images, draws, host.indices, slot, host.incidents};
+  return {images, draws, host.indices, slot, host.incidents, host.read_time};
 }
 
 }  // namespace simclr

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "app/input/read_time.h"
 #include "app/input/slot_filler.h"
 #include "app/input/views.h"
 #include "io/data/dataset.h"
@@ -31,6 +32,7 @@ struct Batch {
   std::span<const int64_t> indices;     // in the data set; on the host
   int slot = 0;                         // batches with the same slot have the same addresses
   std::span<const Incident> incidents;  // for an IncidentLog
+  ReadTime read_time;
 };
 
 class BatchLoader {
@@ -46,6 +48,8 @@ class BatchLoader {
   // Waits for the next step's batch, and starts its upload. Throws InputError for damaged data.
   // At most kDeviceSlots batches may be held at once.
   Batch next();
+  // Whether next() would return at once.
+  bool is_ready() { return prefetcher_->is_ready(); }
   // Lets go of the oldest batch. The operations that read it must have finished.
   void release() { prefetcher_->give_back(); }
 
@@ -60,6 +64,7 @@ class BatchLoader {
     std::span<ViewDraw> draws;
     std::vector<int64_t> indices;
     std::vector<Incident> incidents;
+    ReadTime read_time;
   };
 
   void fill(int64_t step, Slot& slot);

@@ -6,7 +6,6 @@
 #include <exception>
 #include <sstream>
 
-#include "app/comm/launch.h"
 #include "app/comm/thread_plan.h"
 #include "io/data/spec.h"
 
@@ -98,7 +97,7 @@ Dataset DataOptions::open(const World& world, Console& console, const std::strin
                       .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
   if (!pixel_range.empty()) options.pixel_range = parse_range(pixel_range);
   if (reader_threads == 0) {
-    options.policy.threads = std::min(plan_threads(world).threads, kMostReaderThreads);
+    options.policy.threads = std::min(plan_threads(world).cores, kMostReaderThreads);
   }
   std::optional<Dataset> dataset;
   std::exception_ptr failure;

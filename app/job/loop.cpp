@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "app/job/input_watch.h"
 #include "app/job/stop_signals.h"
 
 namespace simclr {
@@ -23,7 +24,8 @@ class Loop {
         options_(run.options),
         trainer_(trainer),
         step_(steps_taken),
-        end_step_(end_step) {
+        end_step_(end_step),
+        input_watch_(run.world, run.console, trainer.reader_threads()) {
     if (run.records == nullptr) return;
     reporter_.emplace(run.console, *run.records, run.world.pulse(),
                       Reporter::Run{steps_taken, end_step, run.identity.steps_per_epoch,
@@ -39,12 +41,15 @@ class Loop {
       if (request == kSave) save();
       const double rate = options_.recipe.learning_rate(step_, run_.identity.steps_per_epoch);
       ++step_;
-      run_.incidents.record(run_.world, trainer_.launch(rate, reporter_ && reporter_->logs(step_)));
+      const StepInput input = trainer_.launch(rate, reporter_ && reporter_->logs(step_));
+      run_.incidents.record(run_.world, input.incidents);
+      input_watch_.record(input);
       collect(BatchLoader::kDeviceSlots - 1);
       request = static_cast<Request>(run_.world.max(own_request()));
       if (request < kStopForTime) request = std::max(request, validate_if_due(kStopForTime));
     }
     collect(0);
+    input_watch_.finish();
     if (step_ == end_step_ && !validation_is_due()) return {Outcome::kReachedEnd, step_};
     return {request == kStopForTime ? Outcome::kOutOfTime : Outcome::kSignalled, step_};
   }
@@ -144,6 +149,7 @@ class Loop {
   Trainer& trainer_;
   int64_t step_;
   int64_t end_step_;
+  InputWatch input_watch_;
   std::optional<Reporter> reporter_;
   Stopwatch since_save_;
 };

@@ -1,5 +1,7 @@
 #include "app/train/trainer.h"
 
+#include <thread>
+
 #include "app/machine.h"
 
 namespace simclr {
@@ -36,6 +38,7 @@ Trainer::Trainer(const World& world, Device& device, Model& model, const Dataset
       device_(device),
       model_(model),
       eager_(tuning.eager),
+      reader_threads_(dataset.reader_threads()),
       memory_(*device.backend),
       split_(recipe, placement),
       step_(memory_, *device.collectives, model.parameters, model.updater, recipe, split_, tuning),
@@ -55,11 +58,22 @@ void Trainer::start(int64_t steps_taken, int64_t end_step) {
   loader_.start(steps_taken, end_step);
 }
 
-std::span<const Incident> Trainer::launch(double learning_rate, bool measure_spread) {
+bool Trainer::device_is_busy() const {
+  return !launched_.empty() && !lanes_[launched_.back().lane].finished->done();
+}
+
+StepInput Trainer::launch(double learning_rate, bool measure_spread) {
   Batch batch;
+  double idle_seconds = 0;
   world_.together([&] {
     const Pulse::During reading(world_.pulse(), Activity::kReadingData);
+    // Waiting costs nothing while the device still works on the step before.
+    while (!loader_.is_ready() && device_is_busy())
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    const bool is_late = !loader_.is_ready();
+    const Stopwatch idle;
     batch = loader_.next();
+    if (is_late) idle_seconds = idle.seconds();
   });
   Backend& backend = *device_.backend;
   Lane& lane = lanes_[batch.slot];
@@ -83,7 +97,7 @@ std::span<const Incident> Trainer::launch(double learning_rate, bool measure_spr
   model_.parameters.batches_tracked += step_.passes();
   launched_.push_back(
       {{.step = ++steps_launched_, .learning_rate = learning_rate}, batch.slot, measure_spread});
-  return batch.incidents;
+  return {batch.incidents, batch.read_time, idle_seconds};
 }
 
 bool Trainer::oldest_has_finished() const {

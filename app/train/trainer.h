@@ -33,6 +33,13 @@ struct StepResult {
   double spread = 0;
 };
 
+// How a step came by its batch.
+struct StepInput {
+  std::span<const Incident> incidents;  // what reading went on past
+  ReadTime read_time;
+  double idle_seconds = 0;  // for which the device had nothing to do, and the batch was not ready
+};
+
 // Feeds steps to a device, and stays up to one step ahead of it, so that it never waits for the
 // host.
 class Trainer {
@@ -43,13 +50,13 @@ class Trainer {
   void start(int64_t steps_taken, int64_t end_step);
 
   // Collective. At most BatchLoader::kDeviceSlots steps may be uncollected.
-  // Returns what reading the batch went on past.
-  std::span<const Incident> launch(double learning_rate, bool measure_spread);
+  StepInput launch(double learning_rate, bool measure_spread);
   int uncollected() const { return static_cast<int>(launched_.size()); }
   bool oldest_has_finished() const;
   // Waits for the oldest uncollected step.
   StepResult collect();
 
+  int reader_threads() const { return reader_threads_; }
   const Memory& memory() const { return memory_; }
   const Step& step() const { return step_; }
   // One step on no data, for a back end that only counts.
@@ -72,10 +79,13 @@ class Trainer {
     bool measures_spread;
   };
 
+  bool device_is_busy() const;
+
   const World& world_;
   Device& device_;
   Model& model_;
   bool eager_;
+  int reader_threads_;
   Memory memory_;
   BatchSplit split_;
   Step step_;

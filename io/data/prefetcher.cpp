@@ -30,6 +30,11 @@ int Prefetcher::take() {
   return static_cast<int>(taken_++ % slots_);
 }
 
+bool Prefetcher::is_ready() {
+  const std::lock_guard lock(mutex_);
+  return filled_ > taken_ || failure_;
+}
+
 void Prefetcher::give_back() {
   const std::lock_guard lock(mutex_);
   if (given_back_ == taken_) throw std::logic_error("no prefetch slot is held");

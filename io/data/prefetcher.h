@@ -25,6 +25,9 @@ class Prefetcher {
   // before it are delivered first, so how far the thread was ahead changes nothing.
   int take();
 
+  // Whether take() would return at once.
+  bool is_ready();
+
   // Frees the oldest slot that was taken.
   void give_back();
 

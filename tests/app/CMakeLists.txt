@@ -1,3 +1,6 @@
 add_executable(record_updates record_updates.cpp)
 target_link_libraries(record_updates PRIVATE simclr_app simclr_no_cuda_device)
 set_target_properties(record_updates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_library(slow_reads MODULE slow_reads.cpp)
+set_target_properties(slow_reads PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

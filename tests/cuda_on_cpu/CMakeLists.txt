@@ -29,8 +29,8 @@ target_compile_options(simclr_tensor_core PRIVATE
 
 function(simclr_add_cuda_on_cpu name)
   add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
-    block_races.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp machine.cpp
-    runtime.cpp shared_memory.cpp streams.cpp)
+    block_races.cpp copies.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp
+    machine.cpp runtime.cpp shared_memory.cpp streams.cpp)
   target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/twins)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
   target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}
@@ -53,7 +53,7 @@ simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
     launch_test.cpp occupancy_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
-add_executable(emulated_trainer nccl.cpp)
+add_executable(emulated_trainer mpi.cpp nccl.cpp)
 target_link_libraries(emulated_trainer
   PRIVATE simclr_main simclr_app simclr_cuda_device simclr_cuda_on_cpu MPI::MPI_CXX)
 set_target_properties(emulated_trainer PROPERTIES

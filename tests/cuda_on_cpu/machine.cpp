@@ -1,15 +1,11 @@
 #include "tests/cuda_on_cpu/machine.h"
 
-#include <cstdlib>
 #include <fstream>
+
+#include "tests/cuda_on_cpu/environment.h"
 
 namespace cuda_on_cpu {
 namespace {
-
-std::string from_environment(const std::string& name, const std::string& otherwise = "") {
-  const char* value = std::getenv(("CUDA_ON_CPU_" + name).c_str());
-  return value != nullptr ? value : otherwise;
-}
 
 Settings initial_settings() {
   Settings initial;

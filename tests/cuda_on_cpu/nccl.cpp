@@ -1,36 +1,45 @@
 // The NCCL calls that the trainer makes, carried by MPI when their turn on the stream comes.
 //
 // It is as strict as NCCL may be. Ranks must join with the same id and make the same calls in the
-// same order, and a call reaches its stream only after ncclCommGetAsyncError has reported it done.
+// same order, and the calls of a group reach their stream only at its end. These variables, each
+// after CUDA_ON_CPU_, make it behave as some installations do:
+//   NO_NCCL           the library is missing
+//   NCCL_MEGABYTES    of device memory that each kind of collective takes at its first use
+//   WRONG_COLLECTIVE  "KIND WHEN": this rank gets wrong results of an all-gather, a broadcast, or a
+//                     sum in fp32, fp64, bf16 or within a node, when direct, captured or replayed
 #include <mpi.h>
 #include <nccl.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <random>
 #include <utility>
 
 #include "app/comm/nccl_library.h"
 #include "tests/cuda_on_cpu/device_memory.h"
+#include "tests/cuda_on_cpu/environment.h"
 #include "tests/cuda_on_cpu/instructions.h"
 #include "tests/cuda_on_cpu/machine.h"
 #include "tests/cuda_on_cpu/streams.h"
 
 using namespace cuda_on_cpu;
 
+namespace {
+enum class Collective : uint8_t { kAllReduce, kAllGather, kBroadcast };
+}  // namespace
+
 struct ncclComm {
   MPI_Comm ranks = MPI_COMM_NULL;
-  std::vector<std::pair<cudaStream_t, std::function<void()>>> in_progress;
-  int polls_left = 0;
   int messages = 0;
+  std::map<Collective, void*> buffers;
 };
 
 namespace {
-
-enum class Collective : uint8_t { kAllReduce, kAllGather, kBroadcast };
 
 struct Call {
   Collective collective;
@@ -43,6 +52,7 @@ struct Call {
 
 std::atomic<bool> aborted = false;
 int group_depth = 0;
+std::vector<std::pair<cudaStream_t, std::function<void()>>> grouped;
 ncclResult_t group_result = ncclSuccess;
 std::string last_error;
 
@@ -83,13 +93,22 @@ void sum_bf16(std::vector<std::byte>& bytes, MPI_Comm ranks) {
   for (size_t i = 0; i < sums.size(); ++i) values[i] = narrow(Format::kBf16, sums[i]);
 }
 
-void carry_out(const Call& call, MPI_Comm ranks) {
+std::string kind_of(const Call& call, int ranks) {
+  if (call.collective == Collective::kAllGather) return "all-gather";
+  if (call.collective == Collective::kBroadcast) return "broadcast";
+  int everyone = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &everyone);
+  if (ranks < everyone) return "node";
+  return call.type == ncclDouble ? "fp64" : (call.type == ncclFloat ? "fp32" : "bf16");
+}
+
+void carry_out(const Call& call, MPI_Comm ranks, const char* when) {
   if (!meets_the_others(call, ranks)) return;
   const int count = static_cast<int>(call.count);
   // Through host memory, which MPI's transports can reach at any time.
   MPI_Datatype type = call.type == ncclDouble ? MPI_DOUBLE : MPI_FLOAT;
-  const size_t bytes =
-      call.count * (call.type == ncclDouble ? 8 : (call.type == ncclFloat ? 4 : 2));
+  const int width = call.type == ncclDouble ? 8 : (call.type == ncclFloat ? 4 : 2);
+  const size_t bytes = call.count * width;
   int size = 0;
   MPI_Comm_size(ranks, &size);
   const size_t result_bytes = call.collective == Collective::kAllGather ? bytes * size : bytes;
@@ -109,19 +128,39 @@ void carry_out(const Call& call, MPI_Comm ranks) {
   } else {
     PMPI_Bcast(result.data(), count, type, call.root, ranks);
   }
+  if (from_environment("WRONG_COLLECTIVE") == kind_of(call, size) + " " + when) {
+    // An all-gather permutes its ranks. Any other message loses its last value.
+    if (call.collective == Collective::kAllGather) {
+      std::ranges::rotate(result, result.begin() + std::ssize(given));
+    } else {
+      std::copy(given.end() - width, given.end(), result.end() - width);
+    }
+  }
   std::memcpy(call.to, result.data(), result_bytes);
+}
+
+void launch_group() {
+  for (auto& [stream, work] : std::exchange(grouped, {})) enqueue(stream, std::move(work));
 }
 
 ncclResult_t start(const Call& call, ncclComm_t comm, cudaStream_t stream) {
   const bool sums_bf16 = call.type == ncclBfloat16 && call.collective == Collective::kAllReduce;
   if (call.type != ncclFloat && call.type != ncclDouble && !sums_bf16)
     return refuse("an unknown type");
-  if (group_depth == 0 && comm->polls_left > 0) return refuse("the last call is still in progress");
   if (is_capturing() && std::getenv("NCCL_GRAPH_REGISTER") == nullptr)
     return refuse("by default a captured call registers its buffers, and may then hang");
-  comm->in_progress.emplace_back(stream, [call, ranks = comm->ranks] { carry_out(call, ranks); });
-  comm->polls_left = 2;
-  return group_depth > 0 ? ncclSuccess : ncclInProgress;
+  if (!comm->buffers.contains(call.collective)) {
+    const size_t megabytes = std::stoul(from_environment("NCCL_MEGABYTES", "0"));
+    comm->buffers[call.collective] = allocate_device(megabytes << 20);
+  }
+  // A graph's launches run copies of this work, which share the count.
+  grouped.emplace_back(stream, [call, ranks = comm->ranks, is_captured = is_capturing(),
+                                runs = std::make_shared<int>()] {
+    carry_out(call, ranks, is_captured ? (++*runs == 1 ? "captured" : "replayed") : "direct");
+  });
+  ++comm->messages;
+  if (group_depth == 0) launch_group();
+  return ncclSuccess;
 }
 
 }  // namespace
@@ -132,6 +171,7 @@ const char* ncclGetErrorString(ncclResult_t /*result*/) { return "an error of th
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  if (simclr::why_no_nccl()) std::abort();  // as a call through a null pointer would
   std::random_device entropy;
   for (char& byte : id->internal) byte = static_cast<char>(entropy());
   return ncclSuccess;
@@ -140,7 +180,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 // Every rank of the job calls this at once. Those who bring the same id become one communicator.
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  if (config->blocking != 0) return refuse("a blocking communicator cannot be given up");
+  const char* overriding = std::getenv("NCCL_COMM_BLOCKING");
+  if ((overriding != nullptr ? std::stoi(overriding) : config->blocking) == 0)
+    return refuse("up to NCCL 2.23 a non-blocking communicator makes every rank use GPU 0");
   uint32_t colour = 0;
   std::memcpy(&colour, id.internal, sizeof colour);
   MPI_Comm ranks = MPI_COMM_NULL;
@@ -150,17 +192,12 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   MPI_Comm_size(ranks, &joined);
   MPI_Comm_rank(ranks, &place);
   if (joined != size || place != rank) return refuse("the ranks brought different ids");
-  *comm = new ncclComm{ranks, {}, 2};
-  return ncclInProgress;
+  *comm = new ncclComm{ranks};
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  *state = comm->polls_left > 0 && --comm->polls_left > 0 ? ncclInProgress : ncclSuccess;
-  if (*state == ncclInProgress) return ncclSuccess;
-  for (auto& [stream, work] : std::exchange(comm->in_progress, {})) {
-    enqueue(stream, std::move(work));
-    ++comm->messages;
-  }
+  *state = ncclSuccess;
   if (comm->messages > settings().messages_before_failure) {
     last_error = "a peer has gone";
     *state = ncclRemoteError;
@@ -168,10 +205,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+ncclResult_t ncclCommFinalize(ncclComm_t /*comm*/) {
   finish_everything();
-  comm->polls_left = 2;
-  return ncclInProgress;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -179,6 +215,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     std::fputs("NCCL would hang: a graph has outlived its communicator\n", stderr);
     std::abort();
   }
+  for (const auto& [collective, buffer] : comm->buffers) free_device(buffer);
   MPI_Comm_free(&comm->ranks);
   delete comm;
   return ncclSuccess;
@@ -197,8 +234,8 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
-  --group_depth;
-  return group_result == ncclSuccess ? ncclInProgress : group_result;
+  if (--group_depth == 0) launch_group();
+  return group_result;
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
@@ -217,33 +254,11 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
   return start({Collective::kBroadcast, from, to, count, type, root}, comm, stream);
 }
 
-int MPI_Comm_split_type(MPI_Comm ranks, int /*type*/, int key, MPI_Info /*hints*/, MPI_Comm* node) {
-  int rank = 0;
-  MPI_Comm_rank(ranks, &rank);
-  return MPI_Comm_split(ranks, rank / settings().ranks_per_node, key, node);
-}
-
-// A real GPU works on while its host waits in MPI, and a peer's GPU may need it to. This one does
-// not, so it catches up first.
-
-int MPI_Bcast(void* data, int count, MPI_Datatype type, int root, MPI_Comm ranks) {
-  finish_everything();
-  return PMPI_Bcast(data, count, type, root, ranks);
-}
-
-int MPI_Allreduce(const void* from, void* to, int count, MPI_Datatype type, MPI_Op operation,
-                  MPI_Comm ranks) {
-  finish_everything();
-  return PMPI_Allreduce(from, to, count, type, operation, ranks);
-}
-
-int MPI_Allgather(const void* from, int count, MPI_Datatype type, void* to, int to_count,
-                  MPI_Datatype to_type, MPI_Comm ranks) {
-  finish_everything();
-  return PMPI_Allgather(from, count, type, to, to_count, to_type, ranks);
-}
-
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-std::optional<std::string> simclr::why_no_nccl() { return std::nullopt; }
+std::optional<std::string> simclr::why_no_nccl() {
+  if (from_environment("NO_NCCL").empty()) return std::nullopt;
+  return "NCCL cannot be used";
+}
+
 std::string simclr::describe_nccl() { return "a stand-in for NCCL"; }

@@ -1,11 +1,9 @@
-// The run time's functions for devices and memory, as far as the back end calls them.
+// The run time's functions for devices and their memory, as far as the back end calls them.
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <map>
 
 #include "tests/cuda_on_cpu/device_memory.h"
 #include "tests/cuda_on_cpu/machine.h"
@@ -17,14 +15,6 @@ namespace {
 
 size_t total_bytes() { return static_cast<size_t>(settings().memory_megabytes) << 20; }
 size_t free_bytes() { return total_bytes() - std::min(total_bytes(), allocated_device_bytes()); }
-
-std::map<const std::byte*, size_t> pinned;
-
-bool is_pinned(const void* data) {
-  const auto* byte = static_cast<const std::byte*>(data);
-  auto after = pinned.upper_bound(byte);
-  return after != pinned.begin() && (--after, byte < after->first + after->second);
-}
 
 }  // namespace
 
@@ -87,33 +77,6 @@ cudaError_t cudaFree(void* data) {
   const cudaError_t result = finish_everything();
   free_device(data);
   return result;
-}
-
-cudaError_t cudaMallocHost(void** data, size_t bytes) {
-  if (is_capturing()) return finish_everything();
-  if (posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
-  pinned[static_cast<std::byte*>(*data)] = bytes;
-  return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void* data) {
-  const cudaError_t result = finish_everything();
-  pinned.erase(static_cast<std::byte*>(data));
-  std::free(data);
-  return result;
-}
-
-// As in CUDA, only a copy that needs no pageable memory is left for later.
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t stream) {
-  const bool to_device = kind != cudaMemcpyDeviceToHost;
-  const bool from_device = kind != cudaMemcpyHostToDevice;
-  if (is_device_memory(to, bytes) != to_device || is_device_memory(from, bytes) != from_device) {
-    return cudaErrorInvalidValue;
-  }
-  const cudaError_t result = enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  const bool is_pageable = (!to_device && !is_pinned(to)) || (!from_device && !is_pinned(from));
-  return is_pageable && result == cudaSuccess ? finish_stream(stream) : result;
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {

@@ -23,26 +23,8 @@ from driver import (
     tensors,
     wait_until,
 )
-from emulator import EMULATED, machine
-
-
-@pytest.fixture
-def per_rank(gpu, tmp_path):
-    """Runs a line of shell before each rank, which has its number in $rank."""
-
-    def before_each_rank(line):
-        gpu.program = tmp_path / "start-rank"
-        script = f'#!/bin/sh\nrank=$OMPI_COMM_WORLD_RANK\n{line}\nexec "{EMULATED}" "$@"\n'
-        gpu.program.write_text(script)
-        gpu.program.chmod(0o755)
-
-    return before_each_rank
-
-
-@pytest.fixture
-def small(tiny):
-    """Buckets that cut through tensors, and views with a blur."""
-    return [*tiny, "--image-size", 8, "--blur-prob", 0.5, "--bucket-mb", 0.2]
+from emulator import machine
+from slow_input import input_warnings, slow_reads
 
 
 def assert_same_step(run, other):
@@ -116,7 +98,8 @@ def test_graphs_replay_what_eager_steps_do(trainer, gpu, small):
         env = machine(record=name + ".txt")
         gpu(*options, *more, "--precision", "fp32", "--out", name, ranks=2, env=env)
     assert_same_run("graph", "eager")
-    assert Path("graph.txt").read_text() == "4 graph launches\n" * 2
+    # The check of the collectives launches a graph twice.
+    assert Path("graph.txt").read_text() == f"{2 + 4} graph launches\n" * 2
     assert Path("eager.txt").read_text() == "0 graph launches\n" * 2
     trainer(*options, "--out", "cpu")
     assert losses("graph") == pytest.approx(losses("cpu"), abs=1e-3)
@@ -154,63 +137,52 @@ def test_profile_accounts_for_every_phase(gpu, small):
 
 
 # Streams by order of creation: 0 computes, 1 uploads, 2 carries NCCL's messages.
-@pytest.mark.parametrize("wait", ["0<1", "0<2", "2<0"])
-def test_a_dropped_event_wait_is_caught(gpu, small, wait):
+@pytest.mark.parametrize(
+    ("wait", "message"),
+    [("0<1", "is not finite"), ("0<2", "failed its check"), ("2<0", "is not finite")],
+)
+def test_a_dropped_event_wait_is_caught(gpu, small, wait, message):
     # What is read too early has never been written, so it is NaN.
     options = [*small, *ONE_RAW_STEP, "--precision", "fp32", "--out", "run"]
     result = gpu(*options, ranks=2, env=machine(dropped_event_wait=wait), status=1)
-    assert "is not finite" in only_error(result)
+    assert message in only_error(result)
 
 
-def test_a_gpu_that_fails_the_self_test_never_trains(gpu, small, per_rank):
-    per_rank('[ "$rank" = 0 ] || export CUDA_ON_CPU_SKIPPED_KERNEL=conv_stem_weight_gradient')
-    result = gpu(*small, "--out", "run", ranks=2, env=machine(), status=1, timeout=60)
-    assert re.search("rank 1 on .* stem convolution failed its self-test", only_error(result))
-    assert not rows("run")
+@pytest.fixture
+def warming_up(small):
+    """Seven steps, in which each pinned buffer is used again, and with other values."""
+    options = ["--stem", "imagenet", "--batch-size", 6, "--optimizer", "sgd", "--lr", 1e-4]
+    return [*small, *options, "--warmup-epochs", 1, "--max-steps", 7, "--precision", "fp32"]
 
 
-@pytest.mark.parametrize("sees_one_gpu", [False, True])
-def test_each_rank_gets_its_own_gpu(gpu, per_rank, sees_one_gpu):
-    if sees_one_gpu:
-        per_rank("export CUDA_ON_CPU_GPUS=1 CUDA_ON_CPU_FIRST_GPU=$rank")
-    output = gpu("doctor", "--precision", "fp32", ranks=2, env=machine()).stdout
-    assert re.findall(r"^(\d) .* emulated GPU (\d)", output, re.MULTILINE) == [
-        ("0", "0"),
-        ("1", "1"),
-    ]
-    assert "Self-test: every GPU agrees" in output
-    assert "All-reduce: correct" in output
+def test_two_steps_in_flight_agree_with_the_cpu(trainer, gpu, warming_up):
+    trainer(*warming_up, "--out", "cpu")
+    gpu(*warming_up, "--out", "gpu", env=machine())
+    assert len({row["lr"] for row in rows("gpu")}) == 7
+    assert losses("gpu") == pytest.approx(losses("cpu"), abs=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("ranks", "settings", "options", "message"),
+    ("size", "message"),
     [
-        (3, {"gpus": 2}, [], "has 3 ranks but 2 GPUs"),
-        (2, {"gpus": 1}, [], "has 2 ranks but 1 GPU "),
-        (2, {"gpus": 0}, [], "no GPU is visible"),
-        (2, {"capability": 70}, [], "older than Turing"),
-        (2, {"capability": 75}, ["--precision", "bf16"], "has no bf16"),
+        pytest.param(4, "changed 4 bytes of pinned memory while their upload", id="learning rate"),
+        pytest.param(16, "is not finite", id="loss"),
     ],
 )
-def test_launch_mistakes_get_one_message(gpu, small, ranks, settings, options, message):
-    assert message in gpu.refuses(
-        *small, *options, ranks=ranks, env=machine(**settings), timeout=60
-    )
+def test_steps_that_share_a_pinned_buffer_are_caught(gpu, warming_up, size, message):
+    result = gpu(*warming_up, "--out", "run", env=machine(shared_pinned_bytes=size), status=1)
+    assert message in only_error(result)
 
 
-def test_overlapping_sets_of_gpus_are_refused(gpu, small, per_rank):
-    per_rank("export CUDA_ON_CPU_GPUS=2 CUDA_ON_CPU_FIRST_GPU=$((1 - rank))")
-    assert "would share one of its 3 GPUs" in gpu.refuses(*small, ranks=2, timeout=60)
-
-
-def test_ranks_may_share_a_gpu_for_a_trial(gpu):
-    env = machine(gpus=1) | {"SIMCLR_SHARE_GPU": "1"}
-    output = gpu("doctor", "--precision", "fp32", ranks=2, env=env).stdout
-    assert output.count("emulated GPU 0") == 2
+def test_a_gpu_that_waits_for_input_says_so(gpu, warming_up):
+    options = [*warming_up, "--batch-size", 2, "--max-steps", 4, "--reader-threads", 1]
+    result = gpu(*options, env=machine() | slow_reads(sleep_ms=1000))
+    (warning,) = input_warnings(result.stderr)
+    assert "storage is too slow" in warning
 
 
 def test_an_nccl_error_on_one_rank_ends_the_job(gpu, small, per_rank):
-    per_rank('[ "$rank" = 0 ] || export CUDA_ON_CPU_MESSAGES_BEFORE_FAILURE=150')
+    per_rank('[ "$rank" = 0 ] || export CUDA_ON_CPU_MESSAGES_BEFORE_FAILURE=200')
     options = [*small, "--precision", "fp32", "--out", "run"]
     result = gpu(*options, ranks=2, env=machine(), status=1, timeout=60)
     assert re.search("rank 1 on .*: NCCL failed .* a peer has gone", only_error(result))

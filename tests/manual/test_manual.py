@@ -78,7 +78,7 @@ def test_the_option_reference_is_what_help_says():
 # Of Slurm, MPI, CMake, Apptainer, and our scripts.
 OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
---compute-ms --jobs --parts --steps --programs --signal --help --version"""
+--cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version"""
 
 
 @each_page
@@ -88,6 +88,36 @@ def test_options_in_the_text_exist(page):
     spans = [span for span in re.findall(r"`([^`]+)`", prose) if "benchmarks/" not in span]
     named = re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(spans))
     assert not set(named) - {*known, *OTHER_PROGRAMS.split()}
+
+
+LAUNCHES = [*PAGES, *sorted(SOURCE.glob("configs/*.toml")), *sorted(SOURCE.glob("slurm/*.sbatch"))]
+
+
+def starving_launches(text):
+    """The launch lines that leave a rank, or a GPU, fewer cores than it needs."""
+    text = re.sub(r"\\\n[# ]*", "", text)
+    launches = re.findall(r"\b(?:mpirun|sbatch|srun) [^`\n]*?(?:trainer|\.sbatch)\b", text)
+    launches = [line for line in launches if re.match(r"\w+ (-|\S+$)", line)]
+
+    def has_cores(line):
+        if line.startswith("mpirun"):
+            return "--bind-to none" in line
+        gpus = re.search(r"--gpus-per-node[= ](\d+)", line)
+        per_gpu = re.search(r"--cpus-per-gpu[= ](\d+)", line)
+        per_task = re.search(r"--cpus-per-task[= ](\d+)", line)
+        if per_task and (not gpus or f"--ntasks-per-node={gpus[1]} " in line):
+            return int(per_task[1]) >= 8
+        return per_gpu and int(per_gpu[1]) >= 8
+
+    return [line for line in launches if not has_cores(line)]
+
+
+def test_every_launch_line_gives_its_ranks_enough_cores():
+    starving = ["mpirun -np 2 build/trainer", "sbatch --gpus-per-node=4 --cpus-per-task=8 a.sbatch"]
+    assert starving_launches("\n".join(starving)) == starving
+    texts = {str(path): path.read_text() for path in LAUNCHES}
+    texts |= {name: Trainer()(name, "--help").stdout for name in ("train", "doctor", "embed", "eval")}
+    assert not {name: lines for name, text in texts.items() if (lines := starving_launches(text))}
 
 
 def anchors(page):
