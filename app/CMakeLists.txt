@@ -7,6 +7,7 @@ add_library(simclr_app STATIC
   commands/eval.cpp
   commands/export.cpp
   commands/inspect.cpp
+  commands/job_note.cpp
   commands/output_file.cpp
   commands/pack.cpp
   commands/preview.cpp

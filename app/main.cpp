@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "app/comm/agreed_io_error.h"
 #include "app/comm/launch.h"
 #include "app/commands/command.h"
 #include "app/commands/job_note.h"
@@ -11,6 +12,7 @@
 #include "app/options/command_line.h"
 #include "app/version.h"
 #include "io/hdf5_start.h"
+#include "io/retry.h"
 
 namespace simclr {
 namespace {
@@ -54,6 +56,15 @@ std::string help_text(const CommandEntry& entry, const OptionSet& options) {
                     describe_options(options), entry.examples);
 }
 
+// Any other failure leaves no word, so the batch script retries it as it does a lost rank.
+ExitStatus note_lone_failure(const std::exception& error) {
+  if (dynamic_cast<const LastingIoError*>(&error) != nullptr)
+    return leave_job_note_alone("io-error", kStoppedEarly);
+  if (dynamic_cast<const InputError*>(&error) != nullptr)
+    return leave_job_note_alone("bad-input", kBadInput);
+  return kFailed;
+}
+
 ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options,
                             std::span<const std::string> arguments) {
   start_hdf5();
@@ -68,6 +79,9 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
   } catch (const AgreedInputError& error) {
     console.error(error.what());
     status = leave_job_note("bad-input", kBadInput);
+  } catch (const AgreedIoError& error) {
+    console.error(error.what());
+    status = leave_job_note("io-error", kStoppedEarly);
   } catch (const AgreedFailure& error) {
     console.error(error.what());
     status = leave_job_note("failed", kFailed);
@@ -75,7 +89,7 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
     // The other ranks know nothing of this, and may be waiting for this one.
     Console(true, false)
         .error(fmt::format("rank {} on {}: {}", world.rank(), world.host(), error.what()));
-    world.abort(dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed);
+    world.abort(note_lone_failure(error));
   }
   // A launcher kills all ranks when the first one exits, so everything is finished before any may.
   command.reset();

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "app/train/saved_state.h"
+#include "io/file_system.h"
 #include "io/run/checkpoint.h"
 #include "io/run/safetensors.h"
 
@@ -155,14 +156,13 @@ TrainedModel load_safetensors(const fs::path& path, Console& console) {
 }  // namespace
 
 TrainedModel load_model(const fs::path& path, Console& console) {
-  std::error_code error;
-  if (!fs::exists(path, error)) {
+  if (!path_exists(path)) {
     throw InputError(
         fmt::format("{} does not exist; give a run folder, a checkpoint or a .safetensors file",
                     path.string()));
   }
   std::optional<SavedState> state;
-  if (fs::is_directory(path)) {
+  if (is_folder(path)) {
     std::vector<fs::path> damaged;
     state = load_newest_state(RunFolder(path), console, damaged);
     if (!state)

@@ -1,9 +1,13 @@
 # Files in and out. No vendor header is part of this target's interface.
 add_library(simclr_io STATIC
   atomic_file.cpp
+  file_system.cpp
   hdf5.cpp
+  hdf5_driver.cpp
   hdf5_handles.cpp
   png_writer.cpp
+  retry.cpp
+  writable_file.cpp
   data/array_header.cpp
   data/array_images.cpp
   data/bytes.cpp
@@ -34,6 +38,7 @@ add_library(simclr_io STATIC
   data/sampler.cpp
   data/stored_images.cpp
   data/survey.cpp
+  data/zip_archive.cpp
 )
 target_compile_options(simclr_io PRIVATE -fopenmp-simd)
 target_link_libraries(simclr_io

@@ -8,7 +8,10 @@
 #include <system_error>
 
 #include "io/descriptor.h"
+#include "io/file_system.h"
 #include "io/input_error.h"
+#include "io/retry.h"
+#include "io/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -16,10 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kMark = ".partial-";
-
-[[noreturn]] void fail(const fs::path& target) {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + target.string());
-}
 
 // The name that a temporary was to take, or nothing for any other file.
 std::string target_of(const std::string& name) {
@@ -31,62 +30,65 @@ std::string target_of(const std::string& name) {
 }
 
 void remove_temporaries_of(const fs::path& folder, const std::string& target_or_any) {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string target = target_of(entry.path().filename());
-    if (!target.empty() && (target_or_any.empty() || target == target_or_any)) {
-      fs::remove(entry.path(), ignored);
-    }
+  std::error_code unlisted;
+  for (const FolderEntry& entry : folder_entries(folder, unlisted)) {
+    const std::string target = target_of(entry.name);
+    if (target.empty() || (!target_or_any.empty() && target != target_or_any)) continue;
+    const fs::path path = folder / entry.name;
+    retry_call(path, [&] { return ::unlink(path.c_str()); });  // another user's may stay
   }
 }
 
 // Some file systems cannot sync a folder, and say so with EINVAL.
-void sync(const fs::path& path, const fs::path& target) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid() || (::fsync(file.get()) != 0 && errno != EINVAL)) fail(target);
+void sync_folder(const fs::path& path, const fs::path& target) {
+  const Descriptor folder(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!folder.valid() || (::fsync(folder.get()) != 0 && errno != EINVAL)) fail_to_write(target);
+}
+
+WritableFile create(const fs::path& temporary, const fs::path& target) {
+  try {
+    remove_file(temporary);  // of an earlier attempt
+    return WritableFile(temporary, O_CREAT | O_EXCL);
+  } catch (const std::system_error& error) {
+    throw InputError(
+        fmt::format("{}: cannot be created ({}). Choose a folder that exists and is writable.",
+                    target.string(), error.code().message()));
+  }
 }
 
 }  // namespace
 
 void write_atomically(const fs::path& target, const std::function<void(const fs::path&)>& write) {
-  std::error_code ignored;
   // The rename would replace a device or a pipe, not write to it.
-  if (!target.has_filename() ||
-      (fs::exists(target, ignored) && !fs::is_regular_file(target, ignored))) {
+  if (const auto status = status_of(target);
+      !target.has_filename() || (status && !S_ISREG(status->st_mode))) {
     throw InputError(fmt::format(
         "{}: is not a file, so it cannot be written. Give the name of a file.", target.string()));
   }
   const fs::path folder = target.has_parent_path() ? target.parent_path() : ".";
   remove_temporaries_of(folder, target.filename());
   const fs::path temporary = fmt::format("{}{}{}", target.string(), kMark, ::getpid());
-  if (!Descriptor(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666))
-           .valid()) {
-    const std::string cause = std::generic_category().message(errno);
-    throw InputError(
-        fmt::format("{}: cannot be created ({}). Choose a folder that exists and is writable.",
-                    target.string(), cause));
-  }
   try {
-    write(temporary);
-    sync(temporary, target);
-    if (::rename(temporary.c_str(), target.c_str()) != 0) fail(target);
+    retry_io([&] {
+      // Open all along, so that its sync hears of every write that was lost.
+      WritableFile file = create(temporary, target);
+      write(temporary);
+      file.sync();
+      file.close();
+      rename_file(temporary, target);
+      sync_folder(folder, target);
+    });
   } catch (...) {
-    fs::remove(temporary, ignored);
+    ::unlink(temporary.c_str());
     throw;
   }
-  sync(folder, target);
 }
 
 void write_atomically(const fs::path& target, std::string_view content) {
   write_atomically(target, [&](const fs::path& temporary) {
-    const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CLOEXEC));
-    if (!file.valid()) fail(target);
-    while (!content.empty()) {
-      const ssize_t written = ::write(file.get(), content.data(), content.size());
-      if (written < 0 && errno != EINTR) fail(target);
-      if (written > 0) content.remove_prefix(written);
-    }
-    if (::fsync(file.get()) != 0 && errno != EINVAL) fail(target);
+    WritableFile file(temporary);
+    file.write(0, content);
+    file.close();
   });
 }
 

@@ -11,6 +11,9 @@ namespace simclr {
 // it and syncs the folder. On any exception the temporary is removed and the target is as it was.
 // Temporaries that a killed process left for the same target are removed first. A target that
 // cannot be created throws InputError; a later failure throws std::system_error.
+//
+// After a TransientIoError, from `write` or from any of these steps, it all starts again on a new
+// temporary. So `write` may be called several times.
 void write_atomically(const std::filesystem::path& target,
                       const std::function<void(const std::filesystem::path& temporary)>& write);
 

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "io/hdf5_driver.h"
 #include "io/hdf5_handles.h"
 #include "io/input_error.h"
 
@@ -74,6 +75,15 @@ struct Hdf5File::State {
                                  path, what, hdf5::last_error()));
   }
 
+  void writing(const std::function<void()>& calls) const { hdf5::run_checked(path, calls); }
+
+  template <typename Calls>
+  auto reading(const Calls& calls) const {
+    decltype(calls()) result{};
+    hdf5::run_retried(path, [&] { result = calls(); });
+    return result;
+  }
+
   Handle open_dataset(const std::string& name) const {
     return Handle(was_read(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT), name));
   }
@@ -130,8 +140,10 @@ Hdf5File Hdf5File::create(const std::filesystem::path& path) {
   H5Pset_libver_bounds(access.get(), H5F_LIBVER_EARLIEST, H5F_LIBVER_V110);
   // Large datasets start on a boundary of the usual stripes of a parallel file system.
   H5Pset_alignment(access.get(), /*threshold=*/hsize_t{64} << 20, /*alignment=*/hsize_t{1} << 20);
-  state->file = Handle(state->written(
-      H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), "the file"));
+  state->writing([&] {
+    state->file = Handle(state->written(
+        H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()), "the file"));
+  });
   return Hdf5File(std::move(state));
 }
 
@@ -140,123 +152,132 @@ Hdf5File Hdf5File::open(const std::filesystem::path& path) {
 }
 
 void Hdf5File::close() {
-  const Lock lock;
-  if (state_->file.valid()) state_->written(H5Fclose(state_->file.release()), "the file");
+  state_->writing([&] {
+    if (state_->file.valid()) state_->written(H5Fclose(state_->file.release()), "the file");
+  });
 }
 
 void Hdf5File::write_all(const std::string& name, Element element, std::span<const std::byte> bytes,
                          const Shape& shape, Checksum checksum) {
-  const Lock lock;
-  const hid_t type = native_type(element);
-  if (bytes.size() != element_count(shape) * H5Tget_size(type)) {
-    throw std::logic_error(fmt::format("the values of {} do not fill its shape", name));
-  }
-  const bool checked = checksum == Checksum::kFletcher32 && !bytes.empty();
-  if (checked && shape.empty()) throw std::logic_error("a scalar cannot have a checksum");
-  Handle dataset = state_->create_dataset(name, type, shape,
-                                          checked ? checksum_chunk(shape, bytes.size()) : Sizes{});
-  state_->written(H5Dwrite(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()), name);
-  state_->finish(std::move(dataset), name);
+  state_->writing([&] {
+    const hid_t type = native_type(element);
+    if (bytes.size() != element_count(shape) * H5Tget_size(type)) {
+      throw std::logic_error(fmt::format("the values of {} do not fill its shape", name));
+    }
+    const bool checked = checksum == Checksum::kFletcher32 && !bytes.empty();
+    if (checked && shape.empty()) throw std::logic_error("a scalar cannot have a checksum");
+    Handle dataset = state_->create_dataset(
+        name, type, shape, checked ? checksum_chunk(shape, bytes.size()) : Sizes{});
+    state_->written(H5Dwrite(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()),
+                    name);
+    state_->finish(std::move(dataset), name);
+  });
 }
 
 void Hdf5File::write_strings(const std::string& name, std::span<const std::string> values) {
-  const Lock lock;
-  std::vector<const char*> pointers;
-  pointers.reserve(values.size());
-  for (const std::string& value : values) pointers.push_back(value.c_str());
-  const Handle type = string_type();
-  Handle dataset = state_->create_dataset(name, type.get(), {std::ssize(values)});
-  state_->written(
-      H5Dwrite(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, pointers.data()), name);
-  state_->finish(std::move(dataset), name);
+  state_->writing([&] {
+    std::vector<const char*> pointers;
+    pointers.reserve(values.size());
+    for (const std::string& value : values) pointers.push_back(value.c_str());
+    const Handle type = string_type();
+    Handle dataset = state_->create_dataset(name, type.get(), {std::ssize(values)});
+    state_->written(
+        H5Dwrite(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, pointers.data()), name);
+    state_->finish(std::move(dataset), name);
+  });
 }
 
 void Hdf5File::reserve(const std::string& name, Element element, const Shape& shape) {
-  const Lock lock;
-  state_->finish(state_->create_dataset(name, native_type(element), shape), name);
+  state_->writing(
+      [&] { state_->finish(state_->create_dataset(name, native_type(element), shape), name); });
 }
 
 void Hdf5File::write_rows(const std::string& name, Element element, int64_t first_row,
                           std::span<const std::byte> bytes) {
-  const Lock lock;
-  const hid_t type = native_type(element);
-  Handle dataset = state_->open_dataset(name);
-  const Shape shape = hdf5::shape_of(dataset);
-  const size_t row_bytes =
-      shape.empty() ? 0 : element_count(std::span(shape).subspan(1)) * H5Tget_size(type);
-  if (row_bytes == 0 || bytes.size() % row_bytes != 0) {
-    throw std::logic_error(fmt::format("the values are not whole rows of {}", name));
-  }
-  Sizes start(shape.size(), 0);
-  Sizes count(shape.begin(), shape.end());
-  start[0] = first_row;
-  count[0] = bytes.size() / row_bytes;
-  const Handle in_file(H5Dget_space(dataset.get()));
-  H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr);
-  const Handle in_memory = space_of(count);
-  state_->written(
-      H5Dwrite(dataset.get(), type, in_memory.get(), in_file.get(), H5P_DEFAULT, bytes.data()),
-      name);
-  state_->finish(std::move(dataset), name);
+  state_->writing([&] {
+    const hid_t type = native_type(element);
+    Handle dataset = state_->open_dataset(name);
+    const Shape shape = hdf5::shape_of(dataset);
+    const size_t row_bytes =
+        shape.empty() ? 0 : element_count(std::span(shape).subspan(1)) * H5Tget_size(type);
+    if (row_bytes == 0 || bytes.size() % row_bytes != 0) {
+      throw std::logic_error(fmt::format("the values are not whole rows of {}", name));
+    }
+    Sizes start(shape.size(), 0);
+    Sizes count(shape.begin(), shape.end());
+    start[0] = first_row;
+    count[0] = bytes.size() / row_bytes;
+    const Handle in_file(H5Dget_space(dataset.get()));
+    H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(),
+                        nullptr);
+    const Handle in_memory = space_of(count);
+    state_->written(
+        H5Dwrite(dataset.get(), type, in_memory.get(), in_file.get(), H5P_DEFAULT, bytes.data()),
+        name);
+    state_->finish(std::move(dataset), name);
+  });
 }
 
 void Hdf5File::read_all(const std::string& name, Element element,
                         std::span<std::byte> bytes) const {
-  const Lock lock;
-  const hid_t type = native_type(element);
-  const Handle dataset = state_->open_dataset(name);
-  const size_t found = element_count(hdf5::shape_of(dataset));
-  const size_t wanted = bytes.size() / H5Tget_size(type);
-  if (found != wanted) {
-    throw InputError(fmt::format("{}: {} has {} values where {} are needed.", state_->path, name,
-                                 found, wanted));
-  }
-  state_->was_read(H5Dread(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()), name);
+  hdf5::run_retried(state_->path, [&] {
+    const hid_t type = native_type(element);
+    const Handle dataset = state_->open_dataset(name);
+    const size_t found = element_count(hdf5::shape_of(dataset));
+    const size_t wanted = bytes.size() / H5Tget_size(type);
+    if (found != wanted) {
+      throw InputError(fmt::format("{}: {} has {} values where {} are needed.", state_->path, name,
+                                   found, wanted));
+    }
+    state_->was_read(H5Dread(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()),
+                     name);
+  });
 }
 
 bool Hdf5File::contains(const std::string& name) const {
-  const Lock lock;
-  // Negative, not zero, when a group on the way is missing.
-  return H5Oexists_by_name(state_->file.get(), name.c_str(), H5P_DEFAULT) > 0;
+  return state_->reading([&] {
+    // Negative, not zero, when a group on the way is missing.
+    return H5Oexists_by_name(state_->file.get(), name.c_str(), H5P_DEFAULT) > 0;
+  });
 }
 
 Hdf5File::Shape Hdf5File::shape(const std::string& name) const {
-  const Lock lock;
-  return hdf5::shape_of(state_->open_dataset(name));
+  return state_->reading([&] { return hdf5::shape_of(state_->open_dataset(name)); });
 }
 
 void Hdf5File::set_attribute(const std::string& name, const std::string& value) {
-  const Lock lock;
-  const char* text = value.c_str();
-  state_->set_attribute(name, string_type().get(), static_cast<const void*>(&text));
+  state_->writing([&] {
+    const char* text = value.c_str();
+    state_->set_attribute(name, string_type().get(), static_cast<const void*>(&text));
+  });
 }
 
 void Hdf5File::set_attribute(const std::string& name, int64_t value) {
-  const Lock lock;
-  state_->set_attribute(name, H5T_NATIVE_INT64, &value);
+  state_->writing([&] { state_->set_attribute(name, H5T_NATIVE_INT64, &value); });
 }
 
 bool Hdf5File::has_attribute(const std::string& name) const {
-  const Lock lock;
-  return H5Aexists(state_->file.get(), name.c_str()) > 0;
+  return state_->reading([&] { return H5Aexists(state_->file.get(), name.c_str()) > 0; });
 }
 
 std::string Hdf5File::string_attribute(const std::string& name) const {
-  const Lock lock;
-  const Handle attribute = state_->open_single_attribute(name);
-  const Handle type = string_type();
-  char* text = nullptr;
-  state_->was_read(H5Aread(attribute.get(), type.get(), static_cast<void*>(&text)), name);
-  const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
-  return text != nullptr ? text : "";
+  return state_->reading([&] {
+    const Handle attribute = state_->open_single_attribute(name);
+    const Handle type = string_type();
+    char* text = nullptr;
+    state_->was_read(H5Aread(attribute.get(), type.get(), static_cast<void*>(&text)), name);
+    const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
+    return std::string(text != nullptr ? text : "");
+  });
 }
 
 int64_t Hdf5File::integer_attribute(const std::string& name) const {
-  const Lock lock;
-  const Handle attribute = state_->open_single_attribute(name);
-  int64_t value = 0;
-  state_->was_read(H5Aread(attribute.get(), H5T_NATIVE_INT64, &value), name);
-  return value;
+  return state_->reading([&] {
+    const Handle attribute = state_->open_single_attribute(name);
+    int64_t value = 0;
+    state_->was_read(H5Aread(attribute.get(), H5T_NATIVE_INT64, &value), name);
+    return value;
+  });
 }
 
 }  // namespace simclr

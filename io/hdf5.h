@@ -16,7 +16,8 @@ namespace simclr {
 enum class Checksum : uint8_t { kNone, kFletcher32 };
 
 // A failure to open or read, a wrong checksum included, throws InputError. A failure to create or
-// write throws std::runtime_error. Elements are float, uint8_t, uint16_t or int64_t.
+// write throws std::runtime_error. Reads outlast transient errors; writes throw TransientIoError,
+// and so belong inside write_atomically(). Elements are float, uint8_t, uint16_t or int64_t.
 class Hdf5File {
  public:
   using Shape = std::vector<int64_t>;

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "io/hdf5_driver.h"
 #include "io/hdf5_start.h"
 #include "io/input_error.h"
 
@@ -55,18 +56,20 @@ std::string last_error() {
 Handle file_access() {
   const Lock lock;
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_driver(access.get(), driver(), nullptr);
   H5Pset_file_locking(access.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   return access;
 }
 
 Handle open_read_only(const std::string& path, const Handle& access) {
-  const Lock lock;
-  Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
-  if (!file.valid()) {
+  Handle file;
+  run_retried(path, [&] {
+    file = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
+    if (file.valid()) return;
     throw InputError(
         fmt::format("{}: cannot be opened as HDF5 ({}). Check the path, or copy the file again.",
                     path, last_error()));
-  }
+  });
   return file;
 }
 

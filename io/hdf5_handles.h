@@ -44,7 +44,7 @@ class Handle {
 // The innermost cause of the call that has just failed. The next call into HDF5 forgets it.
 std::string last_error();
 
-// File locking is off: it fails on NFS and on some parallel file systems.
+// Through hdf5_driver.h. File locking is off: it fails on NFS and on some parallel file systems.
 Handle file_access();
 
 // Throws InputError.

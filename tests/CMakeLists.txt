@@ -49,6 +49,7 @@ add_subdirectory(app)
 
 simclr_add_pytests(data LABEL data)
 simclr_add_pytests(install LABEL install)
+simclr_add_pytests(io LABEL slow)
 simclr_add_pytests(manual LABEL manual)
 simclr_add_pytests(program LABEL program)
 simclr_add_pytests(pytorch LABEL pytorch)

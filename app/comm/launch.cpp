@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -85,9 +86,8 @@ std::vector<std::string> check_launch(const World& world) {
 }
 
 void check_seen_by_all(const World& world, const std::string& spec) {
-  std::error_code ignored;
-  const bool seen = std::filesystem::exists(spec, ignored) ||
-                    std::filesystem::exists(spec.substr(0, spec.rfind(':')), ignored);
+  bool seen = false;
+  world.together([&] { seen = path_exists(spec) || path_exists(spec.substr(0, spec.rfind(':'))); });
   const std::vector<std::string> blind = world.gather(seen ? "" : world.host());
   const auto seeing = std::count(blind.begin(), blind.end(), "");
   if (seeing == 0 || seeing == world.size()) return;

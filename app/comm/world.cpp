@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "app/comm/agreed_io_error.h"
 #include "app/comm/mpi_handles.h"
+#include "io/retry.h"
 
 namespace simclr {
 namespace {
@@ -103,12 +105,15 @@ std::vector<std::string> World::gather(const std::string& text, Scope scope) con
 
 void World::together(const std::function<void()>& work) const {
   constexpr char kBadInput = 'I';
+  constexpr char kIoError = 'O';
   constexpr char kOther = 'F';
   std::string report;
   try {
     work();
   } catch (const InputError& error) {
     report = kBadInput + std::string(error.what());
+  } catch (const LastingIoError& error) {
+    report = kIoError + std::string(error.what());
   } catch (const std::bad_alloc&) {
     report = kOther + std::string("out of memory");
   } catch (const std::exception& error) {
@@ -123,6 +128,7 @@ void World::together(const std::function<void()>& work) const {
   const auto first_rank = first - reports.begin();
   const std::string where = fmt::format("rank {} on {}", first_rank, gather(host())[first_rank]);
   const std::string message = first->substr(1);
+  if (first->front() == kIoError) throw AgreedIoError(fmt::format("{}: {}", where, message));
   if (first->front() == kOther) throw AgreedFailure(fmt::format("{}: {}", where, message));
   if (failures == size() || (failures == 1 && first_rank == 0)) throw AgreedInputError(message);
   throw AgreedInputError(

@@ -12,31 +12,61 @@
 #include "app/eval/loaded_encoder.h"
 #include "app/input/data_options.h"
 #include "io/atomic_file.h"
+#include "io/file_system.h"
+#include "io/retry.h"
 
 namespace simclr {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Collective: write_atomically() on rank 0, around a `write` that all ranks take part in, and that
-// begins with a World::together.
+// What the other ranks throw when rank 0 has met a transient error, and will write the file anew.
+struct StartAgain : std::exception {};
+
+// Collective: World::together, for work on the file inside write_together().
+void write_on_root(const World& world, const std::function<void()>& work) {
+  std::exception_ptr transient;
+  world.together([&] {
+    try {
+      if (world.is_root()) work();
+    } catch (const TransientIoError&) {
+      transient = std::current_exception();
+    }
+  });
+  if (world.max(transient ? 1 : 0) == 0) return;
+  if (transient) std::rethrow_exception(transient);
+  throw StartAgain();
+}
+
+// Collective: write_atomically() on rank 0, around a `write` that all ranks take part in. Before
+// each attempt, and after the last, rank 0 tells the others whether there is one.
 void write_together(const World& world, const fs::path& target,
                     const std::function<void(const fs::path& temporary)>& write) {
   std::exception_ptr failure;
   if (world.is_root()) {
-    bool writing = false;
+    bool others_are_writing = false;
     try {
       write_atomically(target, [&](const fs::path& temporary) {
-        writing = true;
-        write(temporary);
-        writing = false;
+        world.max(1);
+        others_are_writing = true;
+        try {
+          write(temporary);
+        } catch (const TransientIoError&) {
+          others_are_writing = false;
+          throw;
+        }
+        others_are_writing = false;
       });
     } catch (const std::exception&) {
-      if (writing) throw;
+      if (others_are_writing) throw;
       failure = std::current_exception();
     }
-  } else {
-    write({});
+  }
+  while (world.max(0) == 1) {
+    try {
+      write({});
+    } catch (const StartAgain&) {
+    }
   }
   world.together([&] {
     if (failure) std::rethrow_exception(failure);
@@ -91,7 +121,9 @@ class EmbedCommand final : public Command {
     console.say(fmt::format("Wrote {}: {} x {} features, at {:.1f} images/s with {} on {}", out_,
                             dataset.size(), reader.width(), dataset.size() / clock.seconds(),
                             counted(world.size(), "rank"), device.backend->description()));
-    mention_companions(console);
+    world.together([&] {
+      if (world.is_root()) mention_companions(console);
+    });
     return kFinished;
   }
 
@@ -106,9 +138,8 @@ class EmbedCommand final : public Command {
              const fs::path& temporary) {
     const int64_t width = reader.width();
     std::unique_ptr<FeatureFile> file;
-    world.together([&] {
-      if (world.is_root()) file = FeatureFile::create(out_, temporary, dataset, reader.width());
-    });
+    write_on_root(world,
+                  [&] { file = FeatureFile::create(out_, temporary, dataset, reader.width()); });
     reader.stream([&](const FeatureBlock& pass) {
       std::vector<float> own = pass.values;
       for (int row = 0; row < pass.rows(); ++row) {
@@ -116,23 +147,20 @@ class EmbedCommand final : public Command {
       }
       const auto firsts = gather_values<int64_t>(world, {&pass.first, 1});
       const auto values = gather_values<float>(world, own);
-      world.together([&] {
-        for (size_t rank = 0; file && rank < values.size(); ++rank) {
+      write_on_root(world, [&] {
+        for (size_t rank = 0; rank < values.size(); ++rank) {
           if (!values[rank].empty()) file->write(firsts[rank][0], values[rank]);
         }
       });
     });
-    world.together([&] {
-      if (file) written_ = file->finish();
-    });
+    write_on_root(world, [&] { written_ = file->finish(); });
   }
 
   void mention_companions(Console& console) const {
     for (const fs::path& path : FeatureFile::companions(out_)) {
-      std::error_code error;
       if (std::find(written_.begin(), written_.end(), path) != written_.end()) {
         console.say("Wrote " + path.string());
-      } else if (fs::exists(path, error)) {
+      } else if (path_exists(path)) {
         console.warn(path.string() + " is older, and does not describe these features");
       }
     }

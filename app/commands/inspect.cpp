@@ -6,6 +6,7 @@
 #include "app/input/data_options.h"
 #include "app/model_file.h"
 #include "app/train/saved_state.h"
+#include "io/file_system.h"
 #include "io/run/checkpoint.h"
 
 namespace simclr {
@@ -65,15 +66,14 @@ void describe_checkpoint(Console& console, const fs::path& path, const SavedStat
 
 // False if `path` is not a run folder, a checkpoint or a file of weights.
 bool describe_model(Console& console, const fs::path& path) {
-  std::error_code ignored;
   const RunFolder run(path);
-  if (fs::is_directory(run.checkpoint_folder(), ignored) && fs::exists(run.config(), ignored)) {
+  if (is_folder(run.checkpoint_folder()) && path_exists(run.config())) {
     std::vector<fs::path> damaged;
     const std::optional<SavedState> state = load_newest_state(run, console, damaged);
     console.say(fmt::format("Run folder {}: {}", path.string(),
                             counted(std::ssize(run.checkpoints()), "checkpoint")));
     if (state) describe_checkpoint(console, run.checkpoint(state->step), *state);
-  } else if (fs::is_regular_file(path, ignored) && is_checkpoint(path)) {
+  } else if (is_file(path) && is_checkpoint(path)) {
     describe_checkpoint(console, path, load_state(path));
   } else if (path.extension() == ".safetensors") {
     const TrainedModel model = load_model(path, console);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "io/file_system.h"
 #include "io/input_error.h"
 
 namespace simclr {
@@ -16,30 +17,30 @@ void check_output_file(const std::filesystem::path& out,
     throw InputError(fmt::format("--out needs a name that ends in {}, not {}",
                                  fmt::join(endings.begin(), endings.end(), " or "), out.string()));
   }
-  std::error_code error;
   for (const std::string& input : inputs) {
-    if (std::filesystem::equivalent(out, input, error) ||
-        std::filesystem::equivalent(out, input.substr(0, input.rfind(':')), error)) {
+    if (is_same_file(out, input) || is_same_file(out, input.substr(0, input.rfind(':')))) {
       throw InputError(
           fmt::format("--out {} is an input of this command; choose another name", out.string()));
     }
   }
-  if (std::filesystem::is_directory(out, error))
+  if (is_folder(out))
     throw InputError(fmt::format("--out {} is a folder; give a file's name", out.string()));
-  std::filesystem::create_directories(std::filesystem::absolute(out).parent_path(), error);
+  const std::error_code error = make_folders(std::filesystem::absolute(out).parent_path());
   if (error)
     throw InputError(
         fmt::format("cannot make the folder for --out {}: {}", out.string(), error.message()));
 }
 
 void check_not_read(const std::filesystem::path& out, const Dataset& dataset) {
-  std::error_code error;
+  std::filesystem::path real;
+  retry_operation(out, [&](std::error_code& error) {
+    real = std::filesystem::weakly_canonical(std::filesystem::absolute(out), error);
+  });
   for (const std::string& input : dataset.inputs()) {
     // A picture anywhere in a folder of images would be read as one of them.
-    for (std::filesystem::path place =
-             std::filesystem::weakly_canonical(std::filesystem::absolute(out), error);
-         place.has_relative_path(); place = place.parent_path()) {
-      if (std::filesystem::equivalent(place, input, error)) {
+    for (std::filesystem::path place = real; place.has_relative_path();
+         place = place.parent_path()) {
+      if (is_same_file(place, input)) {
         throw InputError(fmt::format(
             "--out {} is among the inputs of this command; choose another place", out.string()));
       }

@@ -12,6 +12,7 @@
 #include "app/job/stop_signals.h"
 #include "app/options/config_file.h"
 #include "app/train/profiler.h"
+#include "io/file_system.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {
@@ -109,6 +110,9 @@ class Job {
     const LoopEnd end = take_steps(run);
     run.save(end.step);
     run.finish_saving();
+    world_.together([&] {
+      if (records_) records_->close();
+    });
     if (profiler != nullptr) console_.result(profiler->table());
     return conclude(end);
   }
@@ -137,8 +141,8 @@ class Job {
   // A run that has begun can go on when the file has gone.
   std::optional<TrainedModel> load_initial_model() {
     if (values_.init.empty()) return std::nullopt;
-    std::error_code ignored;
-    const bool gone = world_.is_root() && !std::filesystem::exists(values_.init, ignored);
+    bool gone = false;
+    world_.together([&] { gone = world_.is_root() && !path_exists(values_.init); });
     if (world_.max(gone ? 1 : 0) == 1 && may_resume()) return std::nullopt;
     return adopt_initial_model(world_, console_, values_.init, options_, values_.recipe);
   }

@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <fstream>
-
 #include "io/atomic_file.h"
 #include "io/hdf5.h"
+#include "io/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -80,19 +79,16 @@ class NumpyFeatures final : public FeatureFile {
         dataset_(dataset),
         row_bytes_(int64_t{sizeof(float)} * width),
         header_(numpy_header("<f4", fmt::format("{}, {}", dataset.size(), width))),
-        file_(temporary, std::ios::binary) {
-    file_ << header_;
+        file_(temporary) {
+    file_.write(0, header_);
   }
 
   void write(int64_t first_row, std::span<const float> values) override {
-    file_.seekp(std::ssize(header_) + first_row * row_bytes_);
-    file_.write(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-    check();
+    file_.write(std::ssize(header_) + first_row * row_bytes_, std::as_bytes(values));
   }
 
   std::vector<fs::path> finish() override {
     file_.close();
-    check();
     std::vector<fs::path> written;
     const auto add = [&](std::string_view array, std::string_view content) {
       write_atomically(written.emplace_back(companion(target_, array)), content);
@@ -109,16 +105,11 @@ class NumpyFeatures final : public FeatureFile {
   }
 
  private:
-  void check() const {
-    if (!file_)
-      throw std::system_error(errno, std::generic_category(), "cannot write " + target_.string());
-  }
-
   fs::path target_;
   const Dataset& dataset_;
   int64_t row_bytes_;
   std::string header_;
-  std::ofstream file_;
+  WritableFile file_;
 };
 
 }  // namespace

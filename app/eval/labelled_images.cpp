@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 #include <sstream>
 
 #include "io/data/labels.h"
 #include "io/data/sampler.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -104,7 +104,12 @@ std::vector<int64_t> choose_at_most(int64_t count, int64_t most) {
 }
 
 std::vector<LabelledImages> read_folds(const std::string& path, std::span<const int32_t> labels) {
-  std::ifstream file(path);
+  std::istringstream file;
+  try {
+    file.str(read_text(path));
+  } catch (const std::system_error& error) {
+    throw InputError(fmt::format("cannot read --folds {}: {}", path, error.code().message()));
+  }
   std::vector<LabelledImages> folds;
   int number = 0;
   for (std::string line; std::getline(file, line);) {
@@ -116,10 +121,6 @@ std::vector<LabelledImages> read_folds(const std::string& path, std::span<const 
       throw InputError(fmt::format("{}, line {}: {}. Each line is a fold of --train-data", path,
                                    number, error.what()));
     }
-  }
-  if (!file.eof()) {
-    throw InputError(
-        fmt::format("cannot read --folds {}: {}", path, std::generic_category().message(errno)));
   }
   if (folds.empty())
     throw InputError(fmt::format("--folds {} is empty; it needs a line of indices a fold", path));

@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 #include <malloc.h>
 
-#include <fstream>
-
 #include "io/atomic_file.h"
 #include "io/descriptor.h"
+#include "io/file_system.h"
 #include "io/png_writer.h"
+#include "io/retry.h"
 
 namespace simclr {
 namespace {
@@ -24,8 +24,10 @@ const fs::path& created(const RunFolder& folder) {
 // a moment, where the file system can do that without writing.
 void check_writable(const fs::path& folder, int64_t bytes) {
   const fs::path probe = folder / ".probe";
-  const Descriptor file(open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-  if (file.valid() && unlink(probe.c_str()) == 0 &&
+  const Descriptor file(
+      retry_call(probe, [&] { return open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666); }));
+  if (file.valid() &&
+      (retry_call(probe, [&] { return unlink(probe.c_str()); }) == 0 || errno == ENOENT) &&
       (fallocate(file.get(), 0, 0, bytes) == 0 ||
        (errno != ENOSPC && errno != EDQUOT && errno != EFBIG))) {
     return;
@@ -36,11 +38,18 @@ void check_writable(const fs::path& folder, int64_t bytes) {
                   describe_bytes(bytes), folder.string(), cause));
 }
 
+double free_bytes(const fs::path& folder) {
+  fs::space_info space{};
+  const std::error_code error = retry_operation(
+      folder, [&](std::error_code& outcome) { space = fs::space(folder, outcome); });
+  if (error) throw std::system_error(error, "cannot examine " + folder.string());
+  return static_cast<double>(space.available);
+}
+
 // A config.toml in a folder where no run has begun is the user's own.
 void keep_foreign_config(const RunFolder& folder, const std::string& config) {
-  if (!fs::is_regular_file(folder.config()) || fs::exists(folder.metrics())) return;
-  std::string found;
-  std::getline(std::ifstream(folder.config()), found, '\0');
+  if (!is_file(folder.config()) || path_exists(folder.metrics())) return;
+  const std::string found = read_text(folder.config());
   if (found != config) write_atomically(folder.config().string() + ".original", found);
 }
 
@@ -60,7 +69,7 @@ void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoi
   keep_ = keep;
   remove_temporaries(folder_.checkpoint_folder());
   // A new checkpoint is whole before an old one goes.
-  const auto room = static_cast<double>(fs::space(folder_.checkpoint_folder()).available);
+  const double room = free_bytes(folder_.checkpoint_folder());
   const double to_come = std::max<double>(keep + 1 - std::ssize(folder_.checkpoints()), 1);
   if (room < checkpoint_bytes) {
     throw InputError(fmt::format(
@@ -76,7 +85,7 @@ void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoi
   check_writable(folder_.checkpoint_folder(), checkpoint_bytes);
 
   // Set aside, or they would count as the newest and push whole ones out.
-  for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged");
+  for (const fs::path& path : damaged_) rename_file(path, path.string() + ".damaged");
   keep_foreign_config(folder_, config);
   write_atomically(folder_.config(), config);
   // Without a checkpoint, even a validation of step 0 may be of another model.
@@ -127,6 +136,11 @@ void RunRecords::finish_saving() {
 void RunRecords::check() {
   if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
     finish_saving();
+}
+
+void RunRecords::close() {
+  metrics_->close();
+  events_->close();
 }
 
 }  // namespace simclr

@@ -35,6 +35,8 @@ class RunRecords {
   void finish_saving();
   // Throws what a finished background write threw. Never blocks.
   void check();
+  // After the last save.
+  void close();
 
  private:
   RunFolder folder_;

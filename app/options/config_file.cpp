@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <set>
 #include <sstream>
 
+#include "io/file_system.h"
 #include "io/input_error.h"
 
 namespace simclr {
@@ -92,14 +92,16 @@ void read_config(OptionSet& options, const std::string& text, const std::string&
 }
 
 void read_config_file(OptionSet& options, const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kLargestConfig, '\0');
-  text.resize(file.read(text.data(), static_cast<std::streamsize>(text.size())).gcount());
-  if (!file.eof() || file.bad()) {
-    const std::string why =
-        text.empty() ? std::generic_category().message(errno) : "it is over 1 MiB";
-    throw InputError(fmt::format("cannot read the config file {}: {}", path, why));
+  const auto refusal = [&](const std::string& why) {
+    return InputError(fmt::format("cannot read the config file {}: {}", path, why));
+  };
+  std::string text;
+  try {
+    text = read_text(path, kLargestConfig);
+  } catch (const std::system_error& error) {
+    throw refusal(error.code().message());
   }
+  if (text.size() == kLargestConfig) throw refusal("it is over 1 MiB");
   read_config(options, text, path);
 }
 

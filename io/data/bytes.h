@@ -1,6 +1,10 @@
-// Where stored bytes come from. Every failure is an InputError that names the file.
+// Where stored bytes come from. Reads outlast transient errors, or throw LastingIoError. Any other
+// failure is an InputError that names the file: a FileAccessError, unless it is absent or damaged.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -32,11 +36,18 @@ class Bytes {
 class File : public Bytes {
  public:
   explicit File(const std::string& path);
+  // A nameless one.
   File(std::string name, Descriptor descriptor, int64_t size);
 
   int64_t size() const override { return size_; }
   void read(int64_t offset, std::span<std::byte> out) const override;
+  // For decode_once_a_node()'s `fill`.
   void write(int64_t offset, std::span<const std::byte> bytes) const;
+
+  // It keeps its number when the file is reopened.
+  int descriptor() const { return descriptor_.get(); }
+  // As it was when the file was first opened.
+  const struct stat& status() const { return status_; }
 
   // The first `count` bytes, or all that there are.
   std::string head(int64_t count) const;
@@ -47,9 +58,14 @@ class File : public Bytes {
   void expect_shuffled_reads() const;
 
  private:
+  void reopen() const;
+
   std::string name_;
   Descriptor descriptor_;
   int64_t size_ = 0;
+  struct stat status_ {};
+  bool has_path_ = false;
+  mutable std::atomic<bool> shuffled_ = false;
 };
 
 // Fills the span with the next bytes and returns their count, which is short only at the end.
@@ -59,7 +75,7 @@ using Stream = std::function<size_t(std::span<std::byte>)>;
 Stream open_stream(const std::string& path);
 
 // A nameless file in $TMPDIR that one process of each node fills, and whose pages they all share.
-// It is gone when they are.
+// It is gone when they are. After a transient error in writing it, `fill` is called again.
 std::shared_ptr<const File> decode_once_a_node(const std::string& what, int64_t size,
                                                const Peers& peers,
                                                const std::function<void(const File&)>& fill);

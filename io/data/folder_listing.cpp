@@ -3,13 +3,13 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
+#include <filesystem>
 #include "io/data/bytes.h"
 #include "io/data/file_kind.h"
 #include "io/data/names.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -69,16 +69,11 @@ struct Entries {
 
   explicit Entries(std::string folder) : path(std::move(folder)) {
     if (!path.ends_with('/')) path += '/';
-    const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(path.c_str()), ::closedir);
-    while (stream) {
-      errno = 0;
-      const dirent* entry = ::readdir(stream.get());
-      if (entry == nullptr) break;
-      if (!is_litter(entry->d_name)) add(entry->d_name, entry->d_type);
-    }
-    if (errno != 0) {
-      const std::string cause = std::generic_category().message(errno);
-      refuse(path, "cannot be listed ({}). Check its permissions.", cause);
+    std::error_code error;
+    const std::vector<FolderEntry> entries = folder_entries(path, error);
+    if (error) refuse(path, "cannot be listed ({}). Check its permissions.", error.message());
+    for (const auto& [name, type] : entries) {
+      if (!is_litter(name)) add(name, type);
     }
     for (Names* names : {&folders, &images, &arrays}) std::sort(names->begin(), names->end());
   }
@@ -88,15 +83,16 @@ struct Entries {
   void add(const std::string& name, unsigned char type) {
     const std::string extension = extension_of(name);
     if (type != DT_DIR && has_image_extension(extension)) return images.push_back(name);
-    struct stat status {};
-    if (type != DT_DIR && type != DT_REG && ::stat((path + name).c_str(), &status) != 0) return;
-    if (type == DT_DIR || S_ISDIR(status.st_mode)) return folders.push_back(name);
-    if (type != DT_REG && !S_ISREG(status.st_mode)) return;
+    if (type != DT_DIR && type != DT_REG) {
+      const auto status = status_of(path + name);
+      if (status) type = IFTODT(status->st_mode);
+    }
+    if (type == DT_DIR) return folders.push_back(name);
+    if (type != DT_REG) return;
     if (is_array_file(name)) return arrays.push_back(name);
     if (is_among(extension, {"csv", "tsv", "txt", "json", "xml", "md", "html", "yaml", "py"}))
       return;
-    const std::string head =
-        ::access((path + name).c_str(), R_OK) == 0 ? File(path + name).head(512) : "";
+    const std::string head = is_readable(path + name) ? File(path + name).head(512) : "";
     const FileKind kind = kind_of_bytes(head);
     if (kind == FileKind::kJpeg || kind == FileKind::kPng) return images.push_back(name);
     std::string_view mistake = head.empty() ? "" : explain_mistake(head);
@@ -221,15 +217,17 @@ class Walk {
 
   // Those of the training split come first, so that every split numbers them alike.
   static Names classes_of(const Entries& entries) {
-    const std::unique_ptr<char, void (*)(void*)> real(::realpath(entries.path.c_str(), nullptr),
-                                                      std::free);
+    std::string real;
+    retry_operation(entries.path, [&](std::error_code& error) {
+      real = std::filesystem::canonical(entries.path, error);
+    });
     std::string_view own = entries.path;
     own.remove_suffix(1);
-    if (real && is_among(last_component(own), {".", ".."})) own = real.get();
+    if (!real.empty() && is_among(last_component(own), {".", ".."})) own = real;
     const std::string_view split = split_of_folder(last_component(own));
     if (split.empty() || split == "train") return entries.folders;
     const std::string above(own.substr(0, own.size() - last_component(own).size()));
-    if (::access((above + ".").c_str(), R_OK) != 0) return entries.folders;
+    if (!is_readable(above + ".")) return entries.folders;
     const Entries parent(above + ".");
     const Names train = folders_of_split(parent, "train");
     if (train.size() != 1) return entries.folders;
@@ -280,9 +278,8 @@ class Walk {
   using Identity = std::pair<dev_t, ino_t>;
 
   static Identity identity_of(const std::string& path) {
-    struct stat status {};
-    ::stat(path.c_str(), &status);
-    return {status.st_dev, status.st_ino};
+    const auto status = status_of(path);
+    return status ? Identity{status->st_dev, status->st_ino} : Identity{};
   }
 
   // Follows links, but not round a loop.

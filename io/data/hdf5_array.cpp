@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "io/data/limits.h"
+#include "io/hdf5_driver.h"
 
 namespace simclr {
 namespace {
@@ -67,12 +68,17 @@ void register_lzf_filter() {
 Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string where)
     : where_(std::move(where)) {
   const Lock lock;
-  dataset_ = Handle(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
-  if (!dataset_.valid()) {
-    refuse(where_, "cannot be opened ({}). The file is damaged; copy it again.",
-           hdf5::last_error());
-  }
-  info_ = {name, hdf5::shape_of(dataset_), {Kind::kOther}};
+  Handle space;
+  hdf5::run_retried(where_, [&] {
+    dataset_ = Handle(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
+    if (!dataset_.valid()) {
+      refuse(where_, "cannot be opened ({}). The file is damaged; copy it again.",
+             hdf5::last_error());
+    }
+    // The size of a virtual dataset may depend on its sources.
+    space = Handle(H5Dget_space(dataset_.get()));
+    info_ = {name, hdf5::shape_of(dataset_), {Kind::kOther}};
+  });
   memory_type_ = Handle(H5Dget_type(dataset_.get()));
   const hid_t type = memory_type_.get();
   const H5T_class_t family = H5Tget_class(type);
@@ -93,7 +99,6 @@ Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string wh
     info_.type = {family == H5T_FLOAT ? Kind::kFloat : Kind::kSigned, 8};
     stored_as_read_ = false;
   }
-  const Handle space(H5Dget_space(dataset_.get()));
   const bool beyond_int64 =
       std::any_of(info_.shape.begin(), info_.shape.end(), [](int64_t size) { return size < 0; });
   if (H5Sget_simple_extent_type(space.get()) == H5S_NULL || beyond_int64) info_.shape = {0};
@@ -103,22 +108,23 @@ void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
   if (info_.type.kind == Kind::kOther) {
     refuse(where_, "holds records or references, which are not read. Name a plain array.");
   }
-  const Lock lock;
-  std::vector<hsize_t> start(info_.rank(), 0);
-  std::vector<hsize_t> count(info_.shape.begin(), info_.shape.end());
-  const Handle in_file(H5Dget_space(dataset_.get()));
-  if (info_.rank() > 0) {
-    start[0] = first_row;
-    count[0] = rows;
-    H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(),
-                        nullptr);
-  }
-  // Of the selection's own shape: with any other, HDF5 maps chunks an element at a time.
-  const Handle in_memory(H5Screate_simple(info_.rank(), count.data(), nullptr));
-  if (H5Dread(dataset_.get(), memory_type_.get(), in_memory.get(), in_file.get(), H5P_DEFAULT,
-              out) < 0) {
-    refuse_failed_read();
-  }
+  hdf5::run_retried(where_, [&] {
+    std::vector<hsize_t> start(info_.rank(), 0);
+    std::vector<hsize_t> count(info_.shape.begin(), info_.shape.end());
+    const Handle in_file(H5Dget_space(dataset_.get()));
+    if (info_.rank() > 0) {
+      start[0] = first_row;
+      count[0] = rows;
+      H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(),
+                          nullptr);
+    }
+    // Of the selection's own shape: with any other, HDF5 maps chunks an element at a time.
+    const Handle in_memory(H5Screate_simple(info_.rank(), count.data(), nullptr));
+    if (H5Dread(dataset_.get(), memory_type_.get(), in_memory.get(), in_file.get(), H5P_DEFAULT,
+                out) < 0) {
+      refuse_failed_read();
+    }
+  });
 }
 
 void Hdf5Array::read(int64_t first_row, int64_t rows, std::vector<std::byte>& out) const {

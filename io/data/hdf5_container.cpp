@@ -5,6 +5,7 @@
 #include "io/data/hdf5_array.h"
 #include "io/data/names.h"
 #include "io/data/sample.h"
+#include "io/hdf5_driver.h"
 
 namespace simclr {
 namespace {
@@ -27,13 +28,15 @@ Handle open_without_chunk_cache(const std::string& path) {
 
 // Calls use(attribute) if the root has this one, with one dimension at most.
 template <typename Use>
-void with_root_attribute(const Handle& file, const char* name, const Use& use) {
-  const Lock lock;
-  if (H5Aexists(file.get(), name) <= 0) return;
-  const Handle attribute(H5Aopen(file.get(), name, H5P_DEFAULT));
-  const Handle space(H5Aget_space(attribute.get()));
-  const hssize_t count = H5Sget_simple_extent_npoints(space.get());
-  if (count > 0 && count < 10'000) use(attribute.get(), count);
+void with_root_attribute(const std::string& path, const Handle& file, const char* name,
+                         const Use& use) {
+  hdf5::run_retried(path, [&] {
+    if (H5Aexists(file.get(), name) <= 0) return;
+    const Handle attribute(H5Aopen(file.get(), name, H5P_DEFAULT));
+    const Handle space(H5Aget_space(attribute.get()));
+    const hssize_t count = H5Sget_simple_extent_npoints(space.get());
+    if (count > 0 && count < 10'000) use(attribute.get(), count);
+  });
 }
 
 class Hdf5Container : public Container {
@@ -41,7 +44,7 @@ class Hdf5Container : public Container {
   explicit Hdf5Container(const std::string& path)
       : Container(path), file_(open_without_chunk_cache(path)) {
     register_lzf_filter();
-    with_root_attribute(file_, kPackedVersionAttribute, [&](hid_t attribute, int64_t count) {
+    with_root_attribute(path, file_, kPackedVersionAttribute, [&](hid_t attribute, int64_t count) {
       if (count == 1) H5Aread(attribute, H5T_NATIVE_INT64, &packed_version_);
     });
     if (packed_version_ > kPackedVersion) {
@@ -104,7 +107,7 @@ class Hdf5Container : public Container {
       int64_t stop;
     };
     std::vector<RowRange> ranges;
-    with_root_attribute(file_, "split", [&](hid_t attribute, int64_t count) {
+    with_root_attribute(path(), file_, "split", [&](hid_t attribute, int64_t count) {
       const Handle entry(H5Tcreate(H5T_COMPOUND, sizeof(Entry)));
       const Handle text(H5Tcopy(H5T_C_S1));
       H5Tset_size(text.get(), sizeof(Entry::split));
@@ -114,6 +117,7 @@ class Hdf5Container : public Container {
       H5Tinsert(entry.get(), "start", offsetof(Entry, start), H5T_NATIVE_INT64);
       H5Tinsert(entry.get(), "stop", offsetof(Entry, stop), H5T_NATIVE_INT64);
       std::vector<Entry> entries(count);
+      ranges.clear();
       if (H5Aread(attribute, entry.get(), entries.data()) < 0) return;
       for (const auto& [split, source, start, stop] : entries) {
         if (source == array.name && start >= 0 && start < stop && stop <= array.rows()) {
@@ -131,8 +135,12 @@ class Hdf5Container : public Container {
 
   // H5I_BADID for a link that leads nowhere.
   H5I_type_t kind_of(const std::string& name) const {
-    const Handle object(H5Oopen(file_.get(), name.c_str(), H5P_DEFAULT));
-    return object.valid() ? H5Iget_type(object.get()) : H5I_BADID;
+    H5I_type_t kind = H5I_BADID;
+    hdf5::run_retried(where(name), [&] {
+      const Handle object(H5Oopen(file_.get(), name.c_str(), H5P_DEFAULT));
+      kind = object.valid() ? H5Iget_type(object.get()) : H5I_BADID;
+    });
+    return kind;
   }
 
   std::vector<std::string> members_of(const std::string& prefix) const {
@@ -142,11 +150,14 @@ class Hdf5Container : public Container {
       if (*name != '#') static_cast<std::vector<std::string>*>(out)->emplace_back(name);
       return 0;
     };
-    if (H5Literate_by_name(file_.get(), ("/" + prefix).c_str(), H5_INDEX_NAME, H5_ITER_NATIVE,
-                           nullptr, collect, &names, H5P_DEFAULT) < 0) {
-      refuse(path(), "cannot be listed ({}). The file is damaged; copy it again.",
-             hdf5::last_error());
-    }
+    hdf5::run_retried(path(), [&] {
+      names.clear();
+      if (H5Literate_by_name(file_.get(), ("/" + prefix).c_str(), H5_INDEX_NAME, H5_ITER_NATIVE,
+                             nullptr, collect, &names, H5P_DEFAULT) < 0) {
+        refuse(path(), "cannot be listed ({}). The file is damaged; copy it again.",
+               hdf5::last_error());
+      }
+    });
     std::sort(names.begin(), names.end(), natural_less);
     for (std::string& name : names) name.insert(0, prefix);
     return names;

@@ -14,6 +14,8 @@
 
 #include "io/data/hdf5_array.h"
 #include "io/data/names.h"
+#include "io/file_system.h"
+#include "io/hdf5_driver.h"
 
 namespace simclr {
 namespace {
@@ -83,7 +85,9 @@ class RawChunkRows : public Rows {
 
   void read(int64_t row, std::vector<std::byte>& out) const override {
     uint32_t skipped = 0;
-    if (!fetch(row, out, skipped)) return array_.read(row, 1, out);
+    bool fetched = false;
+    hdf5::run_retried(array_.where(), [&] { fetched = fetch(row, out, skipped); });
+    if (!fetched) return array_.read(row, 1, out);
     std::vector<std::byte> input;
     bool sound = true;
     for (size_t i = filters_.size(); sound && i-- > 0;) {
@@ -99,7 +103,6 @@ class RawChunkRows : public Rows {
  private:
   // False for a chunk that was never written.
   bool fetch(int64_t row, std::vector<std::byte>& out, uint32_t& skipped) const {
-    const Lock lock;
     const std::array<hsize_t, H5S_MAX_RANK> corner{static_cast<hsize_t>(row)};
     const hid_t dataset = array_.dataset().get();
     hsize_t bytes = 0;
@@ -194,15 +197,15 @@ void check_virtual_sources(const Hdf5Array& array) {
   }
   const std::string own = file_of(array.dataset().get());
   const std::string folder = own.substr(0, own.size() - last_component(own).size());
-  const auto exists = [](const std::string& path) { return ::access(path.c_str(), R_OK) == 0; };
+  if (count > 100) allow_many_open_files();
   for (size_t i = 0; i < count; ++i) {
     std::array<char, PATH_MAX> letters{};
     H5Pget_virtual_filename(creation.get(), i, letters.data(), letters.size() - 1);
     const std::string name = letters.data();
     const std::string base(last_component(name));
     // "." is the file itself, and % makes a pattern.
-    if (name == "." || name.find('%') != std::string::npos || exists(name) ||
-        exists(folder + name) || (name.starts_with('/') && exists(folder + base))) {
+    if (name == "." || name.find('%') != std::string::npos || is_readable(name) ||
+        is_readable(folder + name) || (name.starts_with('/') && is_readable(folder + base))) {
       continue;
     }
     refuse(array.where(), "takes its images from {}, which is missing. Copy it beside this file.",

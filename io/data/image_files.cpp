@@ -3,6 +3,7 @@
 #include "io/data/bytes.h"
 #include "io/data/decode.h"
 #include "io/data/image_source.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -37,6 +38,8 @@ class ImageFiles : public StoredImages {
     try {
       const File file(path);
       bytes = whole_file ? file.text() : file.head(kHeaderBytes);
+    } catch (const FileAccessError&) {
+      throw;
     } catch (const InputError& error) {
       const std::string message = std::string(error.what()).substr(path.size() + 2);
       throw UnreadableImage(message.substr(0, message.find(". ")));

@@ -1,7 +1,5 @@
 #include "io/data/label_files.h"
 
-#include <unistd.h>
-
 #include <cctype>
 #include <map>
 
@@ -10,6 +8,7 @@
 #include "io/data/names.h"
 #include "io/data/records.h"
 #include "io/data/unicode.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -122,8 +121,8 @@ std::string find_label_file(const std::string& images_path) {
       std::string path = std::string(images_path).replace(at, ours.size(), theirs);
       std::string other_packing =
           path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path + ".gz";
-      if (::access(path.c_str(), F_OK) == 0) return path;
-      if (::access(other_packing.c_str(), F_OK) == 0) return other_packing;
+      if (path_exists(path)) return path;
+      if (path_exists(other_packing)) return other_packing;
     }
   }
   return {};

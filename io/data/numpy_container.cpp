@@ -1,11 +1,8 @@
 #include "io/data/numpy_container.h"
 
-#include <zip.h>
-
-#include <mutex>
-
 #include "io/data/array_header.h"
 #include "io/data/names.h"
+#include "io/data/zip_archive.h"
 
 namespace simclr {
 namespace {
@@ -46,7 +43,7 @@ class HeadedArrays : public Container {
     std::shared_ptr<const Bytes> bytes = member.plain;
     int64_t offset = header.bytes;
     if (!bytes) {
-      bytes = decompress(member, array, opening.peers);
+      bytes = decompress(array, opening.peers);
       offset = 0;
       opening.note(
           fmt::format("{} is compressed, so each node decodes it once, into {} of $TMPDIR.",
@@ -129,9 +126,10 @@ class HeadedArrays : public Container {
     }
   }
 
-  std::shared_ptr<const Bytes> decompress(const Member& member, const ArrayInfo& array,
-                                          const Peers& peers) const {
+  std::shared_ptr<const Bytes> decompress(const ArrayInfo& array, const Peers& peers) const {
     return decode_once_a_node(where(array.name), array.bytes(), peers, [&](const File& file) {
+      const Member member = open_member(array.name);
+      checked_header(member, array.name);
       std::vector<std::byte> block;
       for (int64_t offset = 0; offset < file.size(); offset += kCopyBytes) {
         block.resize(std::min(kCopyBytes, file.size() - offset));
@@ -178,75 +176,19 @@ class SingleArray : public HeadedArrays {
   }
 };
 
-// libzip is not thread-safe, so an archive and its members share one lock.
-struct Archive {
-  std::unique_ptr<zip_t, void (*)(zip_t*)> zip{nullptr, zip_discard};
-  std::mutex mutex;
-};
-
-class ZipMember : public Bytes {
- public:
-  ZipMember(std::shared_ptr<Archive> archive, const std::string& entry, std::string where)
-      : archive_(std::move(archive)), where_(std::move(where)) {
-    const std::lock_guard lock(archive_->mutex);
-    zip_t* zip = archive_->zip.get();
-    if (zip_stat(zip, entry.c_str(), 0, &status_) == 0) file_ = zip_fopen(zip, entry.c_str(), 0);
-    if (file_ == nullptr) fail(zip_strerror(zip));
-  }
-  ~ZipMember() override {
-    const std::lock_guard lock(archive_->mutex);
-    zip_fclose(file_);
-  }
-  ZipMember(const ZipMember&) = delete;
-  ZipMember& operator=(const ZipMember&) = delete;
-
-  bool is_compressed() const { return status_.comp_method != ZIP_CM_STORE; }
-  int64_t size() const override { return static_cast<int64_t>(status_.size); }
-
-  void read(int64_t offset, std::span<std::byte> out) const override {
-    const std::lock_guard lock(archive_->mutex);
-    if (zip_fseek(file_, offset, SEEK_SET) != 0 ||
-        zip_fread(file_, out.data(), out.size()) != std::ssize(out)) {
-      fail(zip_file_strerror(file_));
-    }
-  }
-
-  size_t read_next(std::span<std::byte> out) const {
-    const std::lock_guard lock(archive_->mutex);
-    const zip_int64_t count = zip_fread(file_, out.data(), out.size());
-    if (count < 0) fail(zip_file_strerror(file_));
-    return count;
-  }
-
- private:
-  [[noreturn]] void fail(const char* cause) const {
-    refuse(where_, "cannot be read ({}). Download or copy the file again.", cause);
-  }
-
-  std::shared_ptr<Archive> archive_;
-  std::string where_;
-  zip_stat_t status_{};
-  zip_file_t* file_ = nullptr;
-};
-
 class Npz : public HeadedArrays {
  public:
-  explicit Npz(const std::string& path) : HeadedArrays(path) {
-    archive_->zip.reset(zip_open(path.c_str(), ZIP_RDONLY, nullptr));
-    if (!archive_->zip) refuse(path, "is a damaged or incomplete ZIP file. Download it again.");
-  }
+  explicit Npz(const std::string& path)
+      : HeadedArrays(path), archive_(std::make_shared<ZipArchive>(path)) {}
 
   std::vector<ArrayInfo> list() const override {
     std::vector<ArrayInfo> arrays;
-    zip_t* zip = archive_->zip.get();
-    for (zip_int64_t index = 0; index < zip_get_num_entries(zip, 0); ++index) {
-      const char* stored_name = zip_get_name(zip, index, 0);
-      const std::string_view entry = stored_name != nullptr ? stored_name : "";
+    for (const std::string& entry : archive_->entries()) {
       if (entry.ends_with("/data.pkl")) {
         refuse(path(), "is a PyTorch pickle. Save its tensors with numpy.savez.");
       }
       if (!entry.ends_with(".npy") || last_component(entry).starts_with('.')) continue;
-      const std::string name(entry.substr(0, entry.size() - 4));
+      const std::string name = entry.substr(0, entry.size() - 4);
       arrays.push_back(read_array_header(open_member(name).stream, where(name)).array);
       arrays.back().name = name;
     }
@@ -261,7 +203,7 @@ class Npz : public HeadedArrays {
             member->is_compressed() ? nullptr : member, member->size()};
   }
 
-  std::shared_ptr<Archive> archive_ = std::make_shared<Archive>();
+  std::shared_ptr<ZipArchive> archive_;
 };
 
 }  // namespace

@@ -1,7 +1,4 @@
 // From PATH[:PART] to the pieces of a data set, each opened by the reader of its format.
-#include <glob.h>
-#include <sys/resource.h>
-
 #include <set>
 
 #include "io/data/conversion.h"
@@ -22,7 +19,7 @@ using Paths = std::vector<std::string>;
 constexpr size_t kMostWarnings = 8;
 
 bool is_pattern(const std::string& path) {
-  return !exists(path) && path.find_first_of("*?[") != std::string::npos;
+  return !path_exists(path) && path.find_first_of("*?[") != std::string::npos;
 }
 
 Paths split(std::string_view text, char separator) {
@@ -46,11 +43,8 @@ Paths split(std::string_view text, char separator) {
 
 Paths expand_pattern(const std::string& pattern, const Peers& peers) {
   Paths files = split(peers.once_a_job([&] {
-    glob_t found{};
-    ::glob(pattern.c_str(), 0, nullptr, &found);
     std::string paths;
-    for (size_t i = 0; i < found.gl_pathc; ++i) (paths += found.gl_pathv[i]) += '\0';
-    ::globfree(&found);
+    for (const std::string& path : matching_paths(pattern)) (paths += path) += '\0';
     if (paths.empty()) refuse(pattern, "no file matches this pattern. Check the path.");
     return paths;
   }),
@@ -64,14 +58,6 @@ Meaning meaning_of_file(const std::string& path) {
   Meaning meaning = meaning_of(name);
   if (lower_case(name).starts_with("data_batch_")) meaning.split = "train";
   return meaning;
-}
-
-// Shards stay open, and the usual soft limit is 1,024 descriptors.
-void allow_many_open_files() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 class Opener {
@@ -129,7 +115,7 @@ class Opener {
 
   void add(const std::string& path, const std::string& part, const std::string& whole_spec) {
     if (is_pattern(path)) return add_shards(expand_pattern(path, opening_.peers), part, path);
-    if (!exists(path)) refuse_missing(whole_spec);
+    if (!path_exists(path)) refuse_missing(whole_spec);
     if (!is_folder(path)) return add_file(path, part);
     FolderListing listing = list_folder(path, part, opening_);
     if (listing.array_files.empty()) {
@@ -162,7 +148,7 @@ class Opener {
     prefer(files, [&](const std::string& file) {
       const ArrayRole role = meaning_of_file(file).role;
       // A file that was unpacked beside its .gz is not a second shard.
-      const bool unpacked = file.ends_with(".gz") && exists(file.substr(0, file.size() - 3));
+      const bool unpacked = file.ends_with(".gz") && path_exists(file.substr(0, file.size() - 3));
       return !label_files.contains(file) && !unpacked && role != ArrayRole::kOtherData &&
              (role == ArrayRole::kNone || role == ArrayRole::kImages ||
               extension_of(file) == "npz");

@@ -13,7 +13,8 @@ namespace simclr {
 // The side that images of mixed sizes get unless one is given.
 inline constexpr int kDefaultPackedSide = 256;
 
-// After each block, on the calling thread. If it throws, nothing is written.
+// After each block, on the calling thread. If it throws, nothing is written. The count starts
+// again if a write meets a transient error.
 using PackReport = std::function<void(int64_t images_done, std::span<const Incident>)>;
 
 // Each image's central square is resized to `side`; 0 keeps a size that the images share.

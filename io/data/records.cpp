@@ -1,11 +1,10 @@
 #include "io/data/records.h"
 
-#include <unistd.h>
-
 #include <array>
 
 #include "io/data/bytes.h"
 #include "io/data/names.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -95,7 +94,7 @@ class RecordImages : public StoredImages {
 // One a line, from a file beside `path`; none if it is not there.
 std::vector<std::string> class_names_beside(const std::string& path, std::string_view name) {
   const std::string file = path.substr(0, path.size() - last_component(path).size()).append(name);
-  if (::access(file.c_str(), R_OK) != 0) return {};
+  if (!is_readable(file)) return {};
   const std::string text = File(file).text();
   std::vector<std::string> names;
   for (std::string_view rest = trimmed(text); !rest.empty();) {

@@ -1,20 +1,12 @@
 // PATH[:PART], as --data and --labels take it.
 #pragma once
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <string>
 
+#include "io/file_system.h"
+
 namespace simclr {
-
-inline bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
-
-inline bool is_folder(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-}
 
 struct Spec {
   std::string path;
@@ -25,7 +17,7 @@ struct Spec {
 inline Spec parse_spec(const std::string& text) {
   for (size_t end = text.size(); end != std::string::npos && end > 0;
        end = text.rfind(':', end - 1)) {
-    if (exists(text.substr(0, end))) {
+    if (path_exists(text.substr(0, end))) {
       return {text.substr(0, end), text.substr(std::min(end + 1, text.size()))};
     }
   }
@@ -36,7 +28,7 @@ inline Spec parse_spec(const std::string& text) {
 // Whether this value of --labels is FILE[:PART], and not a word or the name of an array.
 inline bool names_a_label_file(const std::string& labels) {
   const std::string path = parse_spec(labels).path;
-  return labels != "none" && exists(path) && !is_folder(path);
+  return labels != "none" && path_exists(path) && !is_folder(path);
 }
 
 }  // namespace simclr

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <optional>
 
 #include "io/data/sample.h"
@@ -111,7 +112,7 @@ std::optional<PixelRange> usual_range(const PixelRange& seen, const ElementType&
   return std::nullopt;
 }
 
-PixelRange infer_range(const StoredImages& images, const Headers& headers, Opening& opening) {
+PixelRange infer_range(const StoredImages& images, const Headers& headers, std::string& warning) {
   PixelRange seen{INFINITY, -INFINITY};
   visit_values(images, headers, [&](double value) {
     seen = {std::min(seen.low, value), std::max(seen.high, value)};
@@ -119,9 +120,9 @@ PixelRange infer_range(const StoredImages& images, const Headers& headers, Openi
   });
   // HDF5 gives zeros for chunks that were never written, and for a missing virtual source.
   if (seen == PixelRange{0, 0}) {
-    opening.warn(fmt::format(
+    warning = fmt::format(
         "{}: it and all other sampled images are zeros. Check that the data was really written.",
-        images.where(0)));
+        images.where(0));
   }
   if (seen.low > seen.high) seen = {0, 0};
   if (seen == PixelRange{0, 0} && headers.type.is_integer()) {
@@ -134,10 +135,10 @@ PixelRange infer_range(const StoredImages& images, const Headers& headers, Openi
            "LOW,HIGH.",
            seen.low, seen.high);
   }
-  opening.warn(
-      fmt::format("The sampled values, {:g} to {:g}, fit no usual range, so those two are taken as "
-                  "black and white. Set --pixel-range LOW,HIGH to choose.",
-                  seen.low, seen.high));
+  warning = fmt::format(
+      "The sampled values, {:g} to {:g}, fit no usual range, so those two are taken as "
+      "black and white. Set --pixel-range LOW,HIGH to choose.",
+      seen.low, seen.high);
   return seen;
 }
 
@@ -153,6 +154,22 @@ int needed_bits(const StoredImages& images, const Headers& headers, const PixelR
     return on_levels;
   });
   return on_levels ? 8 : 16;
+}
+
+Survey read_sample(const StoredImages& images, const std::optional<PixelRange>& given,
+                   std::string& warning) {
+  const Headers headers = survey_headers(images);
+  Survey survey{.format = headers.format, .type = headers.type};
+  if (given) {
+    survey.range = *given;
+  } else if (headers.full_range) {
+    survey.range = {0, headers.type == kUint8 ? 255.0 : 65535.0};
+  } else {
+    survey.range = infer_range(images, headers, warning);
+    survey.range_is_inferred = true;
+  }
+  survey.format.bits = needed_bits(images, headers, survey.range);
+  return survey;
 }
 
 }  // namespace
@@ -173,20 +190,29 @@ void refuse_not_finite(const StoredImages& images, int64_t index) {
 }
 
 Survey survey_images(const StoredImages& images, Opening& opening) {
-  const Headers headers = survey_headers(images);
-  Survey survey{.format = headers.format, .type = headers.type};
-  const char* reason = "as the format defines it";
-  if (opening.options.pixel_range) {
-    survey.range = *opening.options.pixel_range;
-    reason = "as given";
-  } else if (headers.full_range) {
-    survey.range = {0, headers.type == kUint8 ? 255.0 : 65535.0};
-  } else {
-    survey.range = infer_range(images, headers, opening);
-    survey.range_is_inferred = true;
-    reason = "judged from a sample (--pixel-range overrides it)";
+  const std::optional<PixelRange>& given = opening.options.pixel_range;
+  // The survey's bytes, and then any warning.
+  static_assert(std::is_trivially_copyable_v<Survey>);
+  const std::string message = opening.peers.once_a_job([&] {
+    std::string warning;
+    const Survey survey = read_sample(images, given, warning);
+    return std::string(reinterpret_cast<const char*>(&survey), sizeof(survey)) + warning;
+  });
+  Survey survey;
+  std::memcpy(&survey, message.data(), sizeof(survey));
+  if (message.size() > sizeof(survey)) opening.warn(message.substr(sizeof(survey)));
+
+  // Buffers are made for this size, and another node's copy of an array might not have it.
+  if (!images.sizes_may_vary()) {
+    StoredImage first;
+    read_stored(images, 0, Detail::kHeader, first);
+    survey.format.height = first.layout.height;
+    survey.format.width = first.layout.width;
   }
-  survey.format.bits = needed_bits(images, headers, survey.range);
+  const char* reason = given ? "as given"
+                       : survey.range_is_inferred
+                           ? "judged from a sample (--pixel-range overrides it)"
+                           : "as the format defines it";
   opening.note(fmt::format("Pixels are {} from {:g} to {:g}, {}, and are kept at {} bits.",
                            survey.type.name(), survey.range.low, survey.range.high, reason,
                            survey.format.bits));

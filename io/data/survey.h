@@ -13,6 +13,7 @@ struct Survey {
   bool range_is_inferred = false;
 };
 
+// One process reads the sample, for all.
 Survey survey_images(const StoredImages& images, Opening& opening);
 
 // Reads, and completes the message of an UnreadableImage with the image's place and the cure.

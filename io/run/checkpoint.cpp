@@ -4,9 +4,12 @@
 #include <zlib.h>
 
 #include <array>
-#include <fstream>
 
+#include <utility>
 #include "io/atomic_file.h"
+#include "io/data/bytes.h"
+#include "io/file_system.h"
+#include "io/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -20,26 +23,26 @@ constexpr const char* kFormat = "simclr-checkpoint";
 constexpr std::string_view kTrailerMark = "SIMCLR-CRC32";
 constexpr size_t kTrailerBytes = kTrailerMark.size() + 8;
 
-std::string trailer_for(const fs::path& path, uintmax_t bytes) {
-  std::ifstream file(path, std::ios::binary);
-  std::vector<char> block(1 << 20);
+template <class Readable>
+std::string trailer_for(const Readable& file, int64_t bytes) {
+  std::vector<std::byte> block(1 << 20);
   uLong crc = 0;
-  while (bytes > 0 && file.read(block.data(), std::min<uintmax_t>(block.size(), bytes))) {
-    crc = crc32(crc, reinterpret_cast<const Bytef*>(block.data()), file.gcount());
-    bytes -= file.gcount();
+  for (int64_t offset = 0; offset < bytes; offset += std::ssize(block)) {
+    block.resize(std::min(std::ssize(block), bytes - offset));
+    file.read(offset, block);
+    crc = crc32(crc, reinterpret_cast<const Bytef*>(block.data()), block.size());
   }
-  if (bytes > 0)
-    throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
   return fmt::format("{}{:08x}", kTrailerMark, crc);
 }
 
 // Where HDF5's part of the file ends, by a superblock of version 0, which is what we write.
-uint64_t hdf5_end(std::ifstream& file) {
+uint64_t hdf5_end(const File& file) {
   constexpr int kVersionAt = 8;
   constexpr int kEndAt = 40;
   std::array<unsigned char, kEndAt + 8> block{};
-  if (!file.read(reinterpret_cast<char*>(block.data()), block.size()) || block[kVersionAt] != 0)
-    return 0;
+  if (file.size() < std::ssize(block)) return 0;
+  file.read(0, std::as_writable_bytes(std::span(block)));
+  if (block[kVersionAt] != 0) return 0;
   uint64_t end = 0;
   for (int byte = 7; byte >= 0; --byte) end = end << 8 | block[kEndAt + byte];
   return end;
@@ -48,20 +51,21 @@ uint64_t hdf5_end(std::ifstream& file) {
 // Tools that rewrite an HDF5 file drop the trailer, so its absence is no damage. One that has been
 // overwritten is: a crash can leave zeros at the end of a file, and they pass Fletcher-32.
 bool fails_its_trailer(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  const uint64_t end = hdf5_end(file);
+  const File file(path);
+  const int64_t start = file.size() - static_cast<int64_t>(kTrailerBytes);
+  if (start < 0) return false;  // HDF5 will say what is wrong
   std::string trailer(kTrailerBytes, '\0');
-  file.seekg(-static_cast<std::streamoff>(kTrailerBytes), std::ios::end)
-      .read(trailer.data(), kTrailerBytes);
-  if (!file) return false;  // HDF5 will say what is wrong
-  return (trailer.starts_with(kTrailerMark) || end + kTrailerBytes == fs::file_size(path)) &&
-         trailer != trailer_for(path, fs::file_size(path) - kTrailerBytes);
+  file.read(start, std::as_writable_bytes(std::span(trailer)));
+  return (trailer.starts_with(kTrailerMark) || std::cmp_equal(hdf5_end(file), start)) &&
+         trailer != trailer_for(file, start);
 }
 
 template <class Read>
 auto as_damage(const fs::path& path, const Read& read) {
   try {
     return read();
+  } catch (const FileAccessError&) {
+    throw;
   } catch (const InputError& error) {
     throw DamagedCheckpoint(
         fmt::format("the checkpoint {} is damaged: {}", path.string(), error.what()));
@@ -112,10 +116,10 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header,
                  Checksum::kFletcher32);
     });
     file.close();
-    const std::string trailer = trailer_for(temporary, fs::file_size(temporary));
-    if (!(std::ofstream(temporary, std::ios::binary | std::ios::app) << trailer << std::flush)) {
-      throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
-    }
+    WritableFile whole(temporary);
+    const int64_t bytes = whole.status().st_size;
+    whole.write(bytes, trailer_for(whole, bytes));
+    whole.close();
   });
 }
 
@@ -123,6 +127,8 @@ bool is_checkpoint(const fs::path& path) {
   try {
     const Hdf5File file = Hdf5File::open(path);
     return file.has_attribute("format") && file.string_attribute("format") == kFormat;
+  } catch (const FileAccessError&) {
+    throw;
   } catch (const InputError&) {
     return false;
   }

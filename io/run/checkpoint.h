@@ -37,10 +37,11 @@ using TensorSink = std::function<void(const std::string& group, const NamedTenso
 void write_checkpoint(const std::filesystem::path& path, const CheckpointHeader& header,
                       const std::function<void(const TensorSink&)>& tensors);
 
-// Whether this is an HDF5 file that calls itself a checkpoint. Throws nothing.
+// Whether this is an HDF5 file that calls itself a checkpoint. Throws if it cannot be read.
 bool is_checkpoint(const std::filesystem::path& path);
 
-// Throws DamagedCheckpoint, or a plain InputError for a file of a later format.
+// Throws DamagedCheckpoint only for what the file holds, never for an errno. A file of a later
+// format is a plain InputError.
 class CheckpointReader {
  public:
   explicit CheckpointReader(const std::filesystem::path& path);

@@ -3,14 +3,15 @@
 #include "io/run/event_log.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <array>
 #include <bit>
 #include <chrono>
-#include <fstream>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
+
+#include "io/data/bytes.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
@@ -50,31 +51,27 @@ std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-template <class T>
-bool read_value(std::istream& file, T& value) {
-  return static_cast<bool>(file.read(reinterpret_cast<char*>(&value), sizeof value));
-}
-
-[[noreturn]] void fail(const fs::path& path) {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
-}
-
 // The length of the file up to its first record that is damaged or after this step.
-uintmax_t length_through(const fs::path& path, int64_t last_step) {
-  const uintmax_t file_bytes = fs::file_size(path);
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail(path);
-  uintmax_t length = 0;
+int64_t length_through(const File& file, int64_t last_step) {
+  int64_t position = 0;
+  const auto read = [&](auto values) {
+    const std::span bytes = std::as_writable_bytes(values);
+    if (std::ssize(bytes) > file.size() - position) return false;
+    file.read(position, bytes);
+    position += std::ssize(bytes);
+    return true;
+  };
+  int64_t length = 0;
   uint64_t size = 0;
   uint32_t sum = 0;
-  while (read_value(file, size) && read_value(file, sum) && sum == checksum(bytes_of(size)) &&
-         size < file_bytes) {
+  while (read(std::span(&size, 1)) && read(std::span(&sum, 1)) && sum == checksum(bytes_of(size)) &&
+         size < static_cast<uint64_t>(file.size())) {
     std::string event(size, '\0');
-    if (!file.read(event.data(), size) || !read_value(file, sum) || sum != checksum(event)) break;
+    if (!read(std::span(event)) || !read(std::span(&sum, 1)) || sum != checksum(event)) break;
     protozero::pbf_reader reader(event);
     if (reader.next(kStep, protozero::pbf_wire_type::varint) && reader.get_int64() > last_step)
       break;
-    length = file.tellg();
+    length = position;
   }
   return length;
 }
@@ -83,14 +80,16 @@ uintmax_t length_through(const fs::path& path, int64_t last_step) {
 // empty, since it would wait for ever on one that has gone.
 fs::path start_after(const fs::path& folder, int64_t last_step) {
   constexpr std::string_view kPrefix = "events.out.tfevents.simclr-";
-  fs::create_directories(folder);
+  const std::error_code error = make_folders(folder);
+  if (error) throw std::system_error(error, "cannot make " + folder.string());
   int64_t newest = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename().string();
-    if (!name.starts_with(kPrefix) || !entry.is_regular_file()) continue;
+  for (const auto& [name, type] : folder_entries(folder)) {
+    const fs::path path = folder / name;
+    if (!name.starts_with(kPrefix) || !is_file(path)) continue;
     newest = std::max<int64_t>(newest, std::strtol(&name[kPrefix.size()], nullptr, 10));
-    const uintmax_t length = length_through(entry.path(), last_step);
-    if (length < entry.file_size()) fs::resize_file(entry.path(), length);
+    const File file(path);
+    const int64_t length = length_through(file, last_step);
+    if (length < file.size()) AppendFile(path, length).close();
   }
   return folder / fmt::format("{}{:06}", kPrefix, newest + 1);
 }
@@ -119,8 +118,7 @@ std::string make_summary(int64_t step, std::string_view tag, const Fill& fill) {
 }  // namespace
 
 EventLog::EventLog(const fs::path& folder, int64_t last_step)
-    : path_(start_after(folder, last_step)), file_(std::fopen(path_.c_str(), "a"), std::fclose) {
-  if (!file_) fail(path_);
+    : file_(start_after(folder, last_step), 0) {
   append(make_event([](Message& event) { event.add_string(kFileVersion, "brain.Event:2"); }));
   append(make_event([&](Message& event) {
     event.add_int64(kStep, last_step + 1);
@@ -175,14 +173,7 @@ void EventLog::append(const std::string& event) {
   record += bytes_of(checksum(record));
   record += event;
   record += bytes_of(checksum(event));
-  if (std::fwrite(record.data(), record.size(), 1, file_.get()) != 1 ||
-      std::fflush(file_.get()) != 0) {
-    fail(path_);
-  }
-}
-
-void EventLog::sync() const {
-  if (fsync(fileno(file_.get())) != 0) fail(path_);
+  file_.append(record);
 }
 
 }  // namespace simclr

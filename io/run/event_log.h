@@ -2,16 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string_view>
 
 #include "io/run/metrics_log.h"
 
 namespace simclr {
 
-// Each event can be read once its call returns. Failures to write throw std::system_error.
+// Each event can be read once its call returns. Failures to write throw as AppendFile's do.
 class EventLog {
  public:
   // Cuts what earlier jobs logged after `last_step` from their files, and starts a file that tells
@@ -23,13 +21,13 @@ class EventLog {
   void add_text(int64_t step, std::string_view tag, std::string_view text);
   void add_image(int64_t step, std::string_view tag, std::string_view png, int height, int width);
   // Waits until the events are on disk. Any thread may call it.
-  void sync() const;
+  void sync() { file_.sync(); }
+  void close() { file_.close(); }
 
  private:
   void append(const std::string& event);
 
-  std::filesystem::path path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  AppendFile file_;
 };
 
 }  // namespace simclr

@@ -10,8 +10,12 @@
 #include <sstream>
 #include <vector>
 
+#include "io/descriptor.h"
+#include "io/file_system.h"
 #include "io/input_error.h"
 #include "io/interruptible_sleep.h"
+#include "io/retry.h"
+#include "io/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -27,10 +31,21 @@ fs::path lock_path(const fs::path& folder, int64_t generation) {
   return folder / fmt::format("{}{}", kPrefix, generation);
 }
 
+// Of a file in /proc.
 std::string first_line(const fs::path& path) {
   std::string line;
   std::getline(std::ifstream(path), line);
   return line;
+}
+
+// Empty if it is gone.
+std::string read_lock(const fs::path& path) {
+  try {
+    return read_text(path);
+  } catch (const std::system_error& error) {
+    if (means_absent(error.code().value())) return {};
+    throw FileAccessError(error.what());
+  }
 }
 
 // Process ids mean the same to two processes that agree on this.
@@ -75,18 +90,23 @@ std::string own_identity() {
 
 std::vector<int64_t> generations(const fs::path& folder) {
   std::vector<int64_t> found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
+  for (const auto& [name, type] : folder_entries(folder)) {
     if (name.starts_with(kPrefix)) found.push_back(std::atoll(&name[kPrefix.size()]));
   }
+  std::sort(found.begin(), found.end());
   return found;
+}
+
+// Another user's lock may stay.
+void discard(const fs::path& lock) {
+  retry_call(lock, [&] { return unlink(lock.c_str()); });
 }
 
 // Returns when the lock's holder has gone.
 void outwait(const fs::path& lock, double lease_seconds) {
   constexpr int kLooksALease = 10 * kBeatsALease;
-  std::string seen = first_line(lock);
-  for (int still = 0, beats = 0; fs::exists(lock); ++still) {
+  std::string seen = read_lock(lock);
+  for (int still = 0, beats = 0; path_exists(lock); ++still) {
     const Holder holder(seen);
     if (holder.is_visible() ? !holder.is_running() : still == kLooksALease) return;
     if (beats == kBeatsOfProof || still == kLooksALease) {
@@ -96,7 +116,7 @@ void outwait(const fs::path& lock, double lease_seconds) {
                       lock.parent_path().string(), holder.process, holder.host));
     }
     std::this_thread::sleep_for(std::chrono::duration<double>(lease_seconds / kLooksALease));
-    if (std::string now = first_line(lock); now != seen) {
+    if (std::string now = read_lock(lock); now != seen) {
       seen = std::move(now);
       still = 0;
       ++beats;
@@ -109,50 +129,67 @@ void outwait(const fs::path& lock, double lease_seconds) {
 FolderLock::FolderLock(fs::path folder, double lease_seconds)
     : folder_(std::move(folder)), identity_(own_identity()) {
   std::vector<int64_t> older;
-  while (true) {
+  do {
     older = generations(folder_);
-    generation_ = older.empty() ? 1 : *std::max_element(older.begin(), older.end()) + 1;
+    generation_ = older.empty() ? 1 : older.back() + 1;
     outwait(lock_path(folder_, generation_ - 1), lease_seconds);
-    if (generations(folder_) != older) continue;
-    const int file =
-        open(lock_path(folder_, generation_).c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
-    if (file >= 0 && close(file) == 0) break;
-    if (errno == EEXIST) continue;
-    throw InputError(fmt::format("cannot write in {}: {}; choose another --out", folder_.string(),
-                                 std::generic_category().message(errno)));
-  }
-  write_beat(0);
-  std::error_code error;
-  if (!is_held()) {
-    fs::remove(lock_path(folder_, generation_), error);
-    throw InputError(fmt::format(
-        "cannot write in {}: its disk or quota is full; free some space, or choose another --out",
-        folder_.string()));
-  }
-  for (const int64_t generation : older) fs::remove(lock_path(folder_, generation), error);
+  } while (generations(folder_) != older || !claim());
+  for (const int64_t generation : older) discard(lock_path(folder_, generation));
   heart_ = std::jthread([this, lease_seconds](const std::stop_token& stop) {
     for (uint64_t beat = 1; sleep_unless_stopped(stop, lease_seconds / kBeatsALease); ++beat) {
-      if (is_held()) write_beat(beat);
+      try {
+        if (is_held()) write_beat(beat);
+      } catch (const std::exception&) {
+        // The next beat may get through, and check() finds out if the folder was lost meanwhile.
+      }
     }
   });
 }
 
 FolderLock::~FolderLock() {
   heart_ = {};
-  std::error_code ignored;
-  if (is_held()) fs::remove(lock_path(folder_, generation_), ignored);
+  try {
+    if (is_held()) discard(lock_path(folder_, generation_));
+  } catch (const std::exception&) {
+    // The next job takes over a lock that is left behind.
+  }
+}
+
+// False if another job was quicker. A creation that took effect although it reported an error looks
+// the same, and costs one lease of waiting for a lock that nobody holds.
+bool FolderLock::claim() const {
+  const fs::path lock = lock_path(folder_, generation_);
+  const Descriptor created(retry_call(
+      lock, [&] { return open(lock.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
+  if (!created.valid()) {
+    if (errno == EEXIST) return false;
+    throw InputError(fmt::format("cannot write in {}: {}; choose another --out", folder_.string(),
+                                 std::generic_category().message(errno)));
+  }
+  try {
+    write_beat(0);
+  } catch (const std::system_error&) {
+    discard(lock);
+    throw InputError(fmt::format(
+        "cannot write in {}: its disk or quota is full; free some space, or choose another --out",
+        folder_.string()));
+  }
+  return is_held();
 }
 
 // In place and at one length, so that a reader never finds the file empty and a full disk does not
 // matter. Opening and closing each time is what makes NFS pass the change on.
 void FolderLock::write_beat(uint64_t beat) const {
-  std::fstream(lock_path(folder_, generation_)) << fmt::format("{} {:012}\n", identity_, beat);
+  retry_io([&] {
+    WritableFile file(lock_path(folder_, generation_));
+    file.write(0, fmt::format("{} {:012}\n", identity_, beat));
+    file.close();
+  });
 }
 
 bool FolderLock::is_held() const {
-  std::error_code ignored;
-  return first_line(lock_path(folder_, generation_)).starts_with(identity_) &&
-         !fs::exists(lock_path(folder_, generation_ + 1), ignored);
+  return read_lock(lock_path(folder_, generation_)).starts_with(identity_) &&
+         !path_exists(lock_path(folder_, generation_ + 1));
 }
 
 void FolderLock::check() const {

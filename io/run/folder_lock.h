@@ -19,10 +19,12 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
-  // Throws if another job took the folder while this one was frozen. Any thread may call it.
+  // Throws if another job took the folder while this one was frozen, and LastingIoError if that
+  // cannot be told. Any thread may call it.
   void check() const;
 
  private:
+  bool claim() const;
   bool is_held() const;
   void write_beat(uint64_t beat) const;
 

@@ -1,39 +1,55 @@
 #include "io/run/metrics_log.h"
 
-#include <unistd.h>
-
-#include <fstream>
 #include <nlohmann/json.hpp>
+
+#include "io/data/bytes.h"
+#include "io/file_system.h"
 
 namespace simclr {
 namespace {
 
-[[noreturn]] void fail(const std::filesystem::path& path) {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+// Calls visit(line, the file's length through it) for each whole line, until it says false.
+template <class Visit>
+void visit_lines(const std::filesystem::path& path, const Visit& visit) {
+  constexpr int64_t kBlockBytes = 1 << 20;
+  if (!is_file(path)) return;
+  const File file(path);
+  std::string block;
+  std::string line;
+  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
+    block.resize(std::min(kBlockBytes, file.size() - offset));
+    file.read(offset, std::as_writable_bytes(std::span(block)));
+    for (int64_t at = 0; at < std::ssize(block); ++at) {
+      if (block[at] != '\n') {
+        line += block[at];
+      } else if (!visit(std::exchange(line, {}), offset + at + 1)) {
+        return;
+      }
+    }
+  }
 }
 
 // The length of the file up to the end of its last whole row of at most this step.
-uintmax_t length_through(const std::filesystem::path& path, int64_t last_step) {
-  std::ifstream file(path, std::ios::binary);
-  uintmax_t length = 0;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
+int64_t length_through(const std::filesystem::path& path, int64_t last_step) {
+  int64_t length = 0;
+  visit_lines(path, [&](const std::string& line, int64_t end) {
     const auto row = nlohmann::json::parse(line, nullptr, false);
-    if (!row.is_object() || !row.contains("step") || !row["step"].is_number()) continue;
-    if (row["step"] > last_step) break;
-    length = file.tellg();
-  }
+    if (!row.is_object() || !row.contains("step") || !row["step"].is_number()) return true;
+    if (row["step"] > last_step) return false;
+    length = end;
+    return true;
+  });
   return length;
 }
 
 }  // namespace
 
 std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key) {
-  std::ifstream file(path, std::ios::binary);
   std::vector<MetricsRow> rows;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    if (line.find(key) == std::string::npos) continue;
+  visit_lines(path, [&](const std::string& line, int64_t /*end*/) {
+    if (line.find(key) == std::string::npos) return true;
     const auto object = nlohmann::json::parse(line, nullptr, false);
-    if (!object.is_object() || !object.contains(key)) continue;
+    if (!object.is_object() || !object.contains(key)) return true;
     MetricsRow& row = rows.emplace_back();
     for (const auto& [name, value] : object.items()) {
       if (!value.is_number()) continue;
@@ -43,26 +59,18 @@ std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const st
         row.values.emplace_back(name, value.get<double>());
       }
     }
-  }
+    return true;
+  });
   return rows;
 }
 
-MetricsLog::MetricsLog(std::filesystem::path path, int64_t last_step)
-    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "a"), std::fclose) {
-  if (!file_ ||
-      ftruncate(fileno(file_.get()), static_cast<off_t>(length_through(path_, last_step))) != 0)
-    fail(path_);
-}
+MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t last_step)
+    : file_(path, length_through(path, last_step)) {}
 
 void MetricsLog::append(const MetricsRow& row) {
   nlohmann::ordered_json object{{"step", row.step}, {"epoch", row.epoch}};
   for (const auto& [name, value] : row.values) object[name] = value;
-  const std::string line = object.dump() + '\n';
-  if (std::fputs(line.c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) fail(path_);
-}
-
-void MetricsLog::sync() const {
-  if (fsync(fileno(file_.get())) != 0) fail(path_);
+  file_.append(object.dump() + '\n');
 }
 
 }  // namespace simclr

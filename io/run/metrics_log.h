@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
+
+#include "io/run/append_file.h"
 
 namespace simclr {
 
@@ -19,19 +19,19 @@ struct MetricsRow {
 // The whole rows that have this key. A value that was not finite is left out.
 std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key);
 
-// Failures to write throw std::system_error.
+// Failures to write throw as AppendFile's do.
 class MetricsLog {
  public:
   // Drops what an earlier job logged after `last_step`, and any line that it left unfinished.
-  MetricsLog(std::filesystem::path path, int64_t last_step);
+  MetricsLog(const std::filesystem::path& path, int64_t last_step);
 
   void append(const MetricsRow& row);
   // Waits until the rows are on disk. Any thread may call it.
-  void sync() const;
+  void sync() { file_.sync(); }
+  void close() { file_.close(); }
 
  private:
-  std::filesystem::path path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  AppendFile file_;
 };
 
 }  // namespace simclr

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "io/file_system.h"
 #include "io/input_error.h"
 
 namespace simclr {
@@ -13,8 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool make_folder(const fs::path& path) {
-  std::error_code error;
-  const bool made = fs::create_directories(path, error);
+  bool made = false;
+  const std::error_code error = retry_operation(
+      path, [&](std::error_code& outcome) { made = fs::create_directories(path, outcome); });
   if (error)
     throw InputError(fmt::format("cannot make the folder {}: {}; choose another --out",
                                  path.string(), error.message()));
@@ -53,8 +55,8 @@ fs::path RunFolder::checkpoint(int64_t step) const {
 std::vector<fs::path> RunFolder::checkpoints() const {
   std::vector<fs::path> found;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoint_folder(), error)) {
-    if (is_checkpoint_name(entry.path().filename())) found.push_back(entry.path());
+  for (const FolderEntry& entry : folder_entries(checkpoint_folder(), error)) {
+    if (is_checkpoint_name(entry.name)) found.push_back(checkpoint_folder() / entry.name);
   }
   if (error && error != std::errc::no_such_file_or_directory &&
       error != std::errc::not_a_directory) {
@@ -67,7 +69,7 @@ std::vector<fs::path> RunFolder::checkpoints() const {
 
 void RunFolder::keep_newest(int count) const {
   const std::vector<fs::path> all = checkpoints();
-  for (size_t i = count; i < all.size(); ++i) fs::remove(all[i]);
+  for (size_t i = count; i < all.size(); ++i) remove_file(all[i]);
 }
 
 }  // namespace simclr

@@ -5,13 +5,15 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <span>
 
 #include "io/atomic_file.h"
+#include "io/data/bytes.h"
 #include "io/data/element.h"
+#include "io/file_system.h"
 #include "io/input_error.h"
+#include "io/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -39,19 +41,18 @@ class Entry {
   }
 
   template <class T>
-  std::vector<T> read(std::istream& file) const {
+  std::vector<T> read(const File& file) const {
     double count = 1;  // cannot overflow
     for (const int64_t side : shape) count *= side < 0 ? NAN : static_cast<double>(side);
     if (count * sizeof(T) != static_cast<double>(bytes_))
       throw InputError(name + " does not have the size of its shape");
     std::vector<T> values(bytes_ / sizeof(T));
-    if (!file.seekg(start_).read(reinterpret_cast<char*>(values.data()), bytes_))
-      throw InputError(name + " cannot be read");
+    file.read(start_, std::as_writable_bytes(std::span(values)));
     return values;
   }
 
   template <class T, class Widen>
-  NamedTensor tensor(std::istream& file, const Widen& widen) const {
+  NamedTensor tensor(const File& file, const Widen& widen) const {
     const std::vector<T> stored = read<T>(file);
     NamedTensor result{name, shape, std::vector<float>(stored.size())};
     std::transform(stored.begin(), stored.end(), result.values.begin(), widen);
@@ -67,16 +68,17 @@ class Entry {
   uint64_t bytes_;
 };
 
-Safetensors read_contents(std::istream& file, uint64_t file_bytes) {
+Safetensors read_contents(const File& file) {
+  const uint64_t file_bytes = file.size();
   uint64_t header_bytes = 0;
-  if (!file.read(reinterpret_cast<char*>(&header_bytes), 8) ||
-      header_bytes > std::min(kLargestHeader, file_bytes - 8)) {
+  if (file_bytes >= 8) file.read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (file_bytes < 8 || header_bytes > std::min(kLargestHeader, file_bytes - 8)) {
     throw InputError(
         "its header is damaged. A PyTorch .pt or .pth file must first be saved with "
         "safetensors.torch.save_file");
   }
   std::string text(header_bytes, '\0');
-  file.read(text.data(), header_bytes);
+  file.read(8, std::as_writable_bytes(std::span(text)));
   const nlohmann::json header = nlohmann::json::parse(text);
   if (!header.is_object()) throw InputError("its header is not a table");
 
@@ -121,24 +123,22 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
                 {std::as_bytes(std::span(&header_bytes, 1)), std::as_bytes(std::span(text))});
 
   write_atomically(path, [&](const std::filesystem::path& temporary) {
-    std::ofstream file(temporary, std::ios::binary);
-    for (const auto piece : pieces)
-      file.write(reinterpret_cast<const char*>(piece.data()), piece.size());
-    if (!file.flush())
-      throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+    WritableFile file(temporary);
+    int64_t offset = 0;
+    for (const auto piece : pieces) {
+      file.write(offset, piece);
+      offset += std::ssize(piece);
+    }
+    file.close();
   });
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file)
-    throw InputError(
-        fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
-  std::error_code error;
-  const uintmax_t file_bytes = std::filesystem::file_size(path, error);
-  if (error) throw InputError(fmt::format("cannot read {}: {}", path.string(), error.message()));
+  const File file(path);
   try {
-    return read_contents(file, file_bytes);
+    return read_contents(file);
+  } catch (const FileAccessError&) {
+    throw;
   } catch (const InputError& cause) {
     throw InputError(
         fmt::format("{} is not a whole safetensors file: {}", path.string(), cause.what()));
