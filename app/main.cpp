@@ -113,6 +113,10 @@ ExitStatus run(std::vector<std::string> arguments) {
     }
     if (entry.name == "train") catch_stop_signals();
     if (const std::optional<std::string> hint = prepare_launch()) console.warn(*hint);
+    if (has("--count-ranks")) {
+      console.result(count_ranks());
+      return kFinished;
+    }
     return run_on_all_ranks(std::move(command), options, arguments);
   } catch (const InputError& error) {
     console.error(error.what());

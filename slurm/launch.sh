@@ -5,6 +5,8 @@
 #              the one on the PATH
 #   launcher   an array: "${launcher[@]}" "$TRAINER" ... starts a rank for each of the job's tasks,
 #              or, if no number of tasks was asked for, for each GPU, or else for each node
+#
+# It tries the launchers that could work here, and ends the job if none does.
 
 say() { printf 'trainer job: %s\n' "$*" >&2; }
 refuse() {
@@ -32,31 +34,83 @@ command -v -- "$TRAINER" >/dev/null ||
 
 export SLURM_EXPORT_ENV=ALL # or sbatch --export would keep the site's modules from the ranks
 
-if [[ $TRAINER_LAUNCHER == auto ]]; then
-  TRAINER_LAUNCHER=mpirun
-  [[ $(srun --mpi=list 2>&1) != *pmix* ]] || TRAINER_LAUNCHER=srun
-fi
+: "${TRAINER_LAUNCH_TIMEOUT:=300}"
+[[ $TRAINER_LAUNCH_TIMEOUT =~ ^[0-9]+$ ]] ||
+  refuse "TRAINER_LAUNCH_TIMEOUT must be a number of seconds, not '$TRAINER_LAUNCH_TIMEOUT'"
+[[ $TRAINER_LAUNCHER =~ ^(auto|srun|mpirun)$ ]] ||
+  refuse "TRAINER_LAUNCHER must be auto, srun or mpirun, not '$TRAINER_LAUNCHER'"
 
-ranks_a_node=
-if [[ -z ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
-  ranks_a_node=$((${SLURM_GPUS_ON_NODE:-0} > 0 ? SLURM_GPUS_ON_NODE : 1))
-fi
+# shellcheck source=slurm/layout.sh
+source "$slurm_folder/layout.sh"
 
-case $TRAINER_LAUNCHER in
-  srun)
-    launcher=(srun --mpi=pmix --kill-on-bad-exit=1)
-    if [[ -n $ranks_a_node ]]; then
-      # The ranks of a node divide its cores among themselves.
-      launcher+=(--ntasks=$((ranks_a_node * SLURM_JOB_NUM_NODES)) --ntasks-per-node="$ranks_a_node"
-        --overcommit --cpu-bind=none)
-    elif [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
-      launcher+=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # not inherited since Slurm 22.05
-    fi
-    ;;
-  mpirun)
-    command -v mpirun >/dev/null || refuse "mpirun is not on the PATH; load MPI in slurm/site.sh"
+use_srun() {
+  launcher=(srun --mpi="$1" --kill-on-bad-exit=1)
+  if [[ -n $ranks_per_node ]]; then
+    # The ranks of a node divide its cores among themselves.
+    launcher+=(--ntasks="$total_ranks" --ntasks-per-node="$ranks_per_node" --overcommit
+      --cpu-bind=none)
+  elif [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
+    launcher+=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # not inherited since Slurm 22.05
+  elif ((${#gpus[@]} > 0)); then
+    launcher+=(--cpu-bind=none) # a site may bind a task to one core, whatever --cpus-per-gpu says
+  fi
+}
+
+use_mpirun() {
+  if [[ $(mpirun --version 2>&1) =~ HYDRA|Intel ]]; then
+    # Hydra, of MPICH and its relatives, starts a node's ranks from one task of srun, which must
+    # have all the cores. Intel's takes -ppn only if it is told to.
+    launcher=(env SLURM_CPU_BIND=none I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpirun)
+    [[ -z $ranks_per_node ]] || launcher+=(-ppn "$ranks_per_node" -n "$total_ranks")
+  else
     launcher=(mpirun --bind-to none)
-    [[ -z $ranks_a_node ]] || launcher+=(--map-by "ppr:$ranks_a_node:node" --oversubscribe)
-    ;;
-  *) refuse "TRAINER_LAUNCHER must be auto, srun or mpirun, not '$TRAINER_LAUNCHER'" ;;
-esac
+    [[ -z $ranks_per_node ]] || launcher+=(--map-by "ppr:$ranks_per_node:node" --oversubscribe)
+  fi
+}
+
+# A method is mpirun, or the name of one of srun's MPI plugins.
+use_method() { if [[ $1 == mpirun ]]; then use_mpirun; else use_srun "$1"; fi; }
+
+# The site's plugin comes first. The list of plugins also names those that cannot load, and does not
+# say which of them suits the program's MPI.
+methods_to_try() {
+  local site=${SLURM_MPI_TYPE:-} listed plugin
+  if [[ $TRAINER_LAUNCHER != mpirun ]]; then
+    : "${site:=$(scontrol show config | sed -n '/^MpiDefault *= \(none\|(null)\)/d; s/^MpiDefault *= //p')}"
+    [[ -z $site ]] || echo "$site"
+    listed=$(srun --mpi=list 2>&1)
+    for plugin in pmix pmi2 cray_shasta none; do
+      [[ $plugin == "$site" || $listed != *$plugin* ]] || echo "$plugin"
+    done
+  fi
+  [[ $TRAINER_LAUNCHER == srun ]] || ! command -v mpirun >/dev/null || echo mpirun
+}
+
+# Sets `launch_method` to the first method under which all ranks form one MPI world.
+find_method() {
+  local output status failed=() reports=()
+  [[ $TRAINER_LAUNCHER != mpirun ]] || command -v mpirun >/dev/null ||
+    refuse "mpirun is not on the PATH; load MPI in slurm/site.sh"
+  for launch_method in $(methods_to_try); do
+    use_method "$launch_method"
+    status=0
+    output=$(timeout --kill-after=10 "$TRAINER_LAUNCH_TIMEOUT" \
+      "${launcher[@]}" "$TRAINER" --count-ranks 2>&1 </dev/null) || status=$?
+    if ((status == 0)) && grep -q "MPI ranks: $total_ranks\b" <<<"$output"; then
+      ((${#failed[@]} == 0)) || say "the ranks start with $launch_method, but not with ${failed[*]}"
+      return
+    fi
+    ((status != 124)) || output="no answer in $TRAINER_LAUNCH_TIMEOUT s (TRAINER_LAUNCH_TIMEOUT)"$'\n'$output
+    failed+=("$launch_method")
+    reports+=("${launcher[*]} ended with status $status:"$'\n'"$(sed -n '1,20s/^/    /p' <<<"$output")")
+  done
+  for output in "${reports[@]}"; do say "$output"; done
+  say "error: no launcher can start $TRAINER as $total_ranks MPI ranks; load the MPI that it was" \
+    "built with in slurm/site.sh, or set SLURM_MPI_TYPE"
+  ((${status:-0} != 126 && ${status:-0} != 127)) || exit 1 # the program itself cannot be run
+  exit 2
+}
+
+[[ -n ${launch_method:-} ]] || find_method
+use_method "$launch_method"
+[[ $launch_method == mpirun ]] && TRAINER_LAUNCHER=mpirun || TRAINER_LAUNCHER=srun

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# sbatch --nodes=N --ntasks=T [sbatch options] slurm/scaling.sbatch [options] [-- trainer options]
+# sbatch --nodes=2 --ntasks=8 --gpus-per-node=4 --cpus-per-gpu=8 slurm/scaling.sbatch \
+#   [options] [-- trainer options]
 #
-# Runs benchmarks/scaling.py on 1, 2, 4, ... up to T ranks, or on those that --ranks names, and
-# leaves its results in runs/scaling-ID. It needs Python 3.10; for the plot, matplotlib.
+# Runs benchmarks/scaling.py on 1, 2, 4, ... ranks, up to --ntasks, or on those that --ranks names,
+# and leaves its results in runs/scaling-ID. It needs Python 3.10; for the plot, matplotlib.
 #
 #SBATCH --job-name=simclr-scaling
 set -uo pipefail
@@ -17,8 +18,7 @@ source "$here/launch.sh" || exit 2
 [[ -n ${SLURM_NTASKS:-} ]] || refuse "give sbatch the largest number of ranks, as --ntasks"
 counts=("$SLURM_NTASKS")
 for ((ranks = 1; ranks < SLURM_NTASKS; ranks *= 2)); do counts+=("$ranks"); done
-[[ $TRAINER_LAUNCHER == srun ]] && count_option=--ntasks || count_option=-np
 
 exec "${SIMCLR_PYTHON:-python3}" "$slurm_folder/../benchmarks/scaling.py" --trainer "$TRAINER" \
-  --launcher "${launcher[*]} $count_option {ranks}" --ranks "${counts[@]}" \
+  --launcher "${launcher[*]} -n {ranks}" --ranks "${counts[@]}" \
   --out "runs/scaling-$SLURM_JOB_ID" "$@"

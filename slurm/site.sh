@@ -8,10 +8,14 @@
 # The modules that the program was built with.
 # module load cuda nccl openmpi hdf5
 
-# srun, mpirun, or auto: srun if this Slurm has PMIx.
+# The MPI plugin that srun tries first, if it is not the site's default.
+# export SLURM_MPI_TYPE=pmi2
+
+# srun, mpirun, or auto: srun if one of its MPI plugins can start the program, and otherwise mpirun.
 : "${TRAINER_LAUNCHER:=auto}"
 
-# How often in a row a job is restarted after a stall or a lost rank.
+# How often in a row a job is restarted after a stall, a lost rank or an I/O error, with no new
+# checkpoint in between.
 : "${TRAINER_RETRIES:=3}"
 
 # Where TRAINER_STAGE=1 puts the data: a disk of the node's own, at the same path on every node.

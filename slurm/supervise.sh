@@ -2,6 +2,13 @@
 # For a batch script to source. `supervise OPTION...` runs the trainer once, requeues the job if the
 # run should go on, and exits with the trainer's status.
 
+# What must outlast a requeue, or pass from rank 0 to this script. All nodes see the working folder.
+notes=$PWD/.trainer-job-${SLURM_JOB_ID:-}
+
+# A method that has worked in this job is not tried again: if it fails now, a node is at fault.
+launch_method=
+((${SLURM_RESTART_COUNT:-0} == 0)) || launch_method=$(cat -- "$notes/method" 2>/dev/null)
+
 # shellcheck source=slurm/launch.sh
 source "$(dirname "${BASH_SOURCE[0]}")/launch.sh"
 # shellcheck source=slurm/stage.sh
@@ -14,9 +21,7 @@ source "$slurm_folder/stage.sh"
 job=$SLURM_JOB_ID
 [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
-# What must outlast a requeue, or pass from rank 0 to this script. All nodes see the working folder.
-notes=$PWD/.trainer-job-$SLURM_JOB_ID
-export TRAINER_OUTCOME_FILE=$notes/outcome
+export TRAINER_OUTCOME_FILE=$notes/outcome TRAINER_RUN_FOLDER_FILE=$notes/run-folder
 
 : "${warned:=}" # the batch script catches a warning that comes before this file is read
 terminated=
@@ -24,6 +29,9 @@ launched=
 
 # A field of `scontrol show job`.
 job_field() { scontrol show job "$job" | sed -n "s/^\(.* \)\?$1=\([^ ]*\).*/\2/p" | head -n 1; }
+
+# With a grace time, pre-emption signals the job's steps alone, and leaves the job running.
+is_preempted() { [[ $(job_field PreemptTime) == [0-9]* ]]; }
 
 slurm_has_requeued() { [[ $(job_field Restarts) -gt ${SLURM_RESTART_COUNT:-0} ]]; }
 
@@ -38,6 +46,39 @@ is_ours_to_requeue() {
   [[ $state == RUNNING || $(job_field Reason) == TimeLimit ]]
 }
 
+# `failures` counts the starts that have failed since `checkpoint` became the newest.
+forget_failures_after_progress() {
+  local folder path
+  folder=$(cat -- "$TRAINER_RUN_FOLDER_FILE" 2>/dev/null) || return 0
+  for path in "$folder"/checkpoints/step-*.h5; do
+    path=${path##*/}
+    [[ $path =~ ^step-[0-9]+\.h5$ && $path > $checkpoint ]] || continue
+    checkpoint=$path
+    failures=0
+  done
+}
+
+record_failures() {
+  echo "$1 $checkpoint" >"$notes/failures.new" && mv -f -- "$notes/failures.new" "$notes/failures"
+}
+
+# A start is recorded as a failure until it is known to be none, since an I/O error may leave no way
+# to record it later.
+open_notes() {
+  failures=0 checkpoint=
+  if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -s $notes/failures ]]; then
+    read -r failures checkpoint <"$notes/failures"
+    forget_failures_after_progress
+  fi
+  local pause
+  for pause in 0 1 2 4; do
+    sleep $pause
+    mkdir -p -- "$notes" && record_failures $((failures + 1)) &&
+      echo "$launch_method" >"$notes/method" && : >"$TRAINER_OUTCOME_FILE" && return
+  done
+  refuse "cannot write in $PWD; submit from a folder that every node can write"
+}
+
 finish() {
   unstage
   rm -rf -- "$notes"
@@ -50,18 +91,25 @@ requeue() {
   if ! is_ours_to_requeue; then
     slurm_has_requeued || finish "$1"
     say "Slurm has requeued the job"
+    record_failures "$failures"
     exit "$1"
   fi
   if (($2 > TRAINER_RETRIES)); then
     say "error: $3; giving up after $TRAINER_RETRIES retries (TRAINER_RETRIES)"
     finish "$1"
   fi
-  echo "$2" >"$notes/failures"
+  record_failures "$2"
   say "$3; requeueing"
   trap '' TERM # the requeue's own SIGTERM can reach scontrol before the answer does
   scontrol requeue "$job" && exit "$1"
   say "error: Slurm refused the requeue; to go on, submit the job again with --out and its folder"
   finish "$1"
+}
+
+# retry STATUS REASON
+retry() {
+  forget_failures_after_progress
+  requeue "$1" $((failures + 1)) "$2"
 }
 
 on_warning() {
@@ -74,7 +122,7 @@ on_warning() {
 requeue_if_at_limit() {
   [[ $(job_field Reason) == TimeLimit ]] || return 0
   trap '' TERM
-  requeue 1 $((failures + 1)) "the time limit came before the ranks had stopped"
+  retry 1 "the time limit came before the ranks had stopped"
 }
 
 # The ranks have had their own SIGTERM, and SIGKILL will take this script together with them. So a
@@ -97,34 +145,37 @@ run_ranks() {
 
 supervise() {
   options=("$@")
-  failures=0
-  if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -s $notes/failures ]]; then
-    read -r failures <"$notes/failures"
-  fi
-  { mkdir -p -- "$notes" && echo "$failures" >"$notes/failures" && : >"$TRAINER_OUTCOME_FILE"; } ||
-    refuse "cannot write in $PWD; submit from a folder that every node can write"
+  open_notes
   trap on_warning USR1
   trap on_termination TERM
   say "start $((${SLURM_RESTART_COUNT:-0} + 1)) of job $job on $SLURM_JOB_NODELIST: ${launcher[*]}"
 
   [[ ${TRAINER_STAGE:-0} == 0 ]] || stage
-  [[ -z $warned$terminated ]] || requeue 1 $((failures + 1)) "no time was left to train"
+  [[ -z $warned$terminated ]] || retry 1 "no time was left to train"
   run_ranks "${options[@]}"
 
   # The trainer's own word counts, since a launcher's status may be that of a rank that it killed.
-  case $(cat -- "$TRAINER_OUTCOME_FILE" 2>/dev/null):$status in
+  local outcome
+  outcome=$(cat -- "$TRAINER_OUTCOME_FILE" 2>/dev/null)
+  case $outcome:$status in
     finished:* | :0) finish 0 ;;
     bad-input:* | :2) finish 2 ;;
     failed:* | :126 | :127) finish 1 ;;
     out-of-time:*) requeue 75 0 "the ranks have saved at --max-time" ;;
+    io-error:*) retry 75 "an I/O error did not pass" ;;
     signalled:* | :75)
       [[ -z $warned ]] || requeue 75 0 "the ranks have saved"
       requeue_if_at_limit # the ranks get that SIGTERM before this script does
-      # With a grace time, pre-emption signals the ranks alone and leaves the job running.
-      [[ -z $terminated && $(job_field PreemptTime) != [0-9]* ]] ||
+      if [[ -n $terminated ]] || is_preempted; then
         requeue 75 0 "the job is pre-empted, and the ranks have saved"
+      fi
+      [[ -n $outcome ]] || retry 75 "the ranks stopped early, and could not write why"
       finish 75
       ;;
-    *) requeue 1 $((failures + 1)) "a rank stalled or was lost (status $status)" ;;
+    *)
+      # Pre-emption's SIGTERM kills mpirun's helpers, and the ranks with them.
+      ! is_preempted || requeue 1 "$failures" "the job is pre-empted"
+      retry 1 "a rank stalled or was lost (status $status)"
+      ;;
   esac
 }

@@ -46,6 +46,7 @@ if(SIMCLR_HAS_CUDA)
   simclr_add_pytests(gpu_report LABEL slow)
 endif()
 add_subdirectory(app)
+add_subdirectory(slurm)
 
 simclr_add_pytests(data LABEL data)
 simclr_add_pytests(install LABEL install)

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <set>
 
 namespace simclr {
 namespace {
@@ -26,15 +27,16 @@ int64_t read_number(const fs::path& path, const std::string& key, int64_t otherw
 }
 
 // This process's control groups and their ancestors, in version 2 and under `controller` of
-// version 1.
-std::vector<fs::path> control_groups(const std::string& controller) {
+// version 1. That may share a hierarchy, as in "cpuacct,cpu", and then has a link of its own name.
+std::vector<fs::path> control_groups(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> groups;
-  std::ifstream file("/proc/self/cgroup");
+  std::ifstream file(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(file, id, ':') &&
                                           std::getline(file, controllers, ':') &&
                                           std::getline(file, path);) {
-    if (!controllers.empty() && controllers != controller) continue;
-    groups.push_back(fs::path("/sys/fs/cgroup") / controllers);
+    const bool listed = ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
+    if (!controllers.empty() && !listed) continue;
+    groups.push_back(root / "sys/fs/cgroup" / (listed ? controller : ""));
     for (const fs::path& part : fs::path(path).relative_path())
       groups.push_back(groups.back() / part);
   }
@@ -64,9 +66,18 @@ std::string describe_cores(const std::vector<int>& cores) {
   return text;
 }
 
-int core_quota() {
+int count_physical_cores(const std::vector<int>& cores, const fs::path& root) {
+  std::set<int64_t> first_siblings;
+  for (const int core : cores) {
+    const fs::path topology = root / fmt::format("sys/devices/system/cpu/cpu{}/topology", core);
+    first_siblings.insert(read_number(topology / "thread_siblings_list", "", core));
+  }
+  return static_cast<int>(first_siblings.size());
+}
+
+int core_quota(const fs::path& root) {
   int64_t cores = std::numeric_limits<int>::max();
-  for (const fs::path& group : control_groups("cpu,cpuacct")) {
+  for (const fs::path& group : control_groups(root, "cpu")) {
     int64_t quota = read_number(group / "cpu.cfs_quota_us", "", 0);
     int64_t period = read_number(group / "cpu.cfs_period_us", "", 0);
     if (quota == 0) std::ifstream(group / "cpu.max") >> quota >> period;
@@ -75,16 +86,15 @@ int core_quota() {
   return static_cast<int>(cores);
 }
 
-int64_t free_host_bytes(int ranks_on_node) {
-  int64_t node = read_number("/proc/meminfo", "MemAvailable:", kUnlimited / 1024) * 1024;
-  for (const fs::path& group : control_groups("memory")) {
-    // Cached files give way, so only anonymous memory counts as used.
-    const fs::path statistics = group / "memory.stat";
-    node = std::min(
-        {node,
-         read_number(group / "memory.max", "", kUnlimited) - read_number(statistics, "anon", 0),
-         read_number(group / "memory.limit_in_bytes", "", kUnlimited) -
-             read_number(statistics, "total_rss", 0)});
+int64_t free_host_bytes(int ranks_on_node, const fs::path& root) {
+  int64_t node = read_number(root / "proc/meminfo", "MemAvailable:", kUnlimited / 1024) * 1024;
+  for (const fs::path& group : control_groups(root, "memory")) {
+    // Cached files give way, so only anonymous memory and tmpfs, such as data staged in /dev/shm,
+    // count as used.
+    const auto limit = [&](const char* name) { return read_number(group / name, "", kUnlimited); };
+    const auto used = [&](const char* key) { return read_number(group / "memory.stat", key, 0); };
+    node = std::min({node, limit("memory.max") - used("anon") - used("shmem"),
+                     limit("memory.limit_in_bytes") - used("total_rss") - used("total_shmem")});
   }
   int64_t share = node / ranks_on_node;
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {

@@ -1,5 +1,6 @@
 #include "app/comm/launch.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -11,8 +12,46 @@
 namespace simclr {
 namespace {
 
-constexpr const char* kSrunCure =
-    "Use srun --mpi=pmix (srun --mpi=list shows whether this Slurm has it), or mpirun";
+bool built_with_open_mpi() { return World::library().starts_with("Open MPI"); }
+
+bool under_open_mpi_mpirun() { return environment("OMPI_COMM_WORLD_SIZE").has_value(); }
+
+// Hydra is the mpirun of MPICH, Intel MPI and MVAPICH.
+bool under_hydra() { return environment("MPI_LOCALNRANKS").has_value(); }
+
+// The launches that suit the MPI of this build.
+std::string working_launches() {
+  const std::string library = World::library();
+  if (library.find("CRAY") != std::string::npos) return "srun --mpi=cray_shasta";
+  return fmt::format(
+      "srun --mpi={}{}, or the mpirun of the MPI that this program was built with ({})",
+      built_with_open_mpi() ? "pmix" : "pmi2",
+      library.starts_with("Intel") ? " with I_MPI_PMI_LIBRARY set to libpmi2.so" : "", library);
+}
+
+// Whether this process is a command typed into a shell that srun started. A script that wraps each
+// rank is no such shell: an interactive one has a terminal, and gives each command a process group.
+bool typed_into_srun_shell() {
+  const auto task = static_cast<pid_t>(environment_number("SLURM_TASK_PID", 0));
+  const pid_t task_group = task > 0 ? getpgid(task) : -1;
+  if (task_group <= 0 || task_group == getpgrp()) return false;
+  const int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+  if (terminal < 0) return false;
+  close(terminal);
+  return true;
+}
+
+// Hides the step from MPI. A task can join its step only once, and waits there for all the others.
+void leave_step() {
+  std::vector<std::string> names{"SLURM_STEP_ID"};
+  const bool has_pmi2 = environment("PMI_FD").has_value();  // Cray's own PMI_ variables stay
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("PMIX_") || (has_pmi2 && text.starts_with("PMI_")))
+      names.emplace_back(text.substr(0, text.find('=')));
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
 
 }  // namespace
 
@@ -27,7 +66,7 @@ int64_t environment_number(const char* name, int64_t otherwise) {
   return text ? std::strtoll(text->c_str(), nullptr, 10) : otherwise;
 }
 
-bool under_mpirun() { return environment("OMPI_COMM_WORLD_SIZE").has_value(); }
+bool under_mpirun() { return under_open_mpi_mpirun() || under_hydra(); }
 
 int64_t srun_tasks() {
   return under_mpirun() || !environment("SLURM_STEP_ID")
@@ -36,6 +75,8 @@ int64_t srun_tasks() {
 }
 
 bool is_first_process() {
+  // Hydra's ranks inherit PMIX_RANK from a shell that srun started.
+  if (under_hydra()) return environment_number("PMI_RANK", 0) == 0;
   for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
     if (environment(name)) return environment_number(name, 0) == 0;
   }
@@ -43,25 +84,32 @@ bool is_first_process() {
 }
 
 std::optional<std::string> prepare_launch() {
-  if (under_mpirun() || environment("PMIX_RANK")) return std::nullopt;
+  // Otherwise MVAPICH binds a rank and all its threads to one core, under any launcher.
+  for (const char* name : {"MV2_ENABLE_AFFINITY", "MVP_ENABLE_AFFINITY"}) setenv(name, "0", 0);
+  if (srun_tasks() == 1 || (srun_tasks() > 1 && typed_into_srun_shell())) leave_step();
+
+  // The other MPIs start as worlds of one rank under a wrong launcher, which check_launch finds.
+  if (!built_with_open_mpi() || under_open_mpi_mpirun()) return std::nullopt;
+  if (under_hydra())
+    return fmt::format("this mpirun belongs to another MPI. Use {}", working_launches());
+  if (environment("PMIX_RANK")) return std::nullopt;
   if (environment("PMI_RANK")) {
-    if (srun_tasks() == 0 || !World::library().starts_with("Open MPI")) return std::nullopt;
+    if (srun_tasks() == 0) return std::nullopt;
     return fmt::format(
-        "srun started this job with PMI-2, which most builds of Open MPI cannot use. {}",
-        kSrunCure);
+        "srun started this job with PMI-2, which most builds of Open MPI cannot use. Use {}",
+        working_launches());
   }
-  // Cray's and some other MPIs get their ranks from srun in ways of their own.
-  if (srun_tasks() > 1 && World::library().starts_with("Open MPI")) {
+  if (srun_tasks() > 1) {
     throw InputError(
-        fmt::format("srun started {} tasks without PMIx, so they cannot find each other. {}",
-                    srun_tasks(), kSrunCure));
+        fmt::format("srun started {} tasks without PMIx, so they cannot find each other. Use {}",
+                    srun_tasks(), working_launches()));
   }
   // Otherwise Open MPI forks a daemon, or takes a shell under srun for a launch and aborts.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   // Lone processes would all share one session folder, and one that ends removes it under another
   // that is starting.
   setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
-  if (srun_tasks() <= 1) unsetenv("SLURM_STEP_ID");
+  unsetenv("SLURM_STEP_ID");
   return std::nullopt;
 }
 
@@ -73,16 +121,21 @@ std::vector<std::string> check_launch(const World& world) {
   if (world.size() == 1 && expected > 1) {
     throw AgreedInputError(
         fmt::format("the launcher started {} processes, but each is an MPI world of one rank and "
-                    "would train alone. {} from the "
-                    "MPI that this program was built with ({})",
-                    expected, kSrunCure, World::library()));
+                    "would train alone. Use {}",
+                    expected, working_launches()));
   }
   const int64_t allocated = environment_number("SLURM_NTASKS", 1);
   if (world.size() > 1 || allocated <= 1) return {};
   return {
-      fmt::format("this Slurm job has {} tasks, but the program runs as one rank. Start it with "
-                  "srun --mpi=pmix or mpirun",
-                  allocated)};
+      fmt::format("this Slurm job has {} tasks, but the program runs as one rank. Start it with {}",
+                  allocated, working_launches())};
+}
+
+std::string count_ranks() {
+  const World world;
+  check_launch(world);
+  const int64_t ranks = world.sum(1);
+  return world.is_root() ? fmt::format("MPI ranks: {}\n", ranks) : "";
 }
 
 void check_seen_by_all(const World& world, const std::string& spec) {

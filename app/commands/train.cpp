@@ -185,6 +185,7 @@ class Job {
       records_ =
           std::make_unique<RunRecords>(folder ? *folder : RunFolder::create_new(kRuns), console_);
       values_.out = records_->folder().path();
+      leave_run_folder_note(values_.out);
       start_ = find_start(*records_, console_, values_, options_, dataset_, initial_);
       start_.state.steps_per_epoch = dataset_.size() / start_.state.recipe.batch_size;
     });

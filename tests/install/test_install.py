@@ -47,7 +47,8 @@ def test_a_moved_installation_trains_with_its_own_recipe(prefix, images):
 def test_the_installed_scripts_find_the_program(prefix, tmp_path):
     def found_by(folder, path):
         script = 'source "$1" && echo "$TRAINER"'
-        job = {"PATH": path, "SLURM_JOB_ID": "1", "TRAINER_LAUNCHER": "srun"}
+        # With a launch method given, the script calls none of Slurm's programs.
+        job = {"PATH": path, "SLURM_JOB_ID": "1", "launch_method": "pmix"}
         job["SLURM_JOB_NUM_NODES"] = "1"
         return output_of("bash", "-c", script, "-", folder / "slurm/launch.sh", env=job).strip()
 

@@ -81,15 +81,17 @@ def why_not():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, settings=""):
+        """`settings` are further lines of slurm.conf."""
         self.state = Path(tempfile.mkdtemp(prefix="slurm-"))  # short, for the sockets in it
         self.local_disk = self.state / "local"
-        self.write_configuration()
+        self.write_configuration(settings)
         ours = ("SLURM", "SBATCH", "SRUN", "TRAINER")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self.environment |= MPI_ENVIRONMENT | {
             "SLURM_CONF": str(self.state / "slurm.conf"),
             "TRAINER": str(BUILD / "trainer"),
+            "REAL_TRAINER": str(BUILD / "trainer"),  # for the tests' wrappers
             "TRAINER_LOCAL_DISK": str(self.local_disk),
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": "lo",
@@ -106,14 +108,14 @@ class Cluster:
                 stderr=log,
             )
 
-    def write_configuration(self):
+    def write_configuration(self, settings):
         self.state.chmod(0o755)
         for name in ("controller", "local", *NODES, *(f"{node}-disk" for node in NODES)):
             (self.state / name).mkdir()
         for gpu in range(4):
             (self.state / f"gpu{gpu}").symlink_to("/dev/null")
         (self.state / "gres.conf").write_text(f"Name=gpu File={self.state}/gpu[0-3]\n")
-        (self.state / "slurm.conf").write_text(CONFIGURATION.format(state=self.state))
+        (self.state / "slurm.conf").write_text(CONFIGURATION.format(state=self.state) + settings)
         hosts = {"localhost head": "127.0.0.1"} | NODES
         (self.state / "hosts").write_text("".join(f"{a} {name}\n" for name, a in hosts.items()))
 
@@ -199,7 +201,7 @@ class Job:
             except OSError:
                 continue
             if f"SLURM_JOB_ID={self.name}" in words:
-                rank = next(word for word in words if word.startswith("PMIX_RANK="))
+                rank = next(word for word in words if re.match("PMIX?_RANK=", word))
                 found[int(rank.partition("=")[2])] = pid
         return found
 

@@ -11,7 +11,8 @@ import os
 import signal
 import sys
 
-if os.environ["PMIX_RANK"] == "0" and "SLURM_RESTART_COUNT" not in os.environ:
+rank = os.environ.get("PMIX_RANK", os.environ.get("PMI_RANK"))
+if rank == "0" and "SLURM_RESTART_COUNT" not in os.environ and "--count-ranks" not in sys.argv:
     checkpoints = f"runs/slurm-{os.environ['SLURM_JOB_ID']}/checkpoints"
     os.makedirs(checkpoints)
     folder = os.open(checkpoints, os.O_RDONLY)

@@ -5,88 +5,26 @@ import os
 import re
 import shutil
 import signal
-import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 from cluster import NODES
-from driver import (
-    SOURCE,
-    assert_same_run,
-    checkpoints,
-    only_error,
-    pictures,
-    rows,
-    wait_until,
+from driver import SOURCE, assert_same_run, rows, wait_until
+from slurm_jobs import (
+    TRAIN,
+    TWO_NODES,
+    assert_finishes_unchanged,
+    folder_of,
+    send,
+    stand_in,
+    submit_and_freeze,
+    wait_until_pending,
+    write_script,
 )
 
-TRAIN = SOURCE / "slurm/train.sbatch"
 SWEEP = SOURCE / "slurm/sweep.sbatch"
-PAUSING_TRAINER = SOURCE / "tests/slurm/pausing_trainer.py"
-TWO_NODES = ["--nodes=2", "--ntasks-per-node=1"]
 LAUNCHERS = ["srun", "mpirun"]
-MODEL = ["--width", 8, "--image-size", 8, "--batch-size", 4, "--proj-dim", 8, "--log-every", 1]
 ENDLESS = ["--epochs", 100000]
-
-
-@pytest.fixture(scope="module")
-def options(images):
-    return ["--data", images, *MODEL, "--epochs", 6, "--save-every", 8, "--device", "cpu"]
-
-
-@pytest.fixture(scope="module")
-def unbroken(slurm, options, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    job = slurm.submit(*TWO_NODES, f"--chdir={folder}", TRAIN, *options)
-    job.log = folder / job.log.name
-    assert "Job: 2 ranks" in job.ends("COMPLETED", 0)
-    return folder / f"runs/slurm-{job.name}"
-
-
-def folder_of(job):
-    return Path(f"runs/slurm-{job.name}")
-
-
-def write_script(name, text):
-    path = Path(name).absolute()
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-    return str(path)
-
-
-def submit_and_freeze(cluster, *words, env=None):
-    """Holds a job of two nodes part-way, at its first checkpoint. Returns it and its ranks."""
-    programs = {"TRAINER": str(PAUSING_TRAINER), "REAL_TRAINER": cluster.environment["TRAINER"]}
-    job = cluster.submit(*TWO_NODES, *words, env=programs | (env or {}))
-    wait_until(lambda: checkpoints(folder_of(job)), explain=job.output)
-    ranks = job.ranks()
-    assert len(ranks) == 2, job.output()
-    send(ranks, signal.SIGSTOP)
-    return job, ranks
-
-
-def send(ranks, number):
-    for pid in ranks.values():
-        os.kill(pid, number)
-
-
-def wait_until_pending(ranks, number):
-    """Until the launcher has passed this signal on to the frozen ranks."""
-
-    def is_pending(pid):
-        mask = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
-        return int(mask, 16) >> (number - 1) & 1
-
-    wait_until(lambda: all(map(is_pending, ranks.values())))
-
-
-def assert_finishes_unchanged(job, unbroken, restarts=1):
-    output = job.ends("COMPLETED", 0, restarts)
-    assert "Resuming" in output
-    assert_same_run(folder_of(job), unbroken)
-    assert not list(Path().glob(f".trainer-job-{job.name}"))
-    return output
 
 
 def test_a_warning_saves_and_requeues_and_so_does_a_missed_one(cluster, options, unbroken):
@@ -136,13 +74,6 @@ def test_requeue_and_a_killed_rank_lose_nothing(cluster, options, unbroken):
     assert re.search(r"rank 1 with PID \d+ on node n2 exited on signal 9", by_mpirun)
 
 
-def test_preemption_with_a_grace_time(cluster, options, unbroken):
-    job, _ = submit_and_freeze(cluster, TRAIN, *options)
-    urgent = cluster.submit("--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
-    urgent.ends("COMPLETED", 0)
-    assert "Stopped by a signal" in assert_finishes_unchanged(job, unbroken)
-
-
 def test_a_failed_node(cluster, options, unbroken):
     job, _ = submit_and_freeze(cluster, TRAIN, *options)
     cluster.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
@@ -161,6 +92,33 @@ def test_stalls_are_retried_up_to_the_cap(cluster, options):
     output = job.ends("FAILED", 1, restarts=1)
     assert output.count("rank 1 on n2 does not answer") == 2
     assert "giving up after 1 retries" in output
+
+
+def test_a_new_checkpoint_resets_the_retries_and_io_errors_are_retried(cluster, options):
+    # Each job may retry once. Two keep losing their rank, but only one gets further each time.
+    def lost(steps):
+        script = f"""start=${{SLURM_RESTART_COUNT:-0}}
+            TRAINER_OUTCOME_FILE= "$REAL_TRAINER" "$@" --max-steps {steps} && [ $start = 2 ]"""
+        return stand_in(script)
+
+    note = '"$TRAINER_OUTCOME_FILE"'
+    programs = {
+        "advancing": lost("$((start + 1))"),
+        "stuck": lost(1),
+        "io": stand_in(f"echo io-error >{note}; exit 1"),  # as if the launcher had hidden the 75
+        # Neither the program nor the script can write a note until the next start.
+        "mute": stand_in("touch down-$SLURM_JOB_ID-$SLURM_RESTART_COUNT; exit 75")
+        | {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"},
+    }
+    write_script("mv", '[ ! -e down-$SLURM_JOB_ID-$SLURM_RESTART_COUNT ] && exec /bin/mv "$@"')
+    jobs = {
+        name: cluster.submit(TRAIN, *options, env=program | {"TRAINER_RETRIES": "1"})
+        for name, program in programs.items()
+    }
+    assert "giving up" not in jobs["advancing"].ends("COMPLETED", 0, restarts=2)
+    assert "was lost (status 1); giving up" in jobs["stuck"].ends("FAILED", 1, restarts=1)
+    assert "I/O error did not pass; giving up" in jobs["io"].ends("FAILED", 75, restarts=1)
+    assert "could not write why; giving up" in jobs["mute"].ends("FAILED", 75, restarts=1)
 
 
 def test_max_time_requeues(cluster, options):
@@ -197,8 +155,7 @@ def test_scancel_bad_input_and_divergence_are_final(cluster, options, launcher):
 
 
 def test_a_cancelled_job_whose_rank_hangs_leaves_nothing(cluster):
-    deaf = write_script("deaf", "trap '' TERM; echo hanging; sleep 1000")
-    job = cluster.submit(TRAIN, env={"TRAINER": deaf, "TRAINER_LAUNCHER": "srun"})
+    job = cluster.submit(TRAIN, env=stand_in("trap '' TERM; echo hanging; sleep 1000"))
     job.wait_for("hanging\n")
     cluster.run("scancel", job.name)
     job.ends("CANCELLED")
@@ -244,55 +201,12 @@ def test_staged_data_is_read_from_each_node_and_removed(cluster, options, images
     assert "read where it is" in job.ends("COMPLETED", 0)
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-@pytest.mark.parametrize(
-    ("asked", "hosts"),
-    [("--gpus-per-node=2", "n1 n1 n2 n2"), ("--ntasks=3", "n1 n1 n2"), ("--time=9", "n1 n2")],
-)
-def test_ranks_follow_the_allocation(cluster, launcher, asked, hosts):
-    job = cluster.submit(
-        "--nodes=2", asked, TRAIN, "doctor", "--device", "cpu", env={"TRAINER_LAUNCHER": launcher}
-    )
-    assert re.findall(r"^\d+ +(n\d) ", job.ends("COMPLETED", 0), re.M) == hosts.split()
-
-
 def test_a_copy_of_the_scripts_reads_its_own_site_file_and_build(cluster):
     shutil.copytree(SOURCE / "slurm", "my clone/slurm")
     with open("my clone/slurm/site.sh", "a") as site:
         site.write("unset TRAINER\n")
     job = cluster.submit("my clone/slurm/train.sbatch", "--epochs", 1)
     assert f"no program at {Path.cwd()}/my clone/build/trainer" in job.ends("FAILED", 2)
-
-
-def test_launch_mistakes_are_explained(cluster, options, images):
-    program = cluster.environment["TRAINER"]
-
-    def refused(*words):
-        start = time.monotonic()
-        result = cluster.run("srun", "--nodes=2", *words, status=2)
-        assert time.monotonic() - start < 60
-        return only_error(result)
-
-    assert "without PMIx" in refused("--mpi=none", program, *options)
-    pmi2 = cluster.run("srun", "--nodes=2", "--mpi=pmi2", program, "doctor", status=None)
-    assert pmi2.returncode == 0 or "Use srun --mpi=pmix" in pmi2.stderr
-    assert "given GPUs, but n1 cannot use them" in refused(
-        "--mpi=pmix", "--gpus-per-node=1", "env", "CUDA_VISIBLE_DEVICES=", program, *MODEL
-    )
-    for has, lacks in (NODES, reversed(NODES)):
-        shutil.copy(images, cluster.disk_of(has) / f"{has}.h5")
-        message = refused(
-            "--mpi=pmix", program, *options, "--data", f"{cluster.local_disk}/{has}.h5"
-        )
-        assert f"on {lacks}; every node must see the same files" in message
-    for node in NODES:
-        np.save(cluster.disk_of(node) / "stale.npy", pictures(47, 16, seed=int(node[1])))
-    assert "other images on n2 than on n1" in refused(
-        "--mpi=pmix", program, *options, "--data", cluster.local_disk / "stale.npy"
-    )
-
-    alone = cluster.submit("--ntasks=2", f"--wrap={program} doctor --device cpu")
-    assert "has 2 tasks, but the program runs as one rank" in alone.ends("COMPLETED", 0)
 
 
 def test_the_scaling_job(cluster, images):
