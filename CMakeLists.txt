@@ -4,10 +4,15 @@ project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX
 
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)
+option(SIMCLR_CPU_KERNELS_ONLY "Build only the CPU kernels and their tests" OFF)
 set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
+if(SIMCLR_CPU_KERNELS_ONLY)
+  include(CpuKernelsOnly)
+  return()
+endif()
 include(Dependencies)
 include(Cuda)
 

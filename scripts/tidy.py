@@ -1,11 +1,16 @@
-"""Runs clang-tidy once on each given source, with the host compiler's command for it.
+"""Runs clang-tidy on the given sources, with the host compiler's options for each.
 
 Usage: tidy.py BUILD_DIR SOURCE...
 
+Parsing the standard headers takes most of the time, so a target's sources are pasted into one
+file and checked together. If that has a finding, or does not compile, its halves are checked in
+the same way, and what is printed comes from single files.
+
 A clean result is remembered in the user's cache folder, under a hash of the tool, its settings,
-the command and every file that the source includes.
+the options and every file that the sources include.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -14,50 +19,83 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "simclr-ci", "tidy")
 # Older versions also walk through the system headers, which takes three times as long.
-TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+TIDY = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+TIDY += ["--extra-arg=-Wno-unknown-warning-option"]
 # Clang blames us for a call inside libstdc++ 12's stable_sort. The build still reports our own.
 TIDY += ["--extra-arg=-Wno-deprecated-declarations"]
+# A Highway source includes itself, and another file could hide that a using-declaration is unused.
+CHECKED_ALONE = re.compile(r"HWY_TARGET_INCLUDE|^using [\w:]+;", re.M)
 
 
-def host_commands(build: Path) -> dict[Path, dict[str, str]]:
+@dataclass(frozen=True)
+class Command:
+    target: str
+    folder: str
+    compiler: str
+    options: tuple[str, ...]
+
+
+def sources_of(file: Path) -> list[Path]:
+    """A unity build compiles files that only include the sources."""
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name) for name in re.findall(r'^#include "(.*)"', file.read_text(), re.M)]
+
+
+def host_commands(build: Path) -> dict[Path, Command]:
     """A file can be built several times, and by nvcc, whose options clang does not take."""
-    commands: dict[Path, dict[str, str]] = {}
+    commands: dict[Path, Command] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if Path(entry["command"].split()[0]).name != "nvcc":
-            commands.setdefault(Path(entry["file"]).resolve(), entry)
+        compiler, *options, _, output, _, _ = shlex.split(entry["command"])  # -o OUTPUT -c FILE
+        if Path(compiler).name != "nvcc":
+            target = output.partition(".dir/")[0]
+            command = Command(target, entry["directory"], compiler, tuple(options))
+            for source in sources_of(Path(entry["file"])):
+                commands.setdefault(source.resolve(), command)
     return commands
 
 
 def output_of(command: list[str], folder: str | None = None) -> str:
-    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True).stdout
 
 
-def fingerprint(entry: dict[str, str]) -> str:
-    command = shlex.split(re.sub(r" -o \S+", "", entry["command"]))
-    rule = output_of([*command, "-M"], entry["directory"])
-    settings = output_of([*TIDY, "--version"]) + output_of(
-        [*TIDY, "--dump-config", entry["file"], "--"]
-    )
-    digest = hashlib.sha256(f"{TIDY}{settings}{command}".replace(str(ROOT), "").encode())
-    for name in shlex.split(rule.replace("\\\n", " "))[1:]:
-        digest.update(Path(entry["directory"], name).read_bytes())
+@functools.cache
+def settings() -> str:
+    return output_of([*TIDY, "--version"]) + output_of([*TIDY, "--dump-config"])
+
+
+def fingerprint(command: Command, file: Path) -> str:
+    rule = output_of([command.compiler, *command.options, "-M", str(file)], command.folder)
+    digest = hashlib.sha256(f"{TIDY}{settings()}{command}".replace(str(ROOT), "").encode())
+    for name in [str(file), *shlex.split(rule.replace("\\\n", " "))[1:]]:
+        digest.update(Path(command.folder, name).read_bytes())
     return digest.hexdigest()
 
 
-def is_clean(entry: dict[str, str], database: str) -> bool:
-    stamp = CACHE / fingerprint(entry)
-    if stamp.exists():
-        return True
-    result = subprocess.run([*TIDY, "-p", database, entry["file"]], capture_output=True, text=True)
+def is_clean(command: Command, sources: list[Path]) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=".cpp") as pasted:
+        file = sources[0] if len(sources) == 1 else Path(pasted.name)
+        Path(pasted.name).write_bytes(b"\n".join(map(Path.read_bytes, sources)))
+        stamp = CACHE / fingerprint(command, file)
+        if stamp.exists():
+            return True
+        tidy = [*TIDY, str(file), "--", *command.options]
+        result = subprocess.run(tidy, cwd=command.folder, capture_output=True, text=True)
     if result.returncode != 0:
-        print(result.stdout, result.stderr, sep="", flush=True)
-        return False
+        if len(sources) == 1:
+            print(result.stdout, result.stderr, sep="", flush=True)
+            return False
+        half = len(sources) // 2
+        if not is_clean(command, sources[:half]) & is_clean(command, sources[half:]):
+            return False
     stamp.touch()
     return True
 
@@ -65,16 +103,18 @@ def is_clean(entry: dict[str, str], database: str) -> bool:
 def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     commands = host_commands(Path(sys.argv[1]))
-    sources = [Path(name).resolve() for name in sys.argv[2:]]
-    unbuilt = [source for source in sources if source not in commands]
-    for source in unbuilt:
-        print(f"{source}: no host compile command in {sys.argv[1]}")
-    entries = [commands[source] for source in sources if source in commands]
-    with tempfile.TemporaryDirectory() as database:
-        Path(database, "compile_commands.json").write_text(json.dumps(list(commands.values())))
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            results = list(pool.map(lambda entry: is_clean(entry, database), entries))
-    return 0 if all(results) and not unbuilt else 1
+    groups: dict[tuple[Command, Path | None], list[Path]] = defaultdict(list)
+    all_are_built = True
+    for source in (Path(name).resolve() for name in sys.argv[2:]):
+        if source in commands:
+            alone = source if CHECKED_ALONE.search(source.read_text()) else None
+            groups[commands[source], alone].append(source)
+        else:
+            print(f"{source}: no host compile command in {sys.argv[1]}")
+            all_are_built = False
+    with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
+        results = list(pool.map(is_clean, (command for command, _ in groups), groups.values()))
+    return 0 if all(results) and all_are_built else 1
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import json
 import re
-import shutil
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from gpu_session import PartFailed, Row, Session
+from gpu_session import PartFailed, Row, Session, cuda_tool
 
 # At so low a rate rounding cannot grow from step to step.
 SMALL_RUN = [
@@ -16,10 +17,12 @@ SMALL_RUN = [
     *("--log-every", "1"),
 ]
 STEPS = 6  # each of the two input slots runs directly, is captured, and is replayed
+REHEARSED_RECIPE = ["--width", "8", "--batch-size", "4", "--max-steps", "2", "--val-every", "1"]
+SAVED_AND_STOPPED = 75
 
 # The last rank ends itself once steps are being logged. $0 is the log.
 KILLED_PEER = """
-if [ "${PMIX_RANK:-$SLURM_PROCID}" = "$VICTIM" ]; then
+if [ "${PMIX_RANK:-${PMI_RANK:-$SLURM_PROCID}}" = "$VICTIM" ]; then
   (until [ -s "$0" ]; do kill -0 $$ || exit; sleep 0.1; done; kill -KILL $$) &
 fi
 exec "$@"
@@ -55,25 +58,29 @@ def doctor(session: Session) -> Row:
 
 def tests(session: Session) -> Iterator[Row]:
     yield attempt("trainer doctor", partial(doctor, session))
-    yield attempt("gpu tests", partial(gpu_tests, session, "gpu tests", [], "*", 90))
+    yield attempt("gpu tests", partial(gpu_tests, session, "gpu tests", [], "*", 180))
 
 
 def sanitizer(session: Session) -> Iterator[Row]:
-    program = shutil.which("compute-sanitizer") or shutil.which(
-        "/usr/local/cuda/bin/compute-sanitizer"
-    )
+    program = cuda_tool("compute-sanitizer")
     for tool in ("memcheck", "racecheck", "synccheck"):
         name = f"sanitizer {tool}"
         if program is None or session.rehearsal:
             yield Row(name, "skipped", note="no GPU" if program else "no compute-sanitizer")
             continue
         before = [program, "--tool", tool, "--error-exitcode", "1"]
-        yield attempt(name, partial(gpu_tests, session, name, before, "*SelfTest*", 30))
+        yield attempt(name, partial(gpu_tests, session, name, before, "*SelfTest*", 60))
+
+
+def read_rows(folder: Path, key: str) -> list[dict[str, Any]]:
+    """The whole rows with that key in the log of a run, which may still be writing it."""
+    log = folder / "metrics.jsonl"
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [row for row in map(json.loads, lines) if key in row]
 
 
 def read_metrics(folder: Path, key: str) -> list[float]:
-    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    return [float(row[key]) for row in rows if key in row]
+    return [float(row[key]) for row in read_rows(folder, key)]
 
 
 def ranks(session: Session) -> Iterator[Row]:
@@ -119,3 +126,32 @@ def ranks(session: Session) -> Iterator[Row]:
         yield attempt(name, partial(compare, name, alone, how, *options))
     name = "a killed peer ends the job"
     yield attempt(name, partial(kill_peer, name))
+
+
+def learning(session: Session) -> Iterator[Row]:
+    """The CIFAR-10 recipe, until its end or the report's."""
+    name = "CIFAR-10, k-NN accuracy"
+    if session.cifar10 is None:
+        yield Row(name, "skipped", note="no --cifar10")
+        return
+    seconds = int(session.deadline - time.monotonic()) - 20  # to save and exit
+    if seconds <= 0:
+        raise PartFailed("out of time; run this part alone, or raise --minutes")
+    recipe = Path(__file__).resolve().parents[2] / "configs/cifar10-resnet18.toml"
+    folder = session.out / "cifar10"
+    command = [session.program("trainer"), "--config", str(recipe), "--device", session.device]
+    command += ["--data", f"{session.cifar10}:train", "--val-data", f"{session.cifar10}:test"]
+    command += ["--out", str(folder), "--max-time", f"{seconds}s"]
+    command += REHEARSED_RECIPE if session.rehearsal else ["--val-every-epochs", "5"]
+    child = session.start("cifar10", session.with_libraries(command))
+    accuracies: list[float] = []
+    for _ in child.polls(session.deadline):
+        for row in read_rows(folder, "knn_top1")[len(accuracies) :]:
+            accuracies.append(row["knn_top1"])
+            yield Row(f"CIFAR-10, step {row['step']}", "", f"{accuracies[-1]:.1%}", note="k-NN")
+    if child.status != SAVED_AND_STOPPED:
+        child.checked()
+    if len(accuracies) < 2:
+        raise PartFailed("out of time before the first validation after training")
+    verdict = "" if session.rehearsal else "ok" if accuracies[-1] > accuracies[0] else "FAILED"
+    yield Row(name, verdict, f"{accuracies[-1]:.1%}", note=f"from {accuracies[0]:.1%}; must rise")

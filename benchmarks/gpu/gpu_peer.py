@@ -1,37 +1,47 @@
 """PyTorch's side of the GPU report: channels-last, with the input already on the device.
 
 gpu_peer.py DEVICE kernels      answers the requests that kernel_timer takes, on standard input
-gpu_peer.py DEVICE step eager|compile ARCH WIDTH SIDE BATCH
+gpu_peer.py DEVICE step PRECISION ARCH WIDTH SIDE BATCH MODE...
+                                compiles a step in each mode (eager, compile, reduce-overhead),
+                                says so, and times them once a line comes on standard input
 
 Each result is a line of JSON.
 """
 
+import contextlib
+import itertools
 import json
+import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch._inductor
 from torch import Tensor, nn
+from torch._functorch import config as functorch_config
 from torch.nn import functional
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
 from simclr_model import ResNet, make_head  # noqa: E402
 
 TEMPERATURE = 0.05
+VIEW_CHANNELS = 4  # of the stem's input, which has no gradient
+INDUCTOR_MODES = {"compile": "default", "reduce-overhead": "reduce-overhead"}
 
 
-def precisions(device: str) -> list[torch.dtype]:
-    """The fastest comes first."""
+def fastest_precision(device: str) -> torch.dtype:
     if device == "cpu":
-        return [torch.float32]
-    has_bf16 = torch.cuda.get_device_capability()[0] >= 8
-    return [torch.bfloat16, torch.float16] if has_bf16 else [torch.float16]
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
 
 
-def milliseconds(device: str, work: Callable[[], object]) -> float:
-    warm_ups, repeats = (5, 20) if device == "cuda" else (1, 1)
+def milliseconds(device: str, work: Callable[[], object], sets: int = 1) -> float:
+    """`work` takes turns at that many sets of buffers."""
+    warm_ups, repeats = (max(5, sets + 1), max(20, sets)) if device == "cuda" else (1, 1)
 
     def seconds(times: int) -> float:
         start = time.perf_counter()
@@ -64,64 +74,108 @@ def time_convolution(
     device: str, views: int, side: int, channels: int, filters: int, size: int, stride: int
 ) -> list[float]:
     def random(*shape: int) -> Tensor:
-        values = torch.randn(shape, device=device, dtype=precisions(device)[0])
+        values = torch.randn(shape, device=device, dtype=fastest_precision(device))
         return values.contiguous(memory_format=torch.channels_last)
 
-    x, weights = random(views, channels, side, side), random(filters, channels, size, size)
+    # The same rotation as kernel_timer's, so that no pass finds its operands in the L2 cache.
+    out = (side - 1) // stride + 1
+    elements = views * out**2 * (channels + filters) + filters * channels * size**2
+    cache = torch.cuda.get_device_properties(0).L2_cache_size if device == "cuda" else 1
+    sets = 1 + math.ceil(2 * cache / (elements * fastest_precision(device).itemsize))
+    shapes = (views, filters, out, out), (views, channels, side, side)
+    operands = [
+        (*(random(*shape) for shape in shapes), random(filters, channels, size, size))
+        for _ in range(sets)
+    ]
     geometry = ([stride] * 2, [size // 2] * 2, [1, 1], False, [0, 0], 1)
 
-    def forward() -> Tensor:
+    def forward(dy: Tensor, x: Tensor, weights: Tensor) -> Tensor:
         return functional.conv2d(x, weights, None, stride, size // 2)
 
-    dy = random(*forward().shape)
+    def backward(wanted: list[bool]) -> Callable[..., object]:
+        return lambda *tensors: torch.ops.aten.convolution_backward(
+            *tensors, None, *geometry, wanted
+        )
 
-    def backward(wanted: list[bool]) -> Callable[[], object]:
-        return lambda: torch.ops.aten.convolution_backward(dy, x, weights, None, *geometry, wanted)
+    def in_turns(work: Callable[..., object]) -> float:
+        turns = itertools.cycle(operands)
+        outputs: deque[object] = deque(maxlen=sets)  # or the allocator would reuse one buffer
+        return milliseconds(device, lambda: outputs.append(work(*next(turns))), sets)
 
     passes = [forward, backward([False, True, False]), backward([True, False, False])]
-    return [milliseconds(device, work) for work in passes[: 2 if size == 7 else 3]]
+    return [in_turns(work) for work in passes[: 2 if channels == VIEW_CHANNELS else 3]]
 
 
 def time_loss(device: str, rows: int, width: int) -> list[float]:
     z = functional.normalize(torch.randn(rows, width, device=device)).requires_grad_()
 
     def both_ways() -> None:
-        with torch.autocast(device, precisions(device)[0], enabled=device == "cuda"):
+        with torch.autocast(device, fastest_precision(device), enabled=device == "cuda"):
             loss = contrastive_loss(z)
         torch.autograd.grad(loss, z)
 
     return [milliseconds(device, both_ways)]
 
 
-def time_step(
-    device: str, precision: torch.dtype, mode: str, arch: str, width: int, side: int, batch: int
-) -> float:
-    encoder = ResNet(arch, width, "cifar" if side < 64 else "imagenet")
-    model = nn.Sequential(encoder, make_head("linear-relu", encoder.features, 0, 128)).to(device)
-    for weights in model.parameters():
-        if weights.dim() == 4:
-            weights.data = weights.data.contiguous(memory_format=torch.channels_last)
-    views = torch.rand(2 * batch, 3, side, side, device=device)
-    views = views.contiguous(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(model.parameters(), fused=device == "cuda")
-    scaler = torch.GradScaler(device, enabled=precision == torch.float16)
+class OnlyCompiled(Exception):
+    pass
 
-    def loss_of(x: Tensor) -> Tensor:
-        with torch.autocast(device, precision, enabled=device == "cuda"):
-            return contrastive_loss(functional.normalize(model(x)))
 
-    forward: Callable[[Tensor], Tensor] = loss_of
-    if mode == "compile":
-        # A rehearsal traces the model, but spares itself the code generator.
-        forward = torch.compile(loss_of, backend="inductor" if device == "cuda" else "eager")
+class Step:
+    """One model and batch, for all modes."""
 
-    def step() -> None:
-        optimizer.zero_grad()
-        torch.autograd.backward(scaler.scale(forward(views)))
-        scaler.step(optimizer)
-        scaler.update()
+    def __init__(
+        self, device: str, precision: torch.dtype, arch: str, width: int, side: int, batch: int
+    ) -> None:
+        self.device, self.precision = device, precision
+        encoder = ResNet(arch, width, "cifar" if side < 64 else "imagenet")
+        head = make_head("linear-relu", encoder.features, 0, 128)
+        self.model = nn.Sequential(encoder, head).to(device)
+        for weights in self.model.parameters():
+            if weights.dim() == 4:
+                weights.data = weights.data.contiguous(memory_format=torch.channels_last)
+        views = torch.rand(2 * batch, 3, side, side, device=device)
+        self.views = views.contiguous(memory_format=torch.channels_last)
+        self.optimizer = torch.optim.Adam(self.model.parameters(), fused=device == "cuda")
+        self.scaler = torch.GradScaler(device, enabled=precision == torch.float16)
+        self.may_run = False
 
-    return milliseconds(device, step)
+    def loss(self, views: Tensor) -> Tensor:
+        with torch.autocast(self.device, self.precision, enabled=self.device == "cuda"):
+            return contrastive_loss(functional.normalize(self.model(views)))
+
+    def prepare(self, mode: str) -> Callable[[Tensor], Tensor]:
+        """Compiles both passes but runs neither, so that the GPU stays free for others."""
+        if mode == "eager":
+            return self.loss
+
+        def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            compiled: Callable[..., Any] = graph.forward
+            if self.device == "cuda":  # a rehearsal spares itself the code generator
+                options = torch._inductor.list_mode_options(INDUCTOR_MODES[mode])
+                compiled = torch._inductor.compile(graph, inputs, options)
+
+            def run(*arguments: Any) -> Any:
+                if not self.may_run:
+                    raise OnlyCompiled
+                return compiled(*arguments)
+
+            return run
+
+        loss: Callable[[Tensor], Tensor] = torch.compile(self.loss, backend=backend, fullgraph=True)
+        with contextlib.suppress(OnlyCompiled):
+            loss(self.views)
+        return loss
+
+    def milliseconds(self, loss: Callable[[Tensor], Tensor]) -> float:
+        def step() -> None:
+            self.optimizer.zero_grad()
+            torch.autograd.backward(self.scaler.scale(loss(self.views)))
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+
+        self.may_run = True
+        return milliseconds(self.device, step)
 
 
 def main(device: str, task: str, *arguments: str) -> None:
@@ -135,11 +189,14 @@ def main(device: str, task: str, *arguments: str) -> None:
             timer: Callable[..., list[float]] = time_convolution if kind == "conv" else time_loss
             report(milliseconds=timer(device, *map(int, sizes)))
         return
-    mode, arch, *sizes = arguments
-    width, side, batch = map(int, sizes)
-    for precision in precisions(device):
-        taken = time_step(device, precision, mode, arch, width, side, batch)
-        report(precision=str(precision).removeprefix("torch."), milliseconds=taken)
+    precision, arch, width, side, batch, *modes = arguments
+    step = Step(device, getattr(torch, precision), arch, int(width), int(side), int(batch))
+    with functorch_config.patch(force_non_lazy_backward_lowering=True):
+        losses = {mode: step.prepare(mode) for mode in modes}
+    report(prepared=modes)
+    if sys.stdin.readline():
+        for mode, loss in losses.items():
+            report(mode=mode, milliseconds=step.milliseconds(loss))
 
 
 if __name__ == "__main__":

@@ -5,23 +5,30 @@ Exit status: 1 if a check failed or ran out of time. A missed speed target alone
 
 import argparse
 import shlex
+import signal
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
 import gpu_checks
-import gpu_timings
+import gpu_kernels
+import gpu_steps
 from gpu_session import PartFailed, Row, Session, ask_driver
 
+# What is least known comes first, in case the time runs out.
 PARTS = {
     "tests": gpu_checks.tests,
-    "sanitizer": gpu_checks.sanitizer,
+    "steps": gpu_steps.steps,
+    "layers": gpu_kernels.layers,
+    "loss": gpu_kernels.loss,
+    "counters": gpu_kernels.counters,
     "ranks": gpu_checks.ranks,
-    "layers": gpu_timings.layers,
-    "loss": gpu_timings.loss,
-    "steps": gpu_timings.steps,
+    "sanitizer": gpu_checks.sanitizer,
+    "learning": gpu_checks.learning,
 }
+TIMED_PARTS = ("steps", "layers", "loss", "counters")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,7 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
     add("--programs", type=Path, default=Path("build"), help="a build folder or unpacked bundle")
     add("--out", type=Path, help="a new folder for logs and runs (default: under runs/)")
-    add("--minutes", type=float, default=7.75, help="the limit for everything (default: 7.75)")
+    add("--minutes", type=float, default=28, help="the limit for everything (default: 28)")
+    add("--cifar10", type=Path, metavar="FOLDER", help="the data set of the part 'learning'")
     add("--ranks", type=int, default=2, help="to compare with one rank (default: 2)")
     add(
         "--launcher",
@@ -41,6 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     for part in set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part '{part}'; choose from {', '.join(PARTS)}")
+    if not arguments.minutes > 0:
+        parser.error("--minutes must be positive")
     arguments.out = arguments.out or Path("runs", time.strftime("gpu-report-%Y%m%d-%H%M%S"))
     if arguments.out.exists():
         parser.error(f"{arguments.out} exists; give --out a new folder")
@@ -49,20 +59,55 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_part(name: str, session: Session) -> list[Row]:
-    rows = []
+class Report:
+    """report.txt, which is replaced after every result, so that it is whole whenever we end."""
+
+    def __init__(self, path: Path, title: str) -> None:
+        self.path, self.title = path, title
+        self.rows: list[Row] = []
+        self.unfinished: list[str] = []
+
+    def text(self) -> str:
+        lines = [("What", "Verdict", "Ours", "PyTorch", "Note"), *map(astuple, self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+        rest = f"\nNot finished: {', '.join(self.unfinished)}\n" if self.unfinished else ""
+        return f"{self.title}\n\n{table}{rest}"
+
+    def save(self) -> None:
+        draft = self.path.with_suffix(".tmp")
+        draft.write_text(self.text())
+        draft.replace(self.path)
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.save()
+        print("  ", *filter(None, astuple(row)), sep="  ", file=sys.stderr, flush=True)
+
+
+def rows_of(name: str, session: Session, compilers: list[str]) -> Iterator[Row]:
     try:
-        for row in PARTS[name](session):
-            rows.append(row)
+        if name in TIMED_PARTS:
+            yield from gpu_steps.wait_for_compilers(session, compilers)
+        yield from PARTS[name](session)
     except (PartFailed, OSError, ValueError, LookupError) as failure:
-        rows.append(Row(name, "FAILED", note=str(failure)))
-    return rows
+        yield Row(name, "FAILED", note=str(failure))
 
 
-def as_table(rows: list[Row]) -> str:
-    lines = [("What", "Verdict", "Ours", "PyTorch", "Note"), *map(astuple, rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def run_parts(parts: list[str], session: Session, report: Report) -> None:
+    start = time.monotonic()
+    compilers = gpu_steps.start_compiling(session) if "steps" in parts else []
+    for index, name in enumerate(parts):
+        report.unfinished = parts[index:]
+        report.save()
+        print(f"[{time.monotonic() - start:3.0f} s] {name}", file=sys.stderr, flush=True)
+        for row in rows_of(name, session, compilers):
+            report.add(row)
+        if name == "steps":
+            compilers = []
+        session.stop_children(but=compilers)
+    report.unfinished = []
+    report.save()
 
 
 def main() -> int:
@@ -77,18 +122,21 @@ def main() -> int:
         rehearsal=arguments.rehearse,
         deadline=start + 60 * arguments.minutes,
         gpus=[] if arguments.rehearse else ask_driver("name"),
+        cifar10=arguments.cifar10,
     )
-    rows = []
-    for name in arguments.parts or PARTS:
-        print(f"[{time.monotonic() - start:3.0f} s] {name}", file=sys.stderr, flush=True)
-        rows += run_part(name, session)
     title = f"Measured on {len(session.gpus)} x {''.join(session.gpus[:1])}"
     if session.rehearsal:
         title = "Rehearsal on the CPU with tiny sizes: no figure here is a GPU's"
-    report = f"{title}\n\n{as_table(rows)}\n"
-    (session.out / "report.txt").write_text(report)
-    print(f"\n{report}\nTook {time.monotonic() - start:.0f} s. Logs are in {arguments.out}")
-    return 1 if any(row.verdict == "FAILED" for row in rows) else 0
+    report = Report(session.out / "report.txt", title)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        run_parts(list(dict.fromkeys(arguments.parts or PARTS)), session, report)
+    finally:
+        session.stop_children()
+        print(
+            f"\n{report.text()}\nTook {time.monotonic() - start:.0f} s. Logs are in {arguments.out}"
+        )
+    return 1 if any(row.verdict == "FAILED" for row in report.rows) else 0
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """What the parts of the GPU report share: the machine, the clock, and running programs."""
 
+import contextlib
+import ctypes
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,20 +29,80 @@ class PartFailed(Exception):
     pass
 
 
-@dataclass
-class Finished:
-    status: int
-    output: str
-    log: Path
+def end_with_parent() -> None:
+    """A report that gets SIGKILL must not leave programs on the GPU."""
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGTERM)
 
-    def checked(self) -> "Finished":
+
+class Child:
+    """A running command, whose output goes to a log."""
+
+    def __init__(self, command: Sequence[str], log: Path, environment: dict[str, str]) -> None:
+        self.log = log
+        with log.open("w") as file:
+            print("$", shlex.join(command), file=file, flush=True)
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, **environment},
+                bufsize=0,
+                start_new_session=True,
+                preexec_fn=end_with_parent,
+            )
+
+    @property
+    def status(self) -> int | None:
+        return self.process.poll()
+
+    @property
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def tell(self, line: str) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # its status will say why
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def polls(self, end: float) -> Iterator[None]:
+        """Yields while it runs, and once after. At the time `end` it stops it, and fails."""
+        while self.status is None:
+            yield
+            if time.monotonic() >= end:
+                self.stop()
+                raise PartFailed(f"out of time, see {self.log}")
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(timeout=0.1)
+        yield
+
+    def records(self, end: float) -> Iterator[dict[str, Any]]:
+        """Each line of JSON, as soon as it is written."""
+        seen = 0
+        for _ in self.polls(end):
+            lines = [line for line in self.output.split("\n")[:-1] if line.startswith("{")]
+            yield from map(json.loads, lines[seen:])
+            seen = len(lines)
+        self.checked()
+
+    def checked(self) -> "Child":
         if self.status != 0:
-            last_line = (self.output.strip().splitlines() or [""])[-1]
+            last_line = self.output.strip().splitlines()[-1]
             raise PartFailed(f"status {self.status}, see {self.log}: {last_line[:100]}")
         return self
 
-    def records(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.output.splitlines() if line.startswith("{")]
+    def stop(self) -> None:
+        """A launcher needs a moment after SIGTERM to take its ranks with it."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self.status is None:
+                os.killpg(self.process.pid, number)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(timeout=5)
+
+
+def cuda_tool(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(f"/usr/local/cuda/bin/{name}")
 
 
 def ask_driver(field_name: str) -> list[str]:
@@ -61,6 +124,8 @@ class Session:
     rehearsal: bool
     deadline: float
     gpus: list[str] = field(default_factory=list)
+    cifar10: Path | None = None
+    children: dict[str, Child] = field(default_factory=dict)
 
     @property
     def device(self) -> str:
@@ -69,6 +134,10 @@ class Session:
     @property
     def is_h100(self) -> bool:
         return not self.rehearsal and any("H100" in name for name in self.gpus[:1])
+
+    def target(self, is_met: bool) -> str:
+        """The verdict on a speed or memory target. They are stated for an H100."""
+        return ("ok" if is_met else "MISSED") if self.is_h100 else ""
 
     def program(self, name: str) -> str:
         for folder in (".", "bin", "tests", "benchmarks"):
@@ -81,10 +150,22 @@ class Session:
         wrapper = self.programs / "run"
         return [str(wrapper), *command] if wrapper.is_file() else list(command)
 
-    def run_peer(self, name: str, *arguments: str, given: str = "", limit: float) -> Finished:
+    def peer(self, *arguments: object) -> list[str]:
         script = str(Path(__file__).with_name("gpu_peer.py"))
-        command = [sys.executable, "-B", script, self.device, *arguments]
-        return self.run(name, command, given=given, limit=limit)
+        return [sys.executable, "-B", script, self.device, *map(str, arguments)]
+
+    def after(self, seconds: float) -> float:
+        """The time that a command gets. A rehearsal may share a few slow cores with others."""
+        return self.deadline if self.rehearsal else min(time.monotonic() + seconds, self.deadline)
+
+    def start(
+        self, name: str, command: Sequence[str], environment: dict[str, str] | None = None
+    ) -> Child:
+        """Keeps the output in NAME.log."""
+        if time.monotonic() >= self.deadline:
+            raise PartFailed("out of time; run this part alone, or raise --minutes")
+        self.children[name] = Child(command, self.out / f"{name}.log", environment or {})
+        return self.children[name]
 
     def run(
         self,
@@ -92,47 +173,16 @@ class Session:
         command: Sequence[str],
         *,
         limit: float,
-        given: str = "",
         environment: dict[str, str] | None = None,
         meanwhile: Callable[[], None] = lambda: None,
-    ) -> Finished:
-        """Keeps the output in NAME.log. Ends the command, with its children, after `limit` s."""
-        end = min(time.monotonic() + limit, self.deadline)
-        if time.monotonic() >= end:
-            raise PartFailed("out of time; run this part alone, or raise --minutes")
-        log = self.out / f"{name}.log"
-        with log.open("w") as file:
-            print("$", shlex.join(command), file=file, flush=True)
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=file,
-                stderr=subprocess.STDOUT,
-                env={**os.environ, **(environment or {})},
-                text=True,
-                start_new_session=True,
-            )
-        try:
-            pending: str | None = given
-            while time.monotonic() < end:
-                try:
-                    process.communicate(pending, timeout=0.25)
-                    return Finished(process.returncode, log.read_text(errors="replace"), log)
-                except subprocess.TimeoutExpired:
-                    pending = None
-                    meanwhile()
-            raise PartFailed(f"out of time, see {log}")
-        finally:
-            stop(process)
+    ) -> Child:
+        """Waits for the command, and ends it, with its children, after `limit` seconds."""
+        child = self.start(name, command, environment)
+        for _ in child.polls(self.after(limit)):
+            meanwhile()
+        return child
 
-
-def stop(process: "subprocess.Popen[str]") -> None:
-    """A launcher needs a moment after SIGTERM to take its ranks with it."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if process.poll() is not None:
-            return
-        os.killpg(process.pid, number)
-        try:
-            process.wait(timeout=5)
-        except subprocess.TimeoutExpired:
-            continue
+    def stop_children(self, but: Sequence[str] = ()) -> None:
+        for name, child in self.children.items():
+            if name not in but:
+                child.stop()

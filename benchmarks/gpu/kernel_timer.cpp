@@ -9,6 +9,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstdio>
 #include <iostream>
 
 #include "kernels/cpu/backend.h"
@@ -20,18 +21,32 @@ namespace {
 
 using cuda::Trial;
 
-constexpr int kRepeats = 20;
+constexpr size_t kRepeats = 20;
+// A rehearsal on the CPU rotates its tiny layers as if its cache had this size.
+constexpr int kRehearsalCacheBytes = 16 << 10;
 
+// The operations take turns.
 template <class Operation>
-double milliseconds(Backend& backend, const Operation& op) {
+double milliseconds(Backend& backend, const std::vector<Operation>& ops) {
   const std::unique_ptr<Event> start = backend.make_event();
   const std::unique_ptr<Event> end = backend.make_event();
-  backend.run(op);
+  const size_t runs = std::max(kRepeats, ops.size());
+  backend.run(ops.front());
   start->record();
-  for (int i = 0; i < kRepeats; ++i) backend.run(op);
+  for (size_t i = 1; i <= runs; ++i) backend.run(ops[i % ops.size()]);
   end->record();
   while (!end->done()) continue;
-  return 1000 * end->seconds_since(*start) / kRepeats;
+  return 1000 * end->seconds_since(*start) / static_cast<double>(runs);
+}
+
+// In a real step a layer's operands come from device memory. So each pass takes turns at this many
+// copies of them: between two uses of a copy, the others move twice as much as the cache holds.
+int buffer_sets(const ConvShape& shape, DType type, int64_t cache_bytes) {
+  // At stride 2, a 1x1 filter reads only one input pixel for each output pixel.
+  const int64_t elements =
+      shape.output().pixels() * (shape.input.c + shape.filters) + shape.weights().elements();
+  const int64_t bytes = elements * static_cast<int64_t>(size_of(type));
+  return static_cast<int>(1 + (2 * cache_bytes + bytes - 1) / bytes);
 }
 
 // Batches that repeat one image, so that the CPU can check them from that image alone.
@@ -39,7 +54,9 @@ class Repeater {
  public:
   Repeater(Backend& backend, int images) : backend_(backend), images_(images) {}
 
-  std::span<std::byte> repeat(std::span<const std::byte> image) {
+  template <class T>
+  std::span<T> repeat(std::span<T> values) {
+    const std::span<const std::byte> image = std::as_bytes(values);
     const size_t size = image.size() * images_;
     const std::span all(buffers_.emplace_back(backend_.allocate(size)).get(), size);
     backend_.copy(all.first(image.size()), image);
@@ -47,12 +64,12 @@ class Repeater {
       const size_t count = std::min(done, size - done);
       backend_.copy(all.subspan(done, count), all.first(count));
     }
-    return all;
+    return {reinterpret_cast<T*>(all.data()), values.size() * images_};
   }
 
   Tensor repeat(Tensor image) {
     image.data = repeat(image.bytes()).data();
-    image.shape.n = images_;
+    image.shape.n *= images_;
     return image;
   }
 
@@ -67,53 +84,66 @@ class Repeater {
   std::vector<Buffer> buffers_;
 };
 
-// The weight gradient is that of one image times `weight_of_image`, on the CPU only.
-std::vector<double> time_passes(Trial& trial, const ConvShape& one, int images,
-                                int weight_of_image) {
+// Runs each pass on `images` copies of one image, in `sets` sets of buffers, and leaves the last
+// set's answers in the trial.
+std::vector<double> time_passes(Trial& trial, const ConvShape& one, int images, int sets,
+                                std::span<float> weight_gradient) {
   Backend& backend = trial.backend();
   Repeater batch(backend, images);
+  Repeater single(backend, 1);
   ConvShape shape = one;
   shape.input.n = images;
   backend.prepare(shape);
-  const Tensor x = batch.repeat(trial.random_tensor(one.input));
-  const Tensor dy = batch.repeat(trial.random_tensor(one.output()));
-  const Tensor weights = trial.random_tensor(one.weights());
+  const bool is_stem = one.input.c == kViewChannels;
+  const Tensor one_x = trial.random_tensor(one.input);
+  const Tensor one_dy = trial.random_tensor(one.output());
+  const Tensor one_weights = trial.random_tensor(one.weights());
+  const Tensor y = trial.output("y", one.output());
+  const Tensor dx = is_stem ? Tensor{} : trial.output("input gradient", one.input);
+  const std::span<uint8_t> one_mask = trial.input(trial.random_bytes(one.input.elements() / 8));
+  const std::span<float> statistics = trial.random_floats(kStatisticsRows * one.input.c);
   const auto sums = [&](int channels) { return trial.input(std::vector<double>(2 * channels)); };
 
-  const Tensor y = trial.output("y", one.output());
-  const ConvForward forward{shape, x, weights, batch.repeat(y), sums(one.filters)};
-  const std::span<float> gradient =
-      trial.output<float>("weight gradient", weights.shape.elements());
-  std::vector times{milliseconds(backend, forward),
-                    milliseconds(backend, ConvWeightGradient{shape, x, dy, gradient})};
-  batch.keep_last(y, forward.y);
-  if (weight_of_image != 1) {
-    for (float& value : gradient) value *= static_cast<float>(weight_of_image);
+  std::vector<ConvForward> forward;
+  std::vector<ConvWeightGradient> to_weights;
+  std::vector<ConvInputGradient> to_input;
+  for (int set = 0; set < sets; ++set) {
+    const Tensor x = batch.repeat(one_x);
+    const Tensor dy = batch.repeat(one_dy);
+    const Tensor weights = single.repeat(one_weights);
+    const std::span<float> gradient =
+        set == sets - 1 ? weight_gradient : single.repeat(weight_gradient);
+    forward.push_back({shape, x, weights, batch.repeat(y), sums(one.filters)});
+    to_weights.push_back({shape, x, dy, gradient});
+    if (is_stem) continue;
+    const Gate gate{batch.repeat(one_mask), {{x, statistics}, sums(one.input.c)}};
+    to_input.push_back({shape, dy, weights, {}, gate, batch.repeat(dx)});
   }
-  if (one.input.c == kViewChannels) return times;
 
-  const auto mask =
-      batch.repeat(std::as_bytes(trial.input(trial.random_bytes(one.input.elements() / 8))));
-  const Gate gate{{reinterpret_cast<const uint8_t*>(mask.data()), mask.size()},
-                  {{x, trial.random_floats(kStatisticsRows * one.input.c)}, sums(one.input.c)}};
-  const Tensor dx = trial.output("input gradient", one.input);
-  const ConvInputGradient backward{shape, dy, weights, {}, gate, batch.repeat(dx)};
-  times.push_back(milliseconds(backend, backward));
-  batch.keep_last(dx, backward.dx);
+  std::vector times{milliseconds(backend, forward), milliseconds(backend, to_weights)};
+  batch.keep_last(y, forward.back().y);
+  if (is_stem) return times;
+  times.push_back(milliseconds(backend, to_input));
+  batch.keep_last(dx, to_input.back().dx);
   return times;
 }
 
-void time_convolution(Backend& backend, const ConvShape& one, int views) {
+void time_convolution(Backend& backend, const ConvShape& one, int views, int64_t cache_bytes) {
+  ConvShape shape = one;
+  shape.input.n = views;
+  const int sets = buffer_sets(shape, backend.activation_type(), cache_bytes);
   std::vector<double> times;
   const auto run = [&](Trial& trial) {
+    const auto gradient = trial.output<float>("weight gradient", one.weights().elements());
     if (&trial.backend() == &backend) {
-      times = time_passes(trial, one, views, 1);
+      times = time_passes(trial, one, views, sets, gradient);
     } else {
-      time_passes(trial, one, 1, views);
+      time_passes(trial, one, 1, 1, gradient);
+      for (float& value : gradient) value *= static_cast<float>(views);
     }
   };
   cuda::run_check({"timed convolution", run}, backend, *make_cpu_backend(1));
-  fmt::print("{{\"milliseconds\": [{}]}}\n", fmt::join(times, ", "));
+  fmt::print("{{\"milliseconds\": [{}], \"sets\": {}}}\n", fmt::join(times, ", "), sets);
 }
 
 // The images take turns at the rows of a Hadamard matrix, which are dense and orthogonal, so the
@@ -141,7 +171,8 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
                               forward.log_sums,
                               trial.input(std::vector<UpdateState>(1)).data(),
                               trial.output<float>("dz", host.size())};
-  const double times[] = {milliseconds(backend, forward), milliseconds(backend, backward)};
+  const double times[] = {milliseconds(backend, std::vector{forward}),
+                          milliseconds(backend, std::vector{backward})};
   const int64_t bytes = on_gpu ? free_before - cuda::free_device_bytes() : 0;
 
   double total = 0;
@@ -172,6 +203,11 @@ std::unique_ptr<Backend> open_backend(bool on_gpu) {
 
 void answer_requests(bool on_gpu) {
   const std::unique_ptr<Backend> backend = open_backend(on_gpu);
+  int cache_bytes = kRehearsalCacheBytes;
+  if (on_gpu) {
+    cuda::check(cudaDeviceGetAttribute(&cache_bytes, cudaDevAttrL2CacheSize, 0),
+                "reading the size of the L2 cache");
+  }
   for (std::string kind; std::cin >> kind;) {
     std::vector<int> sizes(kind == "conv" ? 6 : 2);
     for (int& size : sizes) {
@@ -179,12 +215,13 @@ void answer_requests(bool on_gpu) {
     }
     if (kind == "conv") {
       time_convolution(*backend, {{1, sizes[1], sizes[1], sizes[2]}, sizes[3], sizes[4], sizes[5]},
-                       sizes[0]);
+                       sizes[0], cache_bytes);
     } else if (kind == "loss") {
       time_loss(*backend, sizes[0], sizes[1], on_gpu);
     } else {
       throw std::invalid_argument("a request starts with conv or loss");
     }
+    std::fflush(stdout);
   }
 }
 
