@@ -37,13 +37,13 @@ ThreadPlan plan_threads(const World& world) {
 std::optional<std::string> describe_too_few_cores_for_gpus(const World& world) {
   std::string own;  // a byte for each core
   for (const int core : allowed_cores()) own.append(core - own.size(), '0').push_back('1');
-  std::set<size_t> used;
+  std::set<int> used;
   for (const std::string& mask : world.gather(own, Scope::kNode)) {
     for (size_t core = 0; core < mask.size(); ++core) {
-      if (mask[core] == '1') used.insert(core);
+      if (mask[core] == '1') used.insert(static_cast<int>(core));
     }
   }
-  const int cores = std::min(static_cast<int>(used.size()), core_quota());
+  const int cores = std::min(count_physical_cores({used.begin(), used.end()}), core_quota());
   const int gpus = world.size(Scope::kNode);
   // The thread that launches the steps polls, and so does NCCL's proxy thread between ranks.
   const int least_cores_per_gpu = world.size() > 1 ? 4 : 2;

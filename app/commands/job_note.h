@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "app/commands/command.h"
@@ -17,9 +18,6 @@ ExitStatus leave_job_note_alone(std::string_view word, ExitStatus status);
 
 // Writes the run folder's path into the file that $TRAINER_RUN_FOLDER_FILE names, if it is set.
 // After a lost rank slurm/train.sbatch looks there for a new checkpoint.
-inline void leave_run_folder_note(const std::string& folder) {
-  if (const std::optional<std::string> path = environment("TRAINER_RUN_FOLDER_FILE"))
-    std::ofstream(*path) << folder << '\n';
-}
+void leave_run_folder_note(const std::string& folder);
 
 }  // namespace simclr

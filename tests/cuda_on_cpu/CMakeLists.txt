@@ -1,4 +1,4 @@
-# The CUDA back end's own sources, built by the host compiler to run on a pretended GPU.
+# The CUDA back end's own sources, built by the host compiler to run on an emulated GPU.
 find_path(BOOST_INCLUDE_DIR boost/context/fiber.hpp)
 find_library(BOOST_CONTEXT_LIBRARY boost_context)
 if(NOT BOOST_INCLUDE_DIR OR NOT BOOST_CONTEXT_LIBRARY)

@@ -5,7 +5,7 @@ from emulator import EMULATED
 
 @pytest.fixture
 def gpu(trainer):
-    """The program on pretended GPUs, in the same folder as `trainer`."""
+    """The program on emulated GPUs, in the same folder as `trainer`."""
     program = Trainer(EMULATED, device="cuda")
     yield program
     program.end_jobs()

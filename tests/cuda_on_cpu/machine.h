@@ -1,4 +1,4 @@
-// The pretended GPU: what tests may set, and what they can learn about a run.
+// The emulated GPU: what tests may set, and what they can learn about a run.
 //
 // This folder runs the CUDA back end's own kernels and host code on the CPU. It shows that they
 // compute the right values and synchronise correctly within a block, between blocks and between

@@ -1,4 +1,4 @@
-"""Validation, embed and eval on a pretended GPU, against the CPU back end."""
+"""Validation, embed and eval on an emulated GPU, against the CPU back end."""
 
 import pytest
 from driver import assert_close, relative_error, rows, tensors

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 from driver import only_error, rows
@@ -113,5 +114,7 @@ def test_too_few_cores_for_the_gpus_get_one_warning(gpu, small, per_rank, ranks,
 
 
 def test_two_cores_feed_one_gpu(gpu, small):
-    has_one_core = len(os.sched_getaffinity(0)) == 1
+    core_of = subprocess.check_output(["lscpu", "--parse=CPU,CORE"], text=True)
+    core_of = dict(re.findall(r"^(\d+),(\d+)$", core_of, re.MULTILINE))
+    has_one_core = len({core_of[str(cpu)] for cpu in os.sched_getaffinity(0)}) == 1
     assert ("too few" in gpu(*small, *NO_STEP, env=machine()).stderr) == has_one_core

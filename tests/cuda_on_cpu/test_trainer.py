@@ -1,4 +1,4 @@
-"""The whole program on pretended GPUs and a stand-in for NCCL, against its CPU back end."""
+"""The whole program on emulated GPUs and a stand-in for NCCL, against its CPU back end."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-// The operation tests on pretended GPUs: each architecture, each precision, and each order of
+// The operation tests on emulated GPUs: each architecture, each precision, and each order of
 // turns.
 #include <gtest/gtest.h>
 

@@ -66,7 +66,7 @@ inline int min(int a, int b) { return a < b ? a : b; }
 
 namespace simclr::cuda::ptx {
 
-inline constexpr bool kHasAmpere = true;  // each instruction checks the pretended GPU instead
+inline constexpr bool kHasAmpere = true;  // each instruction checks the emulated GPU instead
 
 constexpr cuda_on_cpu::Format format_of(Bf16) { return cuda_on_cpu::Format::kBf16; }
 constexpr cuda_on_cpu::Format format_of(Half) { return cuda_on_cpu::Format::kHalf; }
