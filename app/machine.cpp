@@ -92,6 +92,7 @@ void wait_for(Event& event, const World& world, Collectives& collectives) {
     collectives.poll();
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
+  collectives.poll();  // work that ended after a failure has no result to trust
 }
 
 }  // namespace simclr

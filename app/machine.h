@@ -27,7 +27,7 @@ void warn_once(const World& world, Console& console, const std::optional<std::st
 Device open_device(const World& world, Console& console, const MachineOptions& options,
                    const CollectiveUse& use = {});
 
-// Polls the transport meanwhile, so that its failure is noticed.
+// Polls the transport meanwhile and at the end, so that its failure is noticed.
 void wait_for(Event& event, const World& world, Collectives& collectives);
 
 }  // namespace simclr

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch --array=1-N [sbatch options] slurm/sweep.sbatch FILE [trainer options]
+# sbatch --array=1-N --gpus-per-node=1 --cpus-per-gpu=8 slurm/sweep.sbatch FILE [trainer options]
 #
 # Task K trains as slurm/train.sbatch does, with the options on line K of FILE added. Empty lines
 # and those that start with # are not counted. Its run folder is K under --out, or under

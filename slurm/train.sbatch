@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch [sbatch options] slurm/train.sbatch [trainer options]
+# sbatch --nodes=N --gpus-per-node=4 --cpus-per-gpu=8 slurm/train.sbatch [trainer options]
 #
 # Trains to the end, through time limits, pre-emption and lost nodes. slurm/site.sh holds what is
 # particular to a cluster, and docs/clusters.md has the rest.

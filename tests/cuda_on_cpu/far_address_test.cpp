@@ -97,6 +97,7 @@ class FarAddress : public ::testing::TestWithParam<DType> {
       return blocks < 500 || block.y * grid.x + block.x >= blocks - last_blocks;
     };
     settings().multiprocessors = multiprocessors;
+    settings().memory_megabytes = 1 << 20;
     CudaBackend tested(describe_gpu(0), target_for(describe_gpu(0), GetParam()));
     const auto run = [&](Trial& trial) {
       Batch batch(trial, &trial.backend() == &tested ? images : 1);

@@ -129,7 +129,7 @@ TEST_F(Fault, HostReadsADownloadBeforeItsEvent) {
   backend.start_download({pinned.get(), 1}, {device.get(), 1});
   const auto arrived = backend.make_event();
   arrived->record();
-  EXPECT_EQ(*pinned, std::byte{7});
+  EXPECT_EQ(*pinned, std::byte{0xFF}) << "the target of a download in flight is poisoned";
   while (!arrived->done()) continue;
   EXPECT_EQ(*pinned, std::byte{0});
 }

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <tuple>
 #include <utility>
 
 namespace cuda_on_cpu {
@@ -20,16 +21,18 @@ using Binder = std::function<void()> (*)(const void* kernel, void** arguments);
 
 void register_kernel(const void* kernel, const char* description, Binder bind);
 
+template <class... Parameters, size_t... kIndex>
+std::tuple<Parameters...> copy_arguments(void** arguments, std::index_sequence<kIndex...>) {
+  return {*static_cast<Parameters*>(arguments[kIndex])...};
+}
+
 template <class... Parameters>
 Binder binder_for(void (*)(Parameters...)) {
-  return [](const void* address, void** arguments) {
+  return [](const void* address, void** arguments) -> std::function<void()> {
     const auto kernel = reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(address));
-    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>)->std::function<void()> {
-      return [kernel, ... values = *static_cast<Parameters*>(arguments[kIndex])] {
-        kernel(values...);
-      };
-    }
-    (std::index_sequence_for<Parameters...>{});
+    const auto values =
+        copy_arguments<Parameters...>(arguments, std::index_sequence_for<Parameters...>{});
+    return [kernel, values] { std::apply(kernel, values); };
   };
 }
 

@@ -23,7 +23,7 @@ int blocks_that_fit(const LaunchSize& size) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, 0), "reading the properties");
   cudaOccDeviceProp device(properties);
-  device.warpSize = kWarpSize;
+  device.warpSize = 32;
   device.maxThreadsPerBlock = 1024;
   device.regsPerBlock = device.regsPerMultiprocessor = kRegisters;
   device.sharedMemPerBlock = cuda_on_cpu::kSharedBytesWithoutAsking;

@@ -95,7 +95,10 @@ def test_counters_are_weighted_by_each_launchs_time(monkeypatch):
     lines = ["==PROF== Connected", '"ID","Kernel Name","Metric Name","Metric Value"']
     launches = [("pool(int, int)", "9", 1), ("conv", "1,000,000", 80), ("conv", "3,000,000", 40)]
     for number, (kernel, nanoseconds, share) in enumerate(launches):
-        for metric, value in {DURATION: nanoseconds, **dict.fromkeys(SHARES.values(), share)}.items():
+        for metric, value in {
+            DURATION: nanoseconds,
+            **dict.fromkeys(SHARES.values(), share),
+        }.items():
             lines.append(f'"{number}","void simclr::cuda::{kernel}","{metric}","{value}"')
     first, second = largest_kernels("\n".join(lines))
     assert (first.name, first.ours, second.name) == ("conv", "4.00 ms", "pool(int, int)")

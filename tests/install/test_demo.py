@@ -17,7 +17,12 @@ def test_one_gpu_gets_one_rank(tmp_path, gpus, visible, ranks):
     scripts.mkdir()
     shutil.copy(SOURCE / "scripts/demo", scripts)
     listing = "".join(f"echo 'GPU {index}: NVIDIA H100'\n" for index in range(gpus)) or "exit 9"
-    for name, text in {"setup": "", "build": "", "mpirun": 'echo "$@"', "nvidia-smi": listing}.items():
+    for name, text in {
+        "setup": "",
+        "build": "",
+        "mpirun": 'echo "$@"',
+        "nvidia-smi": listing,
+    }.items():
         (scripts / name).write_text(f"#!/bin/sh\n{text}\n")
         (scripts / name).chmod(0o755)
     env = {"PATH": f"{scripts}:{os.environ['PATH']}"}

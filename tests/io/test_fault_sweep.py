@@ -131,7 +131,13 @@ def test_a_resumed_run(trainer):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_two_ranks(trainer, rank):
     options = [*write_folder(), *SMALL, "--max-steps", 6, "--save-every", 3]
-    sweep(trainer, options, lambda counts: spaced(counts, ALL_KINDS, 4, first=12, later=4), ranks=2, rank=rank)
+    sweep(
+        trainer,
+        options,
+        lambda counts: spaced(counts, ALL_KINDS, 4, first=12, later=4),
+        ranks=2,
+        rank=rank,
+    )
 
 
 def write_folder():

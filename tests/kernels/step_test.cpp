@@ -133,6 +133,11 @@ TEST_P(Operation, LossBothWays) {
     // dz is a difference of terms near 2 z / (rows * temperature), each as good as the logits.
     const double bound = 4 * logit_error * 2 / (std::sqrt(width) * rows * temperature);
     EXPECT_TRUE(within(dz, part(gradient, first * width, owned * width), Values(dz.size(), bound)));
+    // A lone pair has no negatives: its loss is 0 everywhere, and a slope has no relative error.
+    if (rows == 2) {
+      EXPECT_TRUE(within(dz, Values(dz.size()), Values(dz.size(), logit_error)));
+      continue;
+    }
     const size_t offset = first * width;
     const auto mean_loss = [&, row_width = width](const Values& at) {
       Values all = z;

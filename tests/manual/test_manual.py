@@ -78,7 +78,8 @@ def test_the_option_reference_is_what_help_says():
 # Of Slurm, MPI, CMake, Apptainer, and our scripts.
 OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
---cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version"""
+--cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version
+--gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10"""
 
 
 @each_page
@@ -116,7 +117,9 @@ def test_every_launch_line_gives_its_ranks_enough_cores():
     starving = ["mpirun -np 2 build/trainer", "sbatch --gpus-per-node=4 --cpus-per-task=8 a.sbatch"]
     assert starving_launches("\n".join(starving)) == starving
     texts = {str(path): path.read_text() for path in LAUNCHES}
-    texts |= {name: Trainer()(name, "--help").stdout for name in ("train", "doctor", "embed", "eval")}
+    texts |= {
+        name: Trainer()(name, "--help").stdout for name in ("train", "doctor", "embed", "eval")
+    }
     assert not {name: lines for name, text in texts.items() if (lines := starving_launches(text))}
 
 

@@ -17,7 +17,7 @@ def test_help_is_grouped_with_defaults_and_examples_and_printed_once(trainer):
     groups = ["Files", "Model", "Views", "Loss", "Update", "Length", "Machine", "Reports"]
     assert [group for group in re.findall(r"(\w+) options:", text) if group in groups] == groups
     assert re.search(r"--temperature X .*\[0\.2\]", text)
-    assert "mpirun -np 2 trainer" in text
+    assert "mpirun -np 2 --bind-to none trainer" in text
     assert "--with-head" in trainer("export", "-h").stdout
 
 

@@ -58,7 +58,9 @@ def test_every_rank_sees_the_jobs_gpus_on_its_node_and_no_others(cluster, mpi, l
     ]
     Path("data").touch()
     env = site(mpi, launcher) | {"TRAINER_STAGE": "1"}
-    jobs = [cluster.submit("--nodes=2", *r.split(), TRAIN, "--data=data", env=env) for r in requests]
+    jobs = [
+        cluster.submit("--nodes=2", *r.split(), TRAIN, "--data=data", env=env) for r in requests
+    ]
     for job in jobs:
         ranks = ranks_of(job)
         assert [rank[0] for rank in ranks] == ["n1", "n1", "n2", "n2"]
