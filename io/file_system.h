@@ -16,11 +16,16 @@
 
 namespace simclr {
 
-// The system refuses a file that is there, as for its permissions or for want of descriptors. That
-// is no damage, so nothing may be set aside or replaced for it.
+// The system refuses a file, as for its permissions or for want of descriptors. That is no damage,
+// so nothing may be set aside or replaced for it.
 class FileAccessError : public InputError {
  public:
   using InputError::InputError;
+};
+
+class MissingFileError : public FileAccessError {
+ public:
+  using FileAccessError::FileAccessError;
 };
 
 // Whether this errno says that nothing is at the path.

@@ -23,6 +23,7 @@ namespace {
 
 // Of this thread's innermost run_checked(). HDF5 gives a driver no way to reach its caller.
 thread_local std::exception_ptr* first_failure = nullptr;
+thread_local const std::string* checked_path = nullptr;
 
 struct OpenFile : H5FD_t {
   std::optional<File> input;
@@ -74,9 +75,11 @@ H5FD_t* open_file(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*
   try_reading([&] {
     // HDF5 looks for a linked file in several places, and for a file before it creates it.
     const bool creates = (flags & H5F_ACC_CREAT) != 0;
-    if (!creates && !is_file(path)) return;
+    const bool reads = (flags & H5F_ACC_RDWR) == 0;
+    const bool must_exist = reads && checked_path != nullptr && *checked_path == path;
+    if (!creates && !must_exist && !is_file(path)) return;
     auto file = std::make_unique<OpenFile>();
-    if ((flags & H5F_ACC_RDWR) == 0) {
+    if (reads) {
       file->descriptor = file->input.emplace(path).descriptor();
     } else {
       const int mode = (creates ? O_CREAT : 0) | ((flags & H5F_ACC_TRUNC) != 0 ? O_TRUNC : 0);
@@ -177,6 +180,7 @@ void run_checked(const std::string& path, const std::function<void()>& calls) {
   std::exception_ptr failure;
   std::exception_ptr thrown;
   std::exception_ptr* const outer = std::exchange(first_failure, &failure);
+  const std::string* const outer_path = std::exchange(checked_path, &path);
   errno = 0;
   try {
     calls();
@@ -184,6 +188,7 @@ void run_checked(const std::string& path, const std::function<void()>& calls) {
     thrown = std::current_exception();
   }
   first_failure = outer;
+  checked_path = outer_path;
   if (failure) std::rethrow_exception(failure);
   throw_if_transient(path);  // HDF5 itself resolves links, and reads external raw storage
   if (thrown) std::rethrow_exception(thrown);

@@ -24,7 +24,7 @@ std::string last_cause() { return std::generic_category().message(errno); }
   throw_if_transient(path, error);
   const std::string message = fmt::format(
       "{}: cannot be opened ({}). Check the path and its permissions.", path, last_cause());
-  if (means_absent(error)) throw InputError(message);
+  if (means_absent(error)) throw MissingFileError(message);
   throw FileAccessError(message);
 }
 

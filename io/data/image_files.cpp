@@ -38,9 +38,11 @@ class ImageFiles : public StoredImages {
     try {
       const File file(path);
       bytes = whole_file ? file.text() : file.head(kHeaderBytes);
-    } catch (const FileAccessError&) {
-      throw;
     } catch (const InputError& error) {
+      if (dynamic_cast<const FileAccessError*>(&error) != nullptr &&
+          dynamic_cast<const MissingFileError*>(&error) == nullptr) {
+        throw;
+      }
       const std::string message = std::string(error.what()).substr(path.size() + 2);
       throw UnreadableImage(message.substr(0, message.find(". ")));
     }

@@ -120,12 +120,13 @@ def test_a_resumed_run(trainer):
     with open("begun/metrics.jsonl", "a") as log:
         log.write('{"step":3,"epoch":1,"loss":1.0}\n{"step":4')  # as a kill leaves it
     options = ["--config", "begun/config.toml", "--max-steps", 4]
-    failed = sweep(
-        trainer, options, lambda counts: spaced(counts, ALL_KINDS, 12, first=100), "begun"
-    )
-    read = {Path(call.path).name for call in failed if call.kind == "read"}
-    assert read >= {"config.toml", "step-000000002.h5", "metrics.jsonl", ".lock-1"}
-    assert "events.out.tfevents.simclr-000001" in read
+    names = ["config.toml", "step-000000002.h5", "metrics.jsonl", ".lock-1", "tfevents"]
+    first_reads = [Fault("read", where=name) for name in names]
+
+    def plan(counts):
+        return [first_reads, *spaced(counts, ALL_KINDS, 12, first=100)]
+
+    sweep(trainer, options, plan, "begun")
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -75,7 +75,7 @@ def test_an_errno_never_sets_a_checkpoint_aside(trainer, options):
     # In our own check of the file, while HDF5 opens it, and among the tensors.
     for fault in [lasting("open", newest), *(lasting("read", newest, n) for n in (1, 7, 60))]:
         assert newest in gives_up(trainer, fault, *options).message
-    for error in (errno.EACCES, errno.EMFILE):
+    for error in (errno.EACCES, errno.EMFILE, errno.ENOENT):
         for first in (1, 2):
             fault = lasting("open", newest, first, error)
             message = only_error(run_with_faults(trainer, [fault], *options, status=2))
@@ -105,10 +105,10 @@ def test_libraries_do_not_turn_an_errno_into_damage_or_black_images(trainer, opt
     assert "Too many open files" in only_error(result)
 
 
-def test_one_rank_alone_leaves_its_word(trainer, options):
+def test_an_error_that_one_rank_meets_in_training_names_that_rank(trainer, options):
     write_photos()
     options += ["--data", "photos", "--batch-size", 24]
-    # Rank 1 first opens an image in the training loop, where the others cannot hear of a failure.
+    # Rank 1 first opens an image in the training loop.
     result = gives_up(trainer, lasting("open", ".png"), *options, ranks=2, rank=1)
     assert "rank 1 on" in result.message
     fault = lasting("open", ".png", error=errno.EACCES)
