@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "app/comm/agreed_io_error.h"
+#include "app/comm/device.h"
 #include "app/comm/launch.h"
 #include "app/commands/command.h"
 #include "app/commands/job_note.h"
@@ -62,6 +63,8 @@ ExitStatus note_lone_failure(const std::exception& error) {
     return leave_job_note_alone("io-error", kStoppedEarly);
   if (dynamic_cast<const InputError*>(&error) != nullptr)
     return leave_job_note_alone("bad-input", kBadInput);
+  if (dynamic_cast<const ConnectionError*>(&error) != nullptr)
+    return leave_job_note_alone("not-connected", kFailed);
   return kFailed;
 }
 

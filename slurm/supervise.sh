@@ -64,19 +64,34 @@ record_failures() {
 
 # A start is recorded as a failure until it is known to be none, since an I/O error may leave no way
 # to record it later.
-open_notes() {
+record_start() {
+  mkdir -p -- "$notes" && echo "$launch_method" >"$notes/method" && : >"$TRAINER_OUTCOME_FILE" ||
+    return
   failures=0 checkpoint=
   if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -s $notes/failures ]]; then
-    read -r failures checkpoint <"$notes/failures"
+    read -r failures checkpoint <"$notes/failures" || return
     forget_failures_after_progress
   fi
+  record_failures $((failures + 1))
+}
+
+# A folder that an earlier start could write has an outage. Without the notes nothing would count
+# the requeues, so the job waits it out.
+open_notes() {
   local pause
-  for pause in 0 1 2 4; do
+  for pause in 1 2 4; do
+    record_start && return
     sleep $pause
-    mkdir -p -- "$notes" && record_failures $((failures + 1)) &&
-      echo "$launch_method" >"$notes/method" && : >"$TRAINER_OUTCOME_FILE" && return
   done
-  refuse "cannot write in $PWD; submit from a folder that every node can write"
+  ((${SLURM_RESTART_COUNT:-0} > 0)) ||
+    refuse "cannot write in $PWD; submit from a folder that every node can write"
+  say "cannot write in $PWD; waiting up to 15 minutes for the file system"
+  for _ in {1..60}; do
+    record_start 2>/dev/null && return
+    sleep 15
+  done
+  say "error: $PWD still cannot be written; submit the job again with --out and its folder"
+  exit 75
 }
 
 finish() {
@@ -163,6 +178,12 @@ supervise() {
     failed:* | :126 | :127) finish 1 ;;
     out-of-time:*) requeue 75 0 "the ranks have saved at --max-time" ;;
     io-error:*) retry 75 "an I/O error did not pass" ;;
+    not-connected:*)
+      # After an earlier start the site's settings are known to work, so a node is at fault.
+      ((${SLURM_RESTART_COUNT:-0} == 0)) || retry 1 "NCCL could not connect the ranks"
+      say "error: NCCL could not connect the ranks; its message is above"
+      finish 1
+      ;;
     signalled:* | :75)
       [[ -z $warned ]] || requeue 75 0 "the ranks have saved"
       requeue_if_at_limit # the ranks get that SIGTERM before this script does

@@ -47,7 +47,7 @@ void refuse_shared_gpus(const World& world, const cuda::Gpu& own) {
     }
     throw InputError(fmt::format(
         "two of the {} ranks on {} would share one of its {} GPUs; show every rank all of the "
-        "node's GPUs (--gpus-per-node, or srun --gpu-bind=none)",
+        "node's GPUs (--gpus-per-node)",
         ranks, world.host(), gpus));
   });
 }
@@ -62,8 +62,8 @@ std::optional<std::string> describe_hidden_gpus(const World& world, const cuda::
   }
   return fmt::format(
       "the ranks on {} cannot see each other's GPUs, so NCCL may fail with \"invalid device "
-      "ordinal\" or leave the links between them unused. Use --gpus-per-node or srun "
-      "--gpu-bind=none, and do not set CUDA_VISIBLE_DEVICES for each rank",
+      "ordinal\" or leave the links between them unused. Use --gpus-per-node (on whole nodes, "
+      "srun --gpu-bind=none will do), and do not set CUDA_VISIBLE_DEVICES for each rank",
       world.host());
 }
 
@@ -132,7 +132,7 @@ Device open_cuda_device(const World& world, std::optional<DType> precision,
   } catch (const NcclError& error) {
     // The same launch would fail again, so this must not pass for a lost rank.
     if (hidden_gpus) throw InputError(fmt::format("{}; {}", error.what(), *hidden_gpus));
-    throw;
+    throw ConnectionError(error.what());
   }
   // Only now: NCCL allocates an algorithm's buffers when it first uses that algorithm.
   device.free_bytes = cuda::free_device_bytes();

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "app/comm/collectives.h"
@@ -24,6 +25,12 @@ struct CollectiveUse {
   Scope norm_scope = Scope::kWorld;  // the one scope beside kWorld that sums will use
   bool bf16_gradients = false;
   bool graphs = false;  // messages are captured in a CUDA graph
+};
+
+// The transport failed on this rank before any work began. The other ranks may not know.
+class ConnectionError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // Collective. Collectives that fail their check are an AgreedFailure.

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from driver import only_error, rows
@@ -40,6 +41,12 @@ def test_an_nccl_failure_between_hidden_gpus_names_the_launch(gpu, per_rank):
     per_rank("export CUDA_ON_CPU_GPUS=1 CUDA_ON_CPU_FIRST_GPU=$rank")
     result = gpu(*DOCTOR, ranks=2, env=machine(messages_before_failure=0), status=2, timeout=60)
     assert re.search("error: .*NCCL failed.* cannot see each other's GPUs", result.stderr)
+
+
+def test_an_nccl_failure_at_start_up_does_not_pass_for_a_lost_rank(gpu, small):
+    env = machine(messages_before_failure=0) | {"TRAINER_OUTCOME_FILE": "outcome"}
+    assert "NCCL failed" in gpu(*small, *NO_STEP, ranks=2, env=env, status=1, timeout=60).stderr
+    assert Path("outcome").read_text() == "not-connected\n"
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,29 @@ def test_a_new_checkpoint_resets_the_retries_and_io_errors_are_retried(cluster, 
     assert "could not write why; giving up" in jobs["mute"].ends("FAILED", 75, restarts=1)
 
 
+def test_ranks_that_cannot_connect_are_retried_only_after_an_earlier_start(cluster):
+    def submit(first):
+        script = f"""word={first}; [ -z "$SLURM_RESTART_COUNT" ] || word=not-connected
+            echo $word >"$TRAINER_OUTCOME_FILE"; exit 1"""
+        return cluster.submit(TRAIN, env=stand_in(script) | {"TRAINER_RETRIES": "1"})
+
+    at_once, later = submit("not-connected"), submit("out-of-time")
+    assert "NCCL could not connect the ranks" in at_once.ends("FAILED", 1, restarts=0)
+    assert "could not connect the ranks; giving up" in later.ends("FAILED", 1, restarts=2)
+
+
+def test_a_requeued_job_waits_for_the_file_system(cluster):
+    # The outage begins with the second start, and lasts for that many of the script's pauses.
+    write_script("sleep", "echo >>pauses-$SLURM_JOB_ID")
+    is_over = '[ "$(cat pauses-$SLURM_JOB_ID | wc -l)" -ge $OUTAGE ]'
+    write_script("mv", f'[ -z "$SLURM_RESTART_COUNT" ] || {is_over} && exec /bin/mv "$@"')
+    env = stand_in('[ "$SLURM_RESTART_COUNT" ] || exit 75')
+    env |= {"PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    short, long = (cluster.submit(TRAIN, env=env | {"OUTAGE": n}) for n in ("10", "100"))
+    assert "waiting up to 15 minutes" in short.ends("COMPLETED", 0, restarts=1)
+    assert "still cannot be written" in long.ends("FAILED", 75, restarts=1)
+
+
 def test_max_time_requeues(cluster, options):
     # An scontrol that is still there when its requeue ends the job.
     write_script("scontrol", f'{shutil.which("scontrol")} "$@" || exit; [ $1 = show ] || sleep 1')
