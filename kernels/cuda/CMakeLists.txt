@@ -9,7 +9,7 @@ add_library(simclr_cuda_host OBJECT
 target_include_directories(simclr_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels ${CMAKE_DL_LIBS})
 
-add_library(simclr_cuda STATIC ${kernels})
+add_library(simclr_cuda STATIC ${kernels} kernel_module.cpp)
 target_link_libraries(simclr_cuda PUBLIC simclr_cuda_host CUDA::cudart_static)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(simclr_cuda PROPERTIES SIMCLR_KERNEL_SOURCES "${kernels}")

@@ -64,7 +64,7 @@ bool has_unusable_gpu() {
   }
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  return driver != 0;
+  return driver != 0 && is_kernel_module_loaded();
 }
 
 int gpu_count() {

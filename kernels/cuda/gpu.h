@@ -22,7 +22,10 @@ struct Gpu {
 // Why there is no GPU to use, or nothing if there is one.
 std::optional<std::string> why_no_gpu();
 
-// Whether an NVIDIA driver is installed but CUDA cannot start with it, as when it is too old.
+// NVIDIA's module loads only on a host with a GPU. A login node often has just its libraries.
+bool is_kernel_module_loaded();
+
+// Whether an NVIDIA driver is running but CUDA cannot start with it, as when it is too old.
 bool has_unusable_gpu();
 
 int gpu_count();

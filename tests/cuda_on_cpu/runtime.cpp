@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "kernels/cuda/gpu.h"
 #include "tests/cuda_on_cpu/device_memory.h"
 #include "tests/cuda_on_cpu/machine.h"
 #include "tests/cuda_on_cpu/streams.h"
@@ -17,6 +18,8 @@ size_t total_bytes() { return static_cast<size_t>(settings().memory_megabytes) <
 size_t free_bytes() { return total_bytes() - std::min(total_bytes(), allocated_device_bytes()); }
 
 }  // namespace
+
+bool simclr::cuda::is_kernel_module_loaded() { return settings().gpus > 0; }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): NVIDIA's names are not ours
 

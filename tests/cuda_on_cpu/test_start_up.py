@@ -95,6 +95,7 @@ def test_a_driver_that_is_too_old_stops_the_job(gpu, small):
     assert "driver supports CUDA 11" in message and "--device cpu" in message
     gpu(*options, "--device", "cpu", env=old)
     without_gpus = [{"CUDA_VISIBLE_DEVICES": ""}, {"SLURM_JOB_ID": "7"}, machine(driver_version=0)]
+    without_gpus += [machine(driver_version=11080, gpus=0)]  # a login node with old libraries
     for env in without_gpus:
         assert "Using the CPU" in gpu(*options, env=old | env).stdout
 
