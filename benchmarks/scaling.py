@@ -3,6 +3,9 @@
 
     benchmarks/scaling.py --ranks 1 2 4 --out out/scaling -- --arch resnet50 --data DATA
 
+The default launcher gives each rank one core, which suits CPU ranks. For GPUs use
+--launcher 'mpirun -np {ranks} --bind-to none'.
+
 What follows -- goes to the trainer. Writes scaling.csv, scaling.txt and, with matplotlib,
 scaling.png. Efficiency is throughput a rank, over that of the smallest count.
 """

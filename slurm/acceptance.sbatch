@@ -10,7 +10,7 @@
 #
 #SBATCH --job-name=simclr-acceptance
 #SBATCH --ntasks-per-node=2
-#SBATCH --time=00:20:00
+#SBATCH --time=00:30:00
 #SBATCH --output=acceptance-%j.log
 set -o pipefail
 
@@ -24,6 +24,6 @@ if [[ " $* " == *" --rehearse "* ]]; then device=cpu; fi
 
 status=0
 "${launcher[@]}" "$TRAINER" doctor --device "$device" || status=1
-benchmarks/gpu-report --programs "$build" --out "runs/acceptance-$SLURM_JOB_ID" --minutes 15 \
-  --ranks "$total_ranks" --launcher "${launcher[*]} -n" "$@" || status=1
+benchmarks/gpu-report --programs "$build" --out "runs/acceptance-$SLURM_JOB_ID" --minutes 25 \
+  --checks-first --ranks "$total_ranks" --launcher "${launcher[*]} -n" "$@" || status=1
 exit $status

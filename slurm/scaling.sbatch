@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# sbatch --nodes=2 --ntasks=8 --gpus-per-node=4 --cpus-per-gpu=8 slurm/scaling.sbatch \
-#   [options] [-- trainer options]
+# sbatch --nodes=2 --ntasks=8 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-gpu=8 \
+#   slurm/scaling.sbatch [options] [-- trainer options]
 #
 # Runs benchmarks/scaling.py on 1, 2, 4, ... ranks, up to --ntasks, or on those that --ranks names,
 # and leaves its results in runs/scaling-ID. It needs Python 3.10; for the plot, matplotlib.

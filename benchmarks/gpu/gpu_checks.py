@@ -86,6 +86,9 @@ def read_metrics(folder: Path, key: str) -> list[float]:
 def ranks(session: Session) -> Iterator[Row]:
     shares_gpu = not session.rehearsal and len(session.gpus) == 1 and session.ranks == 2
     shares_gpu = shares_gpu and "mpirun" in session.launcher
+    if shares_gpu and session.is_exclusive:
+        yield Row("2 ranks", "skipped", note="the only GPU admits one process")
+        return
     sharing = {"SIMCLR_SHARE_GPU": "1", "NCCL_SOCKET_IFNAME": "lo"} if shares_gpu else {}
     where = "sharing one GPU" if shares_gpu else "over MPI" if session.rehearsal else "over NCCL"
 

@@ -66,19 +66,21 @@ def time_both(
     session: Session, name: str, requests: list[str]
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Our record and PyTorch's for each request. They take turns, so each has the GPU alone."""
-    ours = session.with_libraries([session.program("kernel_timer"), session.device])
-    children = [session.start(name, ours), session.start(f"{name}-peer", session.peer("kernels"))]
     end = session.after(300)
-    answers = [child.records(end) for child in children]
 
-    def ask(who: int, request: str) -> dict[str, Any]:
-        children[who].tell(request)
-        for record in answers[who]:
-            return record
-        raise PartFailed(f"no answer to '{request}', see {children[who].log}")
+    def answers(name: str, command: list[str]) -> Iterator[dict[str, Any]]:
+        child = session.start(name, command)
+        records = child.records(end)
+        for request in requests:
+            child.tell(request)
+            if (record := next(records, None)) is None:
+                raise PartFailed(f"no answer to '{request}', see {child.log}")
+            yield record
+        child.finish(end)
 
-    for request in requests:
-        yield ask(0, request), ask(1, request)
+    ours = answers(name, session.with_libraries([session.program("kernel_timer"), session.device]))
+    peer = answers(f"{name}-peer", session.peer("kernels"))
+    return zip(list(ours) if session.is_exclusive else ours, peer, strict=True)
 
 
 def layers(session: Session) -> Iterator[Row]:
@@ -151,7 +153,11 @@ def counters(session: Session) -> Iterator[Row]:
         command += ["--nvtx-include", f"{phase}/"]
     command += ["--clock-control", "none", "--metrics", ",".join([DURATION, *SHARES.values()])]
     with trainer_command(session, jobs(session)[0]) as trainer:
-        command += [*trainer, "--eager", "--max-steps", "1"]
+        command += [*trainer, "--eager", "--max-steps", "1", "--out", str(session.out / "counters")]
         launch = session.with_libraries(command)
-        session.run("counters", launch, limit=240, environment={"LC_ALL": "C"}).checked()
+        child = session.run("counters", launch, limit=240, environment={"LC_ALL": "C"})
+    if "ERR_NVGPUCTRPERM" in child.output + (table.read_text() if table.exists() else ""):
+        yield Row("ncu", "skipped", note="the driver lets only administrators read the counters")
+        return
+    child.checked()
     yield from largest_kernels(table.read_text())

@@ -28,6 +28,7 @@ PARTS = {
     "sanitizer": gpu_checks.sanitizer,
     "learning": gpu_checks.learning,
 }
+CHECKS = ("tests", "ranks", "sanitizer")
 TIMED_PARTS = ("steps", "layers", "loss", "counters")
 
 
@@ -35,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-report", description=__doc__)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
+    add("--checks-first", action="store_true", help=f"begin with {', '.join(CHECKS)}")
     add("--programs", type=Path, default=Path("build"), help="a build folder or unpacked bundle")
     add("--out", type=Path, help="a new folder for logs and runs (default: under runs/)")
     add("--minutes", type=float, default=28, help="the limit for everything (default: 28)")
@@ -122,6 +124,7 @@ def main() -> int:
         rehearsal=arguments.rehearse,
         deadline=start + 60 * arguments.minutes,
         gpus=[] if arguments.rehearse else ask_driver("name"),
+        is_exclusive=any("Exclusive" in mode for mode in ask_driver("compute_mode")),
         cifar10=arguments.cifar10,
     )
     title = f"Measured on {len(session.gpus)} x {''.join(session.gpus[:1])}"
@@ -129,8 +132,11 @@ def main() -> int:
         title = "Rehearsal on the CPU with tiny sizes: no figure here is a GPU's"
     report = Report(session.out / "report.txt", title)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    parts = list(dict.fromkeys(arguments.parts or PARTS))
+    if arguments.checks_first:
+        parts.sort(key=lambda part: part not in CHECKS)
     try:
-        run_parts(list(dict.fromkeys(arguments.parts or PARTS)), session, report)
+        run_parts(parts, session, report)
     finally:
         session.stop_children()
         print(

@@ -66,6 +66,14 @@ class Child:
         with contextlib.suppress(BrokenPipeError):  # its status will say why
             self.process.stdin.write(f"{line}\n".encode())
 
+    def finish(self, end: float) -> None:
+        """For a program that runs until its input ends."""
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+        for _ in self.polls(end):
+            pass
+        self.checked()
+
     def polls(self, end: float) -> Iterator[None]:
         """Yields while it runs, and once after. At the time `end` it stops it, and fails."""
         while self.status is None:
@@ -124,6 +132,7 @@ class Session:
     rehearsal: bool
     deadline: float
     gpus: list[str] = field(default_factory=list)
+    is_exclusive: bool = False  # a GPU admits one process at a time
     cifar10: Path | None = None
     children: dict[str, Child] = field(default_factory=dict)
 

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_checks import read_metrics
-from gpu_session import Child, PartFailed, Row, Session, ask_driver
+from gpu_session import PartFailed, Row, Session, ask_driver
+
+# PyTorch's modes, by the process that times them.
+MODES = {"compile": ["compile", "reduce-overhead"], "eager": ["eager"]}
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ def time_trainer(session: Session, job: Job, trainer: list[str]) -> tuple[float,
 
 def profile(session: Session, job: Job, trainer: list[str]) -> Row:
     command = [*trainer, "--profile", "--max-steps", "2" if session.rehearsal else "10"]
+    command += ["--out", str(session.out / f"{job.name}-profile")]
     child = session.run(f"{job.name}-profile", session.with_libraries(command), limit=60).checked()
     rows = re.findall(r"^(forward|loss|backward|update|step) +\S+ +(\S+)", child.output, re.M)
     phases = dict(rows)
@@ -92,15 +96,17 @@ def peer_command(session: Session, job: Job, precision: str, *modes: str) -> lis
     return session.peer("step", precision, job.arch, job.width, job.side, job.batch, *modes)
 
 
-def compiler_name(job: Job, precision: str) -> str:
-    return f"{job.name}-compile-{precision}"
+def peer_name(job: Job, precision: str, kind: str) -> str:
+    return f"{job.name}-{kind}-{precision}"
 
 
 def start_compiling(session: Session) -> list[str]:
     """Compiling takes minutes of the CPU's time, so it overlaps the checks. Returns the names."""
+    if session.is_exclusive:
+        return []
     commands = {
-        compiler_name(job, precision): peer_command(
-            session, job, precision, "compile", "reduce-overhead"
+        peer_name(job, precision, "compile"): peer_command(
+            session, job, precision, *MODES["compile"]
         )
         for job in jobs(session)
         for precision in precisions(session)
@@ -111,9 +117,13 @@ def start_compiling(session: Session) -> list[str]:
     return list(commands)
 
 
-def time_peer(session: Session, child: Child) -> Iterator[dict[str, Any]]:
-    child.tell("go")
-    return (record for record in child.records(session.after(180)) if "mode" in record)
+def time_peer(session: Session, job: Job, precision: str, kind: str) -> Iterator[dict[str, Any]]:
+    name = peer_name(job, precision, kind)
+    end = session.after(180 if name in session.children else 480)
+    if name not in session.children:
+        session.start(name, peer_command(session, job, precision, *MODES[kind]))
+    session.children[name].tell("go")
+    return (record for record in session.children[name].records(end) if "mode" in record)
 
 
 def compare_job(session: Session, job: Job) -> Iterator[Row]:
@@ -124,14 +134,9 @@ def compare_job(session: Session, job: Job) -> Iterator[Row]:
         yield profile(session, job, trainer)
     records, is_complete = [], True
     for precision in precisions(session):
-        for kind in ("compile", "eager"):
+        for kind in MODES:
             try:
-                if kind == "compile":
-                    child = session.children[compiler_name(job, precision)]
-                else:
-                    command = peer_command(session, job, precision, "eager")
-                    child = session.start(f"{job.name}-eager-{precision}", command)
-                for record in time_peer(session, child):
+                for record in time_peer(session, job, precision, kind):
                     records.append(record)
                     name = f"{job.name}, {record['mode']} {precision}"
                     yield Row(name, "", ours, f"{record['milliseconds']:.1f} ms")

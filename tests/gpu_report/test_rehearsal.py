@@ -40,8 +40,9 @@ def write_bundle():
         Path("bundle", name).chmod(0o755)
 
 
-def test_every_part_reaches_the_table_in_order_from_a_bundle():
+def test_every_part_reaches_the_table_in_order_from_a_bundle(monkeypatch):
     require("torch")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")  # which gives all runs the same default folder
     write_bundle()
     write_data(Path.cwd())
     table = rehearse("--programs", "bundle", "--cifar10", "cifar")
@@ -62,6 +63,19 @@ def test_every_part_reaches_the_table_in_order_from_a_bundle():
     places = [re.search(row, table).start() for row in rows]
     assert places == sorted(places)
     assert table.startswith("\n" + Path("report/report.txt").read_text())
+    assert not Path("runs").exists()
+
+
+def test_programs_take_turns_on_a_gpu_that_admits_one_process(monkeypatch):
+    require("torch")
+    write_bundle()
+    # The timer fails if PyTorch has started by the time that it ends.
+    Path("bundle/run").write_text('#!/bin/sh\nBUNDLED=1 "$@" && [ ! -e report/loss-peer.log ]\n')
+    Path("nvidia-smi").write_text("#!/bin/sh\necho Exclusive_Process\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    table = rehearse("--programs", "bundle", "--checks-first", "loss", "tests")
+    assert re.search(r"trainer doctor +ok.*NT-Xent, 256 views +\d", table, re.S)
 
 
 def test_it_carries_on_past_a_failing_part():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from cluster import Job
+from driver import BUILD, SOURCE
 from manual_pages import PAGES, blocks, commands, furnish
 
 SUBMITTING = [page for page in PAGES if re.search(r"^sbatch ", page.read_text(), re.M)]
@@ -22,11 +23,14 @@ def test_the_jobs_finish(cluster, page):
         if line.startswith("printf "):
             cluster.run("bash", "-c", line)
         elif line.startswith("sbatch "):
-            # Without a GPU or the time for benchmarks, Slurm only says whether it would take these.
-            if re.search("acceptance|scaling", line):
-                cluster.run("bash", "-c", line.replace("sbatch", "sbatch --test-only", 1))
-                continue
-            job = Job(cluster, cluster.run("bash", "-c", line, env=environment).stdout.split()[-1])
+            env = environment
+            if "scaling.sbatch" in line:  # test_jobs.py runs the benchmark itself
+                env = environment | {"SIMCLR_PYTHON": "true"}
+            elif "acceptance.sbatch" in line:
+                Path("benchmarks").symlink_to(SOURCE / "benchmarks")
+                env = environment | {"BUILD_DIR": str(BUILD)}
+                line += " --rehearse ranks"
+            job = Job(cluster, cluster.run("bash", "-c", line, env=env).stdout.split()[-1])
             tasks = re.search(r"--array=1-(\d+)", line)
             jobs += [job.task(i) for i in range(int(tasks[1]), 0, -1)] if tasks else [job]
     for job in jobs:
