@@ -10,7 +10,6 @@
 #include <sstream>
 #include <vector>
 
-#include "io/descriptor.h"
 #include "io/file_system.h"
 #include "io/input_error.h"
 #include "io/interruptible_sleep.h"
@@ -159,13 +158,14 @@ FolderLock::~FolderLock() {
 // the same, and costs one lease of waiting for a lock that nobody holds.
 bool FolderLock::claim() const {
   const fs::path lock = lock_path(folder_, generation_);
-  const Descriptor created(retry_call(
-      lock, [&] { return open(lock.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
-  if (!created.valid()) {
+  const int created = retry_call(
+      lock, [&] { return open(lock.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666); });
+  if (created < 0) {
     if (errno == EEXIST) return false;
     throw InputError(fmt::format("cannot write in {}: {}; choose another --out", folder_.string(),
                                  std::generic_category().message(errno)));
   }
+  close(created);  // before the write, whose failure a later close could be the one to report
   try {
     write_beat(0);
   } catch (const std::system_error&) {
