@@ -34,7 +34,7 @@ TEST_F(SelfTest, PassesOnAnA100) { EXPECT_NO_THROW(run(80, 108)); }
 TEST_F(SelfTest, PassesOnAnH100) { EXPECT_NO_THROW(run(90, 132)); }
 
 TEST_F(SelfTest, NoticesAFaultThatOnlyALargeGridHas) {
-  settings().runs_block = [](uint3 block, dim3 /*grid*/) { return block.x < 256; };
+  settings().runs_block = [](uint3 block, dim3 grid) { return block.y * grid.x + block.x < 100; };
   EXPECT_NO_THROW(run(90, 3, "batch norm"));
   EXPECT_THAT([] { run(90, 132, "batch norm"); },
               ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("instead of")));

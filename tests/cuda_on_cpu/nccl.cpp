@@ -35,7 +35,6 @@ enum class Collective : uint8_t { kAllReduce, kAllGather, kBroadcast };
 
 struct ncclComm {
   MPI_Comm ranks = MPI_COMM_NULL;
-  int messages = 0;
   std::map<Collective, void*> buffers;
 };
 
@@ -51,6 +50,7 @@ struct Call {
 };
 
 std::atomic<bool> aborted = false;
+int messages = 0;  // calls, and their replays
 int group_depth = 0;
 std::vector<std::pair<cudaStream_t, std::function<void()>>> grouped;
 ncclResult_t group_result = ncclSuccess;
@@ -156,9 +156,11 @@ ncclResult_t start(const Call& call, ncclComm_t comm, cudaStream_t stream) {
   // A graph's launches run copies of this work, which share the count.
   grouped.emplace_back(stream, [call, ranks = comm->ranks, is_captured = is_capturing(),
                                 runs = std::make_shared<int>()] {
-    carry_out(call, ranks, is_captured ? (++*runs == 1 ? "captured" : "replayed") : "direct");
+    const bool is_replay = ++*runs > 1;
+    if (is_replay) ++messages;
+    carry_out(call, ranks, is_replay ? "replayed" : (is_captured ? "captured" : "direct"));
   });
-  ++comm->messages;
+  ++messages;
   if (group_depth == 0) launch_group();
   return ncclSuccess;
 }
@@ -196,9 +198,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* state) {
   *state = ncclSuccess;
-  if (comm->messages > settings().messages_before_failure) {
+  if (messages > settings().messages_before_failure) {
     last_error = "a peer has gone";
     *state = ncclRemoteError;
   }

@@ -1,7 +1,7 @@
 """An I/O error that passes changes no bit of a run, wherever it falls.
 
 Each run here meets many faults, spaced so that the runs together cover every position.
-SIMCLR_ONE_FAULT_A_RUN=1 gives each of the first test's faults a run of its own instead.
+SIMCLR_ONE_FAULT_A_RUN=1 gives each fault a run of its own instead.
 """
 
 import errno
@@ -38,6 +38,11 @@ def positions(count, first=FIRST, later=10):
     return sorted({*range(1, min(first, last) + 1), *rest})
 
 
+def deal(faults, runs):
+    runs = len(faults) if os.environ.get("SIMCLR_ONE_FAULT_A_RUN") else runs
+    return [faults[run::runs] for run in range(runs)]
+
+
 def spaced(counts, kinds, runs, **options):
     """Lists of faults, one list a run, with all three errors."""
     faults = [
@@ -45,7 +50,7 @@ def spaced(counts, kinds, runs, **options):
         for kind in kinds
         for number in positions(counts[kind], **options)
     ]
-    return [faults[run::runs] for run in range(runs)]
+    return deal(faults, runs)
 
 
 def events(run):
@@ -102,8 +107,7 @@ def test_one_eio_at_each_of_the_first_50_calls_and_at_later_ones(trainer):
     def plan(counts):
         assert all(counts[kind] > FIRST for kind in MAIN_KINDS), counts
         faults = [Fault(kind, number) for kind in MAIN_KINDS for number in positions(counts[kind])]
-        runs = len(faults) if os.environ.get("SIMCLR_ONE_FAULT_A_RUN") else 7
-        return [faults[run::runs] for run in range(runs)]
+        return deal(faults, 7)
 
     options = [*write_hdf5(), *SMALL, "--max-steps", 58, "--save-every", 1]
     failed = sweep(trainer, options, plan)

@@ -27,7 +27,7 @@ NOT_RUN = {
 
 
 def check_without_running(command):
-    program, *words = command.split()
+    program, *words = re.sub(r"'.*?'", "", command).split()
     if not re.match(r"(scripts|benchmarks|\.ci)/", program):
         return
     assert os.access(SOURCE / program, os.X_OK), command
@@ -79,7 +79,7 @@ def test_the_option_reference_is_what_help_says():
 OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
 --cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version
---gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10"""
+--gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10 --checks-first --minutes"""
 
 
 @each_page
