@@ -53,9 +53,8 @@ void launch_channel_sums(const Queue& queue, const ChannelParts& parts, Out* fir
   const int warps =
       std::min(divide_up(2 * parts.parts, kLoadsInFlight * kWarpSize), kMostThreads / kWarpSize);
   const int shared_bytes = warps * kGroup * static_cast<int>(sizeof(double));
-  launch<finish_channel_sums_kernel<Out>>(
-      queue, {dim3(parts.groups, parts.kinds), warps * kWarpSize, shared_bytes}, parts, first,
-      second);
+  const Launch size{dim3(parts.groups, parts.kinds), warps * kWarpSize, shared_bytes};
+  launch<finish_channel_sums_kernel<Out>>(queue, size, parts, first, second);
 }
 
 __global__ void __launch_bounds__(kMostThreads, 1)
