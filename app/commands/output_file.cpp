@@ -33,9 +33,10 @@ void check_output_file(const std::filesystem::path& out,
 
 void check_not_read(const std::filesystem::path& out, const Dataset& dataset) {
   std::filesystem::path real;
-  retry_operation(out, [&](std::error_code& error) {
+  const std::error_code unresolved = retry_operation(out, [&](std::error_code& error) {
     real = std::filesystem::weakly_canonical(std::filesystem::absolute(out), error);
   });
+  if (unresolved) real = std::filesystem::absolute(out);
   for (const std::string& input : dataset.inputs()) {
     // A picture anywhere in a folder of images would be read as one of them.
     for (std::filesystem::path place = real; place.has_relative_path();

@@ -218,12 +218,12 @@ class Walk {
   // Those of the training split come first, so that every split numbers them alike.
   static Names classes_of(const Entries& entries) {
     std::string real;
-    retry_operation(entries.path, [&](std::error_code& error) {
+    const std::error_code unresolved = retry_operation(entries.path, [&](std::error_code& error) {
       real = std::filesystem::canonical(entries.path, error);
     });
     std::string_view own = entries.path;
     own.remove_suffix(1);
-    if (!real.empty() && is_among(last_component(own), {".", ".."})) own = real;
+    if (!unresolved && is_among(last_component(own), {".", ".."})) own = real;
     const std::string_view split = split_of_folder(last_component(own));
     if (split.empty() || split == "train") return entries.folders;
     const std::string above(own.substr(0, own.size() - last_component(own).size()));
