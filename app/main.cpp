@@ -100,6 +100,13 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
   return status;
 }
 
+// Without MPI to wait in, the others give the first process time to speak before they fail. mpirun
+// ends them as soon as it has.
+void let_first_process_speak() {
+  if (!is_first_process())
+    std::this_thread::sleep_for(std::chrono::seconds(environment("OMPI_COMM_WORLD_SIZE") ? 20 : 1));
+}
+
 ExitStatus run(std::vector<std::string> arguments) {
   Console console(is_first_process(), false);
   const auto has = [&](const char* word) {
@@ -115,7 +122,10 @@ ExitStatus run(std::vector<std::string> arguments) {
       return kFinished;
     }
     if (entry.name == "train") catch_stop_signals();
-    if (const std::optional<std::string> hint = prepare_launch()) console.warn(*hint);
+    if (const std::optional<std::string> hint = prepare_launch()) {
+      console.warn(*hint);
+      let_first_process_speak();  // MPI_Init is likely to abort
+    }
     if (has("--count-ranks")) {
       console.result(count_ranks());
       return kFinished;
@@ -123,11 +133,7 @@ ExitStatus run(std::vector<std::string> arguments) {
     return run_on_all_ranks(std::move(command), options, arguments);
   } catch (const InputError& error) {
     console.error(error.what());
-    // Without MPI to wait in, the others give the first process time to speak. mpirun ends them
-    // as soon as it has.
-    if (!is_first_process())
-      std::this_thread::sleep_for(
-          std::chrono::seconds(environment("OMPI_COMM_WORLD_SIZE") ? 20 : 1));
+    let_first_process_speak();
     return leave_job_note("bad-input", kBadInput);
   }
 }

@@ -87,7 +87,9 @@ def test_a_launch_that_cannot_work_ends_with_its_cause_and_is_not_retried(cluste
         return output
 
     mpich, mpirun = with_mpich(), {"TRAINER_LAUNCHER": "mpirun"}
-    assert "belongs to another MPI" in fails(mpirun | {"PATH": mpich["PATH"]})
+    # Rank 0 has the explanation, and is the last to start.
+    late = write_script("late", '[ "$PMI_RANK" != 0 ] || sleep 0.2; exec "$REAL_TRAINER" "$@"')
+    assert "belongs to another MPI" in fails(mpirun | {"PATH": mpich["PATH"], "TRAINER": late})
     output = fails(mpirun | {"TRAINER": mpich["TRAINER"]})
     assert re.search(r"world of one rank.* Use srun --mpi=pmi2, or the mpirun .*MPICH", output)
     unloadable = write_script("unloadable", "echo libmpi.so is absent >&2; exit 127")
