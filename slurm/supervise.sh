@@ -79,9 +79,9 @@ record_start() {
 # the requeues, so the job waits it out.
 open_notes() {
   local pause
-  for pause in 1 2 4; do
-    record_start && return
+  for pause in 0 1 2 4; do
     sleep $pause
+    record_start && return
   done
   ((${SLURM_RESTART_COUNT:-0} > 0)) ||
     refuse "cannot write in $PWD; submit from a folder that every node can write"

@@ -13,6 +13,7 @@ from gpu_session import PartFailed, Row, Session, ask_driver
 
 # PyTorch's modes, by the process that times them.
 MODES = {"compile": ["compile", "reduce-overhead"], "eager": ["eager"]}
+COMPILE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,12 @@ def profile(session: Session, job: Job, trainer: list[str]) -> Row:
     return Row(f"{job.name}, profile", "", f"{total} ms", note=f"{note}; see {child.log.name}")
 
 
-def peer_command(session: Session, job: Job, precision: str, *modes: str) -> list[str]:
-    return session.peer("step", precision, job.arch, job.width, job.side, job.batch, *modes)
-
-
 def peer_name(job: Job, precision: str, kind: str) -> str:
     return f"{job.name}-{kind}-{precision}"
+
+
+def peer_command(session: Session, job: Job, precision: str, kind: str) -> list[str]:
+    return session.peer("step", precision, job.arch, job.width, job.side, job.batch, *MODES[kind])
 
 
 def start_compiling(session: Session) -> list[str]:
@@ -105,9 +106,7 @@ def start_compiling(session: Session) -> list[str]:
     if session.is_exclusive:
         return []
     commands = {
-        peer_name(job, precision, "compile"): peer_command(
-            session, job, precision, *MODES["compile"]
-        )
+        peer_name(job, precision, "compile"): peer_command(session, job, precision, "compile")
         for job in jobs(session)
         for precision in precisions(session)
     }
@@ -119,11 +118,13 @@ def start_compiling(session: Session) -> list[str]:
 
 def time_peer(session: Session, job: Job, precision: str, kind: str) -> Iterator[dict[str, Any]]:
     name = peer_name(job, precision, kind)
-    end = session.after(180 if name in session.children else 480)
-    if name not in session.children:
-        session.start(name, peer_command(session, job, precision, *MODES[kind]))
-    session.children[name].tell("go")
-    return (record for record in session.children[name].records(end) if "mode" in record)
+    child = session.children.get(name) or session.start(
+        name, peer_command(session, job, precision, kind)
+    )
+    child.tell("go")
+    must_compile = kind == "compile" and session.is_exclusive
+    end = session.after(180 + (COMPILE_SECONDS if must_compile else 0))
+    return (record for record in child.records(end) if "mode" in record)
 
 
 def compare_job(session: Session, job: Job) -> Iterator[Row]:
@@ -160,7 +161,7 @@ def compare_job(session: Session, job: Job) -> Iterator[Row]:
 
 def wait_for_compilers(session: Session, names: list[str]) -> Iterator[Row]:
     """Nothing is timed beside them. One that is late is stopped; PyTorch's cache keeps its work."""
-    end = session.after(300)
+    end = session.after(COMPILE_SECONDS)
     for name in names:
         if session.children[name].status is None:
             try:

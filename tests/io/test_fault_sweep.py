@@ -124,7 +124,8 @@ def test_a_resumed_run(trainer):
     with open("begun/metrics.jsonl", "a") as log:
         log.write('{"step":3,"epoch":1,"loss":1.0}\n{"step":4')  # as a kill leaves it
     options = ["--config", "begun/config.toml", "--max-steps", 4]
-    names = ["config.toml", "step-000000002.h5", "metrics.jsonl", ".lock-1", "tfevents"]
+    names = ["config.toml", "step-000000002.h5", "metrics.jsonl", ".lock-1"]
+    names += ["events.out.tfevents.simclr-000001"]
     first_reads = [Fault("read", where=name) for name in names]
 
     def plan(counts):
