@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/describe_bytes.h"
+#include "io/util/describe_bytes.h"
 
 namespace simclr {
 

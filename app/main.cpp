@@ -12,8 +12,8 @@
 #include "app/job/stop_signals.h"
 #include "app/options/command_line.h"
 #include "app/version.h"
-#include "io/hdf5_start.h"
-#include "io/retry.h"
+#include "io/hdf5/start.h"
+#include "io/util/retry.h"
 
 namespace simclr {
 namespace {

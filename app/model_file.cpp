@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "app/train/saved_state.h"
-#include "io/file_system.h"
+#include "io/util/file_system.h"
 #include "io/run/checkpoint.h"
 #include "io/run/safetensors.h"
 

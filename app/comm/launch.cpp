@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "io/file_system.h"
+#include "io/util/file_system.h"
 
 namespace simclr {
 namespace {

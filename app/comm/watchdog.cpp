@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <fstream>
 
-#include "io/interruptible_sleep.h"
+#include "io/util/interruptible_sleep.h"
 
 namespace simclr {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "app/comm/agreed_io_error.h"
 #include "app/comm/mpi_handles.h"
-#include "io/retry.h"
+#include "io/util/retry.h"
 
 namespace simclr {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "app/comm/pulse.h"
-#include "io/input_error.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 

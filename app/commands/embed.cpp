@@ -11,9 +11,9 @@
 #include "app/eval/feature_reader.h"
 #include "app/eval/loaded_encoder.h"
 #include "app/input/data_options.h"
-#include "io/atomic_file.h"
-#include "io/file_system.h"
-#include "io/retry.h"
+#include "io/util/atomic_file.h"
+#include "io/util/file_system.h"
+#include "io/util/retry.h"
 
 namespace simclr {
 namespace {

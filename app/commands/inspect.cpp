@@ -6,7 +6,7 @@
 #include "app/input/data_options.h"
 #include "app/model_file.h"
 #include "app/train/saved_state.h"
-#include "io/file_system.h"
+#include "io/util/file_system.h"
 #include "io/run/checkpoint.h"
 
 namespace simclr {

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include "app/comm/launch.h"
-#include "io/retry.h"
-#include "io/writable_file.h"
+#include "io/util/retry.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {

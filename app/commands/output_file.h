@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/data/dataset.h"
+#include "io/dataset/dataset.h"
 
 namespace simclr {
 

@@ -1,4 +1,4 @@
-#include "io/data/pack.h"
+#include "io/dataset/pack.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include "app/input/data_options.h"
 #include "app/input/incident_log.h"
 #include "app/job/stop_signals.h"
-#include "io/describe_bytes.h"
+#include "io/util/describe_bytes.h"
 
 namespace simclr {
 namespace {

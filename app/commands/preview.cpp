@@ -7,9 +7,9 @@
 #include "app/input/view_sample.h"
 #include "app/job/initial_model.h"
 #include "app/job/train_options.h"
-#include "io/atomic_file.h"
-#include "io/hdf5.h"
-#include "io/png_writer.h"
+#include "io/util/atomic_file.h"
+#include "io/hdf5/file.h"
+#include "io/image/png_writer.h"
 
 namespace simclr {
 namespace {

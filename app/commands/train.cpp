@@ -12,7 +12,7 @@
 #include "app/job/stop_signals.h"
 #include "app/options/config_file.h"
 #include "app/train/profiler.h"
-#include "io/file_system.h"
+#include "io/util/file_system.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {

@@ -3,7 +3,7 @@
 
 #include "app/model_file.h"
 #include "app/options/option_set.h"
-#include "io/data/image.h"
+#include "io/image/image.h"
 
 namespace simclr {
 

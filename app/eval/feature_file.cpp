@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "io/atomic_file.h"
-#include "io/hdf5.h"
-#include "io/writable_file.h"
+#include "io/util/atomic_file.h"
+#include "io/hdf5/file.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "app/comm/gradient_buckets.h"
 #include "app/train/trainer.h"
-#include "io/data/sampler.h"
+#include "io/dataset/sampler.h"
 #include "kernels/tally_backend.h"
 #include "kernels/widen.h"
 

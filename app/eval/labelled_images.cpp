@@ -6,9 +6,9 @@
 #include <map>
 #include <sstream>
 
-#include "io/data/labels.h"
-#include "io/data/sampler.h"
-#include "io/file_system.h"
+#include "io/dataset/labels/labels.h"
+#include "io/dataset/sampler.h"
+#include "io/util/file_system.h"
 
 namespace simclr {
 namespace {

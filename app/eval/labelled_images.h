@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/data/dataset.h"
+#include "io/dataset/dataset.h"
 
 namespace simclr {
 

@@ -10,8 +10,8 @@
 #include "app/input/read_time.h"
 #include "app/input/slot_filler.h"
 #include "app/input/views.h"
-#include "io/data/dataset.h"
-#include "io/data/prefetcher.h"
+#include "io/dataset/dataset.h"
+#include "io/dataset/prefetcher.h"
 #include "kernels/memory.h"
 
 namespace simclr {

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "app/comm/thread_plan.h"
-#include "io/data/spec.h"
+#include "io/dataset/source.h"
 
 namespace simclr {
 namespace {

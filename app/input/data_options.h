@@ -6,7 +6,7 @@
 #include "app/comm/world.h"
 #include "app/console.h"
 #include "app/options/option_set.h"
-#include "io/data/dataset.h"
+#include "io/dataset/dataset.h"
 
 namespace simclr {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/data/resize.h"
+#include "io/image/resize.h"
 
 namespace simclr {
 namespace {

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "io/data/parallel_reader.h"
+#include "io/dataset/parallel_reader.h"
 #include "kernels/math/view_draw.h"
 
 namespace simclr {

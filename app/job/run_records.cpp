@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 #include <malloc.h>
 
-#include "io/atomic_file.h"
-#include "io/descriptor.h"
-#include "io/file_system.h"
-#include "io/png_writer.h"
-#include "io/retry.h"
+#include "io/util/atomic_file.h"
+#include "io/util/descriptor.h"
+#include "io/util/file_system.h"
+#include "io/image/png_writer.h"
+#include "io/util/retry.h"
 
 namespace simclr {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "app/model/layout.h"
-#include "io/named_tensor.h"
+#include "io/run/named_tensor.h"
 
 namespace simclr {
 

@@ -5,7 +5,7 @@
 #include <cxxopts.hpp>
 
 #include "app/options/config_file.h"
-#include "io/input_error.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 namespace {

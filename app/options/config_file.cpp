@@ -9,8 +9,8 @@
 #include <set>
 #include <sstream>
 
-#include "io/file_system.h"
-#include "io/input_error.h"
+#include "io/util/file_system.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 namespace {

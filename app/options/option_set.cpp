@@ -11,7 +11,7 @@
 #include <numeric>
 #include <optional>
 
-#include "io/input_error.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/data/sampler.h"
+#include "io/dataset/sampler.h"
 
 namespace simclr {
 

@@ -5,7 +5,7 @@
 #include "app/input/views.h"
 #include "app/model/architecture.h"
 #include "app/options/option_set.h"
-#include "io/data/image.h"
+#include "io/image/image.h"
 
 namespace simclr {
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "io/retry.h"
+#include "io/util/retry.h"
 
 namespace simclr {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/writable_file.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 

@@ -6,10 +6,10 @@
 #include <array>
 
 #include <utility>
-#include "io/atomic_file.h"
-#include "io/data/bytes.h"
-#include "io/file_system.h"
-#include "io/writable_file.h"
+#include "io/util/atomic_file.h"
+#include "io/util/bytes.h"
+#include "io/util/file_system.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {

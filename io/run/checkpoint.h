@@ -5,9 +5,9 @@
 #include <functional>
 #include <string>
 
-#include "io/hdf5.h"
-#include "io/input_error.h"
-#include "io/named_tensor.h"
+#include "io/hdf5/file.h"
+#include "io/util/input_error.h"
+#include "io/run/named_tensor.h"
 
 namespace simclr {
 

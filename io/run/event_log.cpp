@@ -10,8 +10,8 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
-#include "io/data/bytes.h"
-#include "io/file_system.h"
+#include "io/util/bytes.h"
+#include "io/util/file_system.h"
 
 namespace simclr {
 namespace {

@@ -10,11 +10,11 @@
 #include <sstream>
 #include <vector>
 
-#include "io/file_system.h"
-#include "io/input_error.h"
-#include "io/interruptible_sleep.h"
-#include "io/retry.h"
-#include "io/writable_file.h"
+#include "io/util/file_system.h"
+#include "io/util/input_error.h"
+#include "io/util/interruptible_sleep.h"
+#include "io/util/retry.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {

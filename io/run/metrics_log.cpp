@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "io/data/bytes.h"
-#include "io/file_system.h"
+#include "io/util/bytes.h"
+#include "io/util/file_system.h"
 
 namespace simclr {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <ctime>
 
-#include "io/file_system.h"
-#include "io/input_error.h"
+#include "io/util/file_system.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 namespace {

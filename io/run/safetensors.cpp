@@ -8,12 +8,12 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "io/atomic_file.h"
-#include "io/data/bytes.h"
-#include "io/data/element.h"
-#include "io/file_system.h"
-#include "io/input_error.h"
-#include "io/writable_file.h"
+#include "io/util/atomic_file.h"
+#include "io/util/bytes.h"
+#include "io/image/element.h"
+#include "io/util/file_system.h"
+#include "io/util/input_error.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {

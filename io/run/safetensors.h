@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "io/named_tensor.h"
+#include "io/run/named_tensor.h"
 
 namespace simclr {
 

@@ -6,7 +6,7 @@
 #include "app/job/train_options.h"
 #include "app/options/command_line.h"
 #include "app/train/trainer.h"
-#include "io/hdf5.h"
+#include "io/hdf5/file.h"
 
 int main(int count, char** arguments) {
   using namespace simclr;

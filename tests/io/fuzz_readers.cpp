@@ -7,11 +7,13 @@
 #include <memory>
 #include <string>
 
-#include "io/data/bytes.h"
-#include "io/data/dataset.h"
-#include "io/data/file_kind.h"
-#include "io/data/label_table.h"
-#include "io/data/names.h"
+#include "io/util/bytes.h"
+#include "io/dataset/dataset.h"
+#include "io/util/file_kind.h"
+#include "io/dataset/infer/label_table.h"
+#include "io/dataset/infer/names.h"
+#include "io/dataset/infer/classes.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 namespace {
@@ -37,7 +39,7 @@ void read_as_table(std::string_view text) {
     return named ? "train/" + std::to_string(index) + ".jpg" : "";
   };
   std::vector<std::string> notes;
-  check_labels(number_classes(parse_label_table(text, "table", "", {kImages, path}), notes),
+  check_labels(number_classes(parse_label_table(text, "table", "", {kImages, path}).labels, notes),
                kImages);
 }
 

@@ -8,14 +8,14 @@
 #include <numeric>
 #include <set>
 
-#include "io/atomic_file.h"
-#include "io/data/bytes.h"
-#include "io/data/dataset.h"
-#include "io/data/parallel_reader.h"
-#include "io/data/prefetcher.h"
-#include "io/data/sampler.h"
-#include "io/hdf5.h"
-#include "io/png_writer.h"
+#include "io/util/atomic_file.h"
+#include "io/util/bytes.h"
+#include "io/dataset/dataset.h"
+#include "io/dataset/parallel_reader.h"
+#include "io/dataset/prefetcher.h"
+#include "io/dataset/sampler.h"
+#include "io/hdf5/file.h"
+#include "io/image/png_writer.h"
 
 namespace simclr {
 namespace {

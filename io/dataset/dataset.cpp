@@ -1,0 +1,118 @@
+#include "io/dataset/dataset.h"
+
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "io/image/resize.h"
+#include "io/util/sample.h"
+#include "io/dataset/sampler.h"
+
+namespace simclr {
+namespace {
+
+// Part of every checkpoint: changing it would make earlier runs refuse their data.
+constexpr int64_t kFingerprintImages = 32;
+
+constexpr int64_t kReplacementAttempts = 64;
+
+}  // namespace
+
+Dataset::Dataset(Contents contents) : contents_(std::move(contents)) {}
+
+int64_t Dataset::most_unreadable() const {
+  if (contents_.policy.most_unreadable >= 0) return contents_.policy.most_unreadable;
+  return std::max(size() / 100, std::min<int64_t>(size() / 10, 10));
+}
+
+std::string Dataset::description() const {
+  const ImageFormat& images = format();
+  const size_t classes = labels().class_names.size();
+  return fmt::format(
+      "{} images, {}, {}-bit, {}: {}", size(),
+      images.mixed_sizes() ? "mixed sizes" : fmt::format("{}x{}", images.width, images.height),
+      images.bits, labels().values.empty() ? "no labels" : fmt::format("{} classes", classes),
+      contents_.origin);
+}
+
+std::string Dataset::fingerprint() const {
+  uLong sum = crc32_z(0, nullptr, 0);
+  const auto add = [&sum](const void* bytes, size_t count) {
+    sum = crc32_z(sum, static_cast<const Bytef*>(bytes), count);
+  };
+  Image image;
+  std::vector<Incident> ignored;
+  for (const int64_t index : spread_sample(size(), kFingerprintImages)) {
+    read(index, image, &ignored);
+    const std::string shape =
+        fmt::format("{} {} {}", image.format.height, image.format.width, image.format.bits);
+    add(shape.data(), shape.size());
+    add(image.pixels.data(), image.pixels.size());
+  }
+  return fmt::format("{}-{:08x}", size(), sum);
+}
+
+int64_t Dataset::read_or_replace(int64_t index, Image& image,
+                                 std::vector<Incident>& incidents) const {
+  // Damage comes in runs, as from an interrupted copy, so the stand-ins are not neighbours.
+  const Permutation stand_ins(size(), /*seed=*/index, /*epoch=*/0);
+  int64_t candidate = index;
+  for (int64_t attempt = 0;; ++attempt) {
+    try {
+      contents_.images->read(candidate, image);
+      return candidate;
+    } catch (const UnreadableImage& error) {
+      if (attempt == std::min(size(), kReplacementAttempts)) throw;
+      incidents.push_back({Incident::Kind::kReplaced, candidate, error.what()});
+      candidate = stand_ins(attempt);
+    }
+  }
+}
+
+int64_t Dataset::read(int64_t index, Image& image, std::vector<Incident>* incidents) const {
+  if (index < 0 || index >= size()) {
+    throw std::out_of_range(fmt::format("image {} of {}", index, size()));
+  }
+  if (incidents == nullptr) {
+    contents_.images->read(index, image);
+    return index;
+  }
+  const int64_t used = read_or_replace(index, image, *incidents);
+  if (image.clipped) {
+    incidents->push_back(
+        {Incident::Kind::kClipped, used,
+         fmt::format("{}: has values outside the range that the sample showed, and "
+                     "they are clipped. Set --pixel-range LOW,HIGH.",
+                     contents_.images->where(used))});
+  }
+  return used;
+}
+
+void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels,
+                   std::vector<Incident>* incidents) const {
+  const int64_t bytes = format().bytes();
+  if (format().mixed_sizes() || std::ssize(pixels) != std::ssize(indices) * bytes) {
+    throw std::logic_error("the buffer is not the size of the images");
+  }
+  Image image;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const int64_t used = read(indices[i], image, incidents);
+    resize_crop(image, central_crop(image.format, format()), format(), format().width,
+                pixels.subspan(i * bytes, bytes));
+    if (incidents != nullptr && image.format != format()) {
+      incidents->push_back(resized(used, image.format));
+    }
+  }
+}
+
+Incident Dataset::resized(int64_t index, const ImageFormat& own) const {
+  return {Incident::Kind::kResized, index,
+          fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
+                      contents_.images->where(index), own.width, own.height, format().width,
+                      format().height)};
+}
+
+}  // namespace simclr

@@ -1,0 +1,184 @@
+#include "io/dataset/formats/hdf5_array.h"
+
+#include <lzf.h>
+
+#include <cerrno>
+
+#include "io/util/limits.h"
+#include "io/hdf5/driver.h"
+
+namespace simclr {
+namespace {
+
+using hdf5::Handle;
+using hdf5::Lock;
+using Kind = ElementType::Kind;
+
+// Null for a number that has padding bits or is not IEEE, and for anything else.
+std::optional<ElementType> plain_number(hid_t type) {
+  const auto bytes = static_cast<int64_t>(H5Tget_size(type));
+  const H5T_class_t family = H5Tget_class(type);
+  if ((family != H5T_INTEGER && family != H5T_FLOAT) ||
+      (bytes != 1 && bytes != 2 && bytes != 4 && bytes != 8) ||
+      H5Tget_precision(type) != 8 * static_cast<size_t>(bytes)) {
+    return std::nullopt;
+  }
+  const bool swapped = bytes > 1 && H5Tget_order(type) != H5Tget_order(H5T_NATIVE_INT);
+  if (family == H5T_INTEGER) {
+    return ElementType{H5Tget_sign(type) == H5T_SGN_NONE ? Kind::kUnsigned : Kind::kSigned, bytes,
+                       swapped};
+  }
+  const size_t ieee_bias = bytes == 2 ? 15 : bytes == 4 ? 127 : 1023;
+  if (bytes == 1 || H5Tget_ebias(type) != ieee_bias) return std::nullopt;
+  return ElementType{Kind::kFloat, bytes, swapped};
+}
+
+// h5py keeps the size of a chunk as the third parameter; the first files that it wrote have none.
+size_t decode_lzf(unsigned flags, size_t parameter_count, const unsigned parameters[], size_t bytes,
+                  size_t* capacity, void** buffer) {
+  if ((flags & H5Z_FLAG_REVERSE) == 0) return 0;
+  for (size_t room = parameter_count >= 3 && parameters[2] != 0 ? parameters[2] : bytes + 1;
+       room <= static_cast<size_t>(kMaxPieceBytes); room *= 2) {
+    void* decoded = H5allocate_memory(room, /*clear=*/false);
+    if (decoded == nullptr) return 0;
+    const size_t count = lzf_decompress(*buffer, bytes, decoded, room);
+    const bool wants_room = count == 0 && errno == E2BIG;
+    if (count != 0) {
+      std::swap(*buffer, decoded);
+      *capacity = room;
+    }
+    H5free_memory(decoded);
+    if (!wants_room) return count;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void register_lzf_filter() {
+  const Lock lock;
+  const H5Z_class2_t filter{.version = H5Z_CLASS_T_VERS,
+                            .id = kLzfFilter,
+                            .decoder_present = 1,
+                            .name = "lzf",
+                            .filter = decode_lzf};
+  H5Zregister(&filter);
+}
+
+Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string where)
+    : where_(std::move(where)) {
+  const Lock lock;
+  Handle space;
+  hdf5::run_retried(where_, [&] {
+    dataset_ = Handle(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
+    if (!dataset_.valid()) {
+      refuse(where_, "cannot be opened ({}). The file is damaged; copy it again.",
+             hdf5::last_error());
+    }
+    // The size of a virtual dataset may depend on its sources.
+    space = Handle(H5Dget_space(dataset_.get()));
+    info_ = {name, hdf5::shape_of(dataset_), {Kind::kOther}};
+  });
+  memory_type_ = Handle(H5Dget_type(dataset_.get()));
+  const hid_t type = memory_type_.get();
+  const H5T_class_t family = H5Tget_class(type);
+  const auto bytes = static_cast<int64_t>(H5Tget_size(type));
+  if (family == H5T_STRING) {
+    const bool variable = H5Tis_variable_str(type) > 0;
+    info_.type = {.kind = Kind::kText, .bytes = variable ? 1 : bytes, .variable = variable};
+  } else if (family == H5T_OPAQUE) {
+    info_.type = {Kind::kOpaque, bytes};
+  } else if (family == H5T_ENUM || family == H5T_VLEN) {
+    const Handle base(H5Tget_super(type));
+    info_.type = plain_number(base.get()).value_or(info_.type);
+    info_.type.variable = family == H5T_VLEN;
+  } else if (const std::optional<ElementType> number = plain_number(type)) {
+    info_.type = *number;
+  } else if (family == H5T_INTEGER || family == H5T_FLOAT) {
+    memory_type_ = Handle(H5Tcopy(family == H5T_FLOAT ? H5T_NATIVE_DOUBLE : H5T_NATIVE_INT64));
+    info_.type = {family == H5T_FLOAT ? Kind::kFloat : Kind::kSigned, 8};
+    stored_as_read_ = false;
+  }
+  const bool beyond_int64 =
+      std::any_of(info_.shape.begin(), info_.shape.end(), [](int64_t size) { return size < 0; });
+  if (H5Sget_simple_extent_type(space.get()) == H5S_NULL || beyond_int64) info_.shape = {0};
+}
+
+void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
+  if (info_.type.kind == Kind::kOther) {
+    refuse(where_, "holds records or references, which are not read. Name a plain array.");
+  }
+  hdf5::run_retried(where_, [&] {
+    std::vector<hsize_t> start(info_.rank(), 0);
+    std::vector<hsize_t> count(info_.shape.begin(), info_.shape.end());
+    const Handle in_file(H5Dget_space(dataset_.get()));
+    if (info_.rank() > 0) {
+      start[0] = first_row;
+      count[0] = rows;
+      H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(),
+                          nullptr);
+    }
+    // Of the selection's own shape: with any other, HDF5 maps chunks an element at a time.
+    const Handle in_memory(H5Screate_simple(info_.rank(), count.data(), nullptr));
+    if (H5Dread(dataset_.get(), memory_type_.get(), in_memory.get(), in_file.get(), H5P_DEFAULT,
+                out) < 0) {
+      refuse_failed_read();
+    }
+  });
+}
+
+void Hdf5Array::read(int64_t first_row, int64_t rows, std::vector<std::byte>& out) const {
+  out.resize(rows * info_.row_bytes());
+  if (!out.empty()) read_into(first_row, rows, out.data());
+}
+
+std::vector<std::string> Hdf5Array::read_sequences(int64_t first_row, int64_t rows) const {
+  if (info_.row_elements() != 1) {
+    refuse(where_, "is {}, with several sequences a row. Store one a row.", info_.describe());
+  }
+  const Lock lock;
+  std::vector<std::string> sequences(rows);
+  if (rows == 0) return sequences;
+  if (info_.type.is_text()) {
+    std::vector<char*> texts(rows);
+    read_into(first_row, rows, static_cast<void*>(texts.data()));
+    for (int64_t row = 0; row < rows; ++row) {
+      if (texts[row] != nullptr) sequences[row] = texts[row];
+      H5free_memory(texts[row]);
+    }
+  } else {
+    std::vector<hvl_t> runs(rows);
+    read_into(first_row, rows, runs.data());
+    for (int64_t row = 0; row < rows; ++row) {
+      sequences[row].assign(static_cast<char*>(runs[row].p), runs[row].len * info_.type.bytes);
+      H5free_memory(runs[row].p);
+    }
+  }
+  return sequences;
+}
+
+void Hdf5Array::read_row(int64_t row, std::vector<std::byte>& out) const {
+  if (!info_.type.variable) return read(row, 1, out);
+  const std::vector<std::string> sequences = read_sequences(row, 1);
+  const std::span bytes = std::as_bytes(std::span(sequences.front()));
+  out.assign(bytes.begin(), bytes.end());
+}
+
+void Hdf5Array::refuse_failed_read() const {
+  const Lock lock;
+  const std::string cause = hdf5::last_error();
+  const Handle creation(H5Dget_create_plist(dataset_.get()));
+  for (int i = 0; i < H5Pget_nfilters(creation.get()); ++i) {
+    char name[64] = {};
+    const H5Z_filter_t filter = H5Pget_filter2(creation.get(), i, nullptr, nullptr, nullptr,
+                                               sizeof(name) - 1, name, nullptr);
+    if (H5Zfilter_avail(filter) > 0) continue;
+    refuse(where_,
+           "needs HDF5 filter {}{}, which is not installed. Set HDF5_PLUGIN_PATH to a folder that "
+           "has its plugin, or save the data again with gzip, LZF or no compression.",
+           filter, *name != '\0' ? fmt::format(" ({})", name) : "");
+  }
+  refuse(where_, "cannot be read ({}). The file is damaged; copy it again.", cause);
+}
+
+}  // namespace simclr

@@ -1,0 +1,62 @@
+#include "io/dataset/formats/image_files.h"
+
+#include "io/util/bytes.h"
+#include "io/image/decode.h"
+#include "io/dataset/image_source.h"
+#include "io/util/file_system.h"
+
+namespace simclr {
+namespace {
+
+// Headers are nearly always within this, thumbnails and colour profiles included.
+constexpr int64_t kHeaderBytes = 128 << 10;
+
+class ImageFiles : public StoredImages {
+ public:
+  ImageFiles(std::string root, NameList names) : root_(std::move(root)), names_(std::move(names)) {}
+
+  int64_t size() const override { return names_.size(); }
+  bool sizes_may_vary() const override { return true; }
+  std::string name(int64_t index) const override { return std::string(names_[index]); }
+  std::string where(int64_t index) const override { return root_ + name(index); }
+
+  void read(int64_t index, Detail detail, StoredImage& image) const override {
+    if (detail == Detail::kHeader) {
+      try {
+        return decode(index, detail, /*whole_file=*/false, image);
+      } catch (const UnreadableImage&) {
+        // The header may be a long one.
+      }
+    }
+    decode(index, detail, /*whole_file=*/true, image);
+  }
+
+ private:
+  void decode(int64_t index, Detail detail, bool whole_file, StoredImage& image) const {
+    const std::string path = where(index);
+    std::string bytes;
+    try {
+      const File file(path);
+      bytes = whole_file ? file.text() : file.head(kHeaderBytes);
+    } catch (const InputError& error) {
+      if (dynamic_cast<const FileAccessError*>(&error) != nullptr &&
+          dynamic_cast<const MissingFileError*>(&error) == nullptr) {
+        throw;
+      }
+      const std::string message = std::string(error.what()).substr(path.size() + 2);
+      throw UnreadableImage(message.substr(0, message.find(". ")));
+    }
+    decode_image(std::as_bytes(std::span(bytes)), detail, image);
+  }
+
+  std::string root_;
+  NameList names_;
+};
+
+}  // namespace
+
+StoredImagesPointer open_image_files(std::string root, NameList names) {
+  return std::make_shared<ImageFiles>(std::move(root), std::move(names));
+}
+
+}  // namespace simclr

@@ -1,0 +1,38 @@
+// Images as their format holds them: any type, channel count and order of axes. Each reader gives
+// these, and one conversion (conversion.h) makes them RGB.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/image/stored_image.h"
+
+namespace simclr {
+
+// Any number of threads may read at once.
+class StoredImages {
+ public:
+  virtual ~StoredImages() = default;
+
+  virtual int64_t size() const = 0;
+  virtual bool sizes_may_vary() const = 0;
+
+  // With kHeader a JPEG or PNG is not decoded. An UnreadableImage from here gives only the cause.
+  virtual void read(int64_t index, Detail detail, StoredImage& image) const = 0;
+
+  virtual std::string where(int64_t index) const = 0;
+  virtual std::string name(int64_t /*index*/) const { return {}; }
+
+  // What must be decompressed to reach one image, where that is far more than the image.
+  virtual int64_t bytes_a_seek() const { return 0; }
+};
+
+using StoredImagesPointer = std::shared_ptr<const StoredImages>;
+
+// One after the other.
+StoredImagesPointer concatenate(std::vector<StoredImagesPointer> pieces);
+
+}  // namespace simclr

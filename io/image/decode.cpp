@@ -1,0 +1,211 @@
+// Both libraries report an error by longjmp. So each decoder owns its state as members, and the
+// function that calls setjmp has no local that needs destroying.
+#include "io/image/decode.h"
+
+#include <csetjmp>
+#include <cstdio>
+
+#include <jerror.h>
+#include <jpeglib.h>
+#include <libexif/exif-data.h>
+#include <png.h>
+
+#include <memory>
+#include <new>
+#include <string>
+
+#include "io/util/bytes.h"
+#include "io/util/file_kind.h"
+
+namespace simclr {
+namespace {
+
+constexpr std::string_view kExifHeader("Exif\0\0", 6);
+
+// From 1 to 8 in a valid file.
+int exif_orientation(std::string_view block) {
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
+  if (!data) throw std::bad_alloc();
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(block.data()),
+                      block.size());
+  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+}
+
+PixelLayout upright(PixelLayout layout, int orientation) {
+  if (orientation >= 5 && orientation <= 8) layout = layout.transposed();
+  if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7) {
+    layout.origin += (layout.width - 1) * layout.column_stride;
+    layout.column_stride = -layout.column_stride;
+  }
+  if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8) {
+    layout.origin += (layout.height - 1) * layout.row_stride;
+    layout.row_stride = -layout.row_stride;
+  }
+  return layout;
+}
+
+// The inks are stored inverted, as Adobe's programs write them. The fourth channel is left over.
+void cmyk_to_rgb(std::span<std::byte> pixels) {
+  for (; pixels.size() >= 4; pixels = pixels.subspan(4)) {
+    const int white = std::to_integer<int>(pixels[3]);
+    for (std::byte& ink : pixels.first(3)) {
+      ink = static_cast<std::byte>((std::to_integer<int>(ink) * white + 127) / 255);
+    }
+  }
+}
+
+class JpegDecoder {
+ public:
+  JpegDecoder() {
+    state_.err = jpeg_std_error(&errors_);
+    state_.client_data = this;
+    errors_.error_exit = fail;
+    // Other warnings, such as stray bytes between markers, are common in sound photographs.
+    errors_.emit_message = [](j_common_ptr state, int level) {
+      if (level < 0 && state->err->msg_code == JWRN_JPEG_EOF) fail(state);
+    };
+  }
+  ~JpegDecoder() { jpeg_destroy_decompress(&state_); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  JpegDecoder& operator=(const JpegDecoder&) = delete;
+
+  void decode(std::span<const std::byte> encoded, Detail detail, StoredImage& image) {
+    if (setjmp(failed_) != 0) {
+      throw UnreadableImage(std::string("is a damaged JPEG (") + message_ + ")");
+    }
+    jpeg_create_decompress(&state_);
+    jpeg_mem_src(&state_, reinterpret_cast<const unsigned char*>(encoded.data()), encoded.size());
+    jpeg_save_markers(&state_, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&state_, TRUE);
+    const PixelLayout stored =
+        PixelLayout::interleaved(state_.image_height, state_.image_width, state_.num_components);
+    image.type = kUint8;
+    image.has_padding = stored.channels == 4;
+    image.full_range = true;
+    image.layout = upright(stored, orientation());
+    if (detail == Detail::kHeader) return;
+    jpeg_start_decompress(&state_);
+    image.values.resize(stored.height * stored.row_stride);
+    while (state_.output_scanline < state_.output_height) {
+      auto* row =
+          reinterpret_cast<JSAMPLE*>(&image.values[state_.output_scanline * stored.row_stride]);
+      jpeg_read_scanlines(&state_, &row, 1);
+    }
+    if (state_.out_color_space == JCS_CMYK) cmyk_to_rgb(image.values);
+  }
+
+ private:
+  [[noreturn]] static void fail(j_common_ptr state) {
+    auto* self = static_cast<JpegDecoder*>(state->client_data);
+    state->err->format_message(state, self->message_);
+    std::longjmp(self->failed_, 1);
+  }
+
+  int orientation() const {
+    for (jpeg_saved_marker_ptr marker = state_.marker_list; marker != nullptr;
+         marker = marker->next) {
+      const std::string_view block(reinterpret_cast<char*>(marker->data), marker->data_length);
+      if (block.starts_with(kExifHeader)) return exif_orientation(block);
+    }
+    return 1;
+  }
+
+  jpeg_decompress_struct state_{};
+  jpeg_error_mgr errors_{};
+  std::jmp_buf failed_{};
+  char message_[JMSG_LENGTH_MAX] = {};
+};
+
+class PngDecoder {
+ public:
+  explicit PngDecoder(std::span<const std::byte> encoded)
+      : unread_(encoded),
+        state_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail,
+                                      [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(state_)) {}
+  ~PngDecoder() { png_destroy_read_struct(&state_, &info_, nullptr); }
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+
+  void decode(Detail detail, StoredImage& image) {
+    if (info_ == nullptr) throw std::bad_alloc();
+    if (setjmp(png_jmpbuf(state_)) != 0) {
+      throw UnreadableImage("is a damaged PNG (" + message_ + ")");
+    }
+    png_set_read_fn(state_, this, supply);
+    // Text and colour profiles are not used, and a crafted length would be allocated unchecked.
+    png_set_keep_unknown_chunks(state_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(state_, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
+    png_read_info(state_, info_);
+    png_set_expand(state_);
+    if (std::endian::native == std::endian::little) png_set_swap(state_);
+    const int passes = png_set_interlace_handling(state_);
+    png_read_update_info(state_, info_);
+    const PixelLayout stored = PixelLayout::interleaved(png_get_image_height(state_, info_),
+                                                        png_get_image_width(state_, info_),
+                                                        png_get_channels(state_, info_));
+    image.type = png_get_bit_depth(state_, info_) == 16 ? kUint16 : kUint8;
+    image.has_padding = false;
+    image.full_range = image.type == kUint8;  // 12-bit scans are often kept in 16
+    image.layout = upright(stored, orientation());
+    if (detail == Detail::kHeader) return;
+    const int64_t row_bytes = stored.row_stride * image.type.bytes;
+    image.values.resize(stored.height * row_bytes);
+    for (int row = 0; row < passes * stored.height; ++row) {
+      png_read_row(state_,
+                   reinterpret_cast<png_bytep>(&image.values[row % stored.height * row_bytes]),
+                   nullptr);
+    }
+  }
+
+ private:
+  static void fail(png_structp state, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(state))->message_ = message;
+    png_longjmp(state, 1);
+  }
+
+  static void supply(png_structp state, png_bytep out, size_t count) {
+    std::span<const std::byte>& unread = static_cast<PngDecoder*>(png_get_io_ptr(state))->unread_;
+    if (count > unread.size()) png_error(state, "cut short");
+    std::memcpy(out, unread.data(), count);
+    unread = unread.subspan(count);
+  }
+
+  int orientation() const {
+    png_uint_32 size = 0;
+    png_bytep block = nullptr;
+    if (png_get_eXIf_1(state_, info_, &size, &block) == 0) return 1;
+    return exif_orientation(std::string(kExifHeader).append(reinterpret_cast<char*>(block), size));
+  }
+
+  std::span<const std::byte> unread_;
+  std::string message_;
+  png_structp state_;
+  png_infop info_;
+};
+
+}  // namespace
+
+bool is_jpeg_or_png(std::span<const std::byte> bytes) {
+  const FileKind kind = kind_of_bytes(as_text(bytes).substr(0, 8));
+  return kind == FileKind::kJpeg || kind == FileKind::kPng;
+}
+
+void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage& image) {
+  switch (kind_of_bytes(as_text(encoded).substr(0, 8))) {
+    case FileKind::kJpeg:
+      return JpegDecoder().decode(encoded, detail, image);
+    case FileKind::kPng:
+      return PngDecoder(encoded).decode(detail, image);
+    default:
+      const std::string_view mistake = explain_mistake(as_text(encoded));
+      throw UnreadableImage(mistake.empty() ? "is neither JPEG nor PNG"
+                                            : std::string(mistake.substr(0, mistake.find(". "))));
+  }
+}
+
+}  // namespace simclr

@@ -1,0 +1,27 @@
+// Cropping and resizing on the host, for images that are too large or too varied to upload whole.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "io/image/image.h"
+
+namespace simclr {
+
+struct Crop {
+  int top = 0;
+  int left = 0;
+  int height = 0;
+  int width = 0;
+};
+
+// The largest centred crop that has the proportions of `target`.
+Crop central_crop(const ImageFormat& image, const ImageFormat& target);
+
+// Bilinear on half-pixel centres, within the crop, with the triangle widened when shrinking; a crop
+// of the target's size is copied. The rows of `out` are `pitch` pixels apart, and have the image's
+// depth.
+void resize_crop(const Image& image, const Crop& crop, const ImageFormat& target, int pitch,
+                 std::span<std::byte> out);
+
+}  // namespace simclr

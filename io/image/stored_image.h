@@ -1,0 +1,52 @@
+// An image as its format holds it: any type, channel count and order of axes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "io/image/element.h"
+#include "io/util/input_error.h"
+
+namespace simclr {
+
+// One image is damaged or gone, and the others may well be fine.
+class UnreadableImage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The sample (row, column, channel) is element origin + row * row_stride + ..., so a transposition
+// or an EXIF rotation is only another layout.
+struct PixelLayout {
+  int height = 0;
+  int width = 0;
+  int channels = 0;  // 1 grey, 3 RGB; a second or a fourth is ignored
+  int64_t origin = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t channel_stride = 0;
+
+  // Both throw UnreadableImage for a size beyond the limits.
+  static PixelLayout interleaved(int64_t height, int64_t width, int64_t channels);
+  static PixelLayout planar(int64_t height, int64_t width, int64_t channels);
+
+  PixelLayout transposed() const;
+  int colours() const { return channels < 3 ? 1 : 3; }
+  int64_t at(int64_t row, int64_t column, int64_t channel) const {
+    return origin + row * row_stride + column * column_stride + channel * channel_stride;
+  }
+  bool operator==(const PixelLayout&) const = default;
+};
+
+struct StoredImage {
+  std::vector<std::byte> values;  // in this machine's byte order
+  ElementType type;
+  PixelLayout layout;
+  bool full_range = false;  // its format says that its type's whole range is black to white
+  bool has_padding = false;  // its fourth channel is left over from decoding, and means nothing
+};
+
+enum class Detail : uint8_t { kHeader, kPixels };
+
+}  // namespace simclr
