@@ -6,6 +6,7 @@ add_library(simclr_io STATIC
   dataset/formats/array_images.cpp
   dataset/formats/container.cpp
   dataset/formats/hdf5_array.cpp
+  dataset/formats/hdf5_attributes.cpp
   dataset/formats/hdf5_container.cpp
   dataset/formats/hdf5_rows.cpp
   dataset/formats/image_files.cpp

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "io/util/file_kind.h"
-#include "io/util/text.h"
 #include "io/util/refuse.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -76,6 +76,25 @@ ElementType parse_type(std::string_view text) {
   return text[0] == 'f' && size > 1 ? ElementType{Kind::kFloat, size, swapped} : kUnknown;
 }
 
+// What a type holds that parse_type() does not know.
+std::string_view unread_content(std::string_view text) {
+  if (text.starts_with('[')) return "records";
+  const size_t code = text.find_first_not_of("u'\"<>|=");
+  switch (code < text.size() ? text[code] : '\0') {
+    case 'O':
+      return "pickled objects";
+    case 'c':
+      return "complex numbers";
+    case 'f':
+      return "floats of an unusual size";
+    case 'M':
+    case 'm':
+      return "dates or durations";
+    default:
+      return "values of an unknown type";
+  }
+}
+
 // From a tuple such as (60000L, 28L, 28L), as Python 2 wrote it, or (5,).
 std::vector<int64_t> parse_shape(std::string_view text, const std::string& where) {
   if (!text.starts_with('(')) refuse_header(where);
@@ -105,8 +124,11 @@ ArrayHeader read_numpy(const std::string& start, const Stream& stream, const std
   const std::string text = take(stream, big_endian_number(length), where);
   const std::string_view order = value_of(text, "fortran_order", where);
   if (!order.starts_with("True") && !order.starts_with("False")) refuse_header(where);
+  const std::string_view code = value_of(text, "descr", where);
+  const ElementType type = parse_type(code);
   return {.array = {.shape = parse_shape(value_of(text, "shape", where), where),
-                    .type = parse_type(value_of(text, "descr", where))},
+                    .type = type,
+                    .unread = type.kind == Kind::kOther ? unread_content(code) : ""},
           .fortran_order = order.starts_with("True"),
           .bytes = std::ssize(start) + std::ssize(length) + std::ssize(text)};
 }

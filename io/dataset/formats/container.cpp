@@ -5,8 +5,8 @@
 #include <array>
 
 #include "io/dataset/formats/hdf5_container.h"
-#include "io/util/limits.h"
 #include "io/dataset/formats/numpy_container.h"
+#include "io/util/limits.h"
 
 namespace simclr {
 namespace {
@@ -41,7 +41,7 @@ int64_t ArrayInfo::bytes() const { return bounded_product(row_bytes(), rows()); 
 std::string ArrayInfo::describe() const {
   std::string sizes;
   for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  return fmt::format("{} [{}]", type.name(), sizes);
+  return fmt::format("{} [{}]", unread.empty() ? type.name() : std::string(unread), sizes);
 }
 
 std::string Container::where(std::string_view array) const {
@@ -57,9 +57,10 @@ void Container::check_piece(const ArrayInfo& array, int64_t bytes) const {
   }
 }
 
-std::vector<std::string> Container::read_strings(const ArrayInfo& array) const {
+std::vector<std::string> Container::read_strings(const ArrayInfo& array,
+                                                 OpenContext* context) const {
   std::vector<std::byte> bytes;
-  const ElementType type = read_all(array.name, bytes).type;
+  const ElementType type = read_all(array.name, bytes, context).type;
   std::vector<std::string> strings;
   for (size_t at = 0; at < bytes.size(); at += type.bytes) {
     strings.push_back(decode_text(std::span(bytes).subspan(at, type.bytes), type));
@@ -67,15 +68,20 @@ std::vector<std::string> Container::read_strings(const ArrayInfo& array) const {
   return strings;
 }
 
-std::vector<double> Container::read_numbers(const ArrayInfo& array) const {
+std::vector<double> Container::read_numbers(const ArrayInfo& array, OpenContext* context) const {
   std::vector<std::byte> bytes;
-  const ElementType stored = read_all(array.name, bytes).type;
+  const ElementType stored = read_all(array.name, bytes, context).type;
   if (!stored.is_number()) refuse(where(array.name), "does not hold numbers. Name another array.");
   std::vector<double> numbers(bytes.size() / stored.bytes);
   with_numbers(bytes.data(), make_native(bytes, stored), [&](auto load) {
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = load(i);
   });
   return numbers;
+}
+
+void refuse_unread(const std::string& where, const ArrayInfo& array) {
+  refuse(where, "holds {}, which are not read. Save it as a plain array of numbers or strings.",
+         array.unread);
 }
 
 std::string decode_text(std::span<const std::byte> element, const ElementType& type) {

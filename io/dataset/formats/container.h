@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "io/util/bytes.h"
-#include "io/image/element.h"
-#include "io/util/file_kind.h"
 #include "io/dataset/open_context.h"
+#include "io/image/element.h"
+#include "io/util/bytes.h"
+#include "io/util/file_kind.h"
 
 namespace simclr {
 
@@ -23,6 +23,8 @@ struct ArrayInfo {
   // What the file declares about the axes.
   bool column_major = false;             // its writer, such as MATLAB, sees them in reverse
   std::vector<std::string> axis_labels;  // one an axis, or none
+  // For the kind kOther: what it holds, such as "complex numbers". It points to a literal.
+  std::string_view unread;
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t rows() const { return shape.empty() ? 1 : shape[0]; }
@@ -77,15 +79,23 @@ class Container {
   virtual std::vector<ArrayInfo> list() const = 0;
 
   // Ready for shuffled reads. It may decode the array first, so all peers must call it.
-  virtual std::shared_ptr<const Rows> open_rows(const ArrayInfo& array, OpenContext& context) const = 0;
+  virtual std::shared_ptr<const Rows> open_rows(const ArrayInfo& array,
+                                                OpenContext& context) const = 0;
 
   // For a look at what an array holds; nothing else is decoded.
   virtual std::vector<std::byte> first_row(const ArrayInfo& array) const = 0;
 
-  // All of a small array, in C order. Returns its true shape and type.
-  virtual ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out) const = 0;
-  virtual std::vector<std::string> read_strings(const ArrayInfo& array) const;
-  std::vector<double> read_numbers(const ArrayInfo& array) const;
+  // All of a small array, in C order; read_all() returns its true shape and type. A part that was
+  // never written is a warning in `context`, or an error without one. Peers are not involved.
+  virtual ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out,
+                             OpenContext* context = nullptr) const = 0;
+  virtual std::vector<std::string> read_strings(const ArrayInfo& array,
+                                                OpenContext* context = nullptr) const;
+  std::vector<double> read_numbers(const ArrayInfo& array, OpenContext* context = nullptr) const;
+
+  // The further files that the arrays listed or read so far take their values from. It may open
+  // each of them, so one peer should call it for all.
+  virtual std::vector<std::string> linked_files() const { return {}; }
 
   // The splits of a file that keeps them as ranges of one array, as Fuel's files do.
   virtual std::vector<RowRange> row_splits(const ArrayInfo& /*array*/) const { return {}; }
@@ -102,6 +112,9 @@ class Container {
  private:
   std::string path_;
 };
+
+// For an array of the kind kOther.
+[[noreturn]] void refuse_unread(const std::string& where, const ArrayInfo& array);
 
 // One element of a text array, as UTF-8.
 std::string decode_text(std::span<const std::byte> element, const ElementType& type);

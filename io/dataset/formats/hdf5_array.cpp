@@ -4,8 +4,10 @@
 
 #include <cerrno>
 
-#include "io/util/limits.h"
+#include "io/dataset/formats/hdf5_attributes.h"
 #include "io/hdf5/driver.h"
+#include "io/util/limits.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -31,6 +33,47 @@ std::optional<ElementType> plain_number(hid_t type) {
   const size_t ieee_bias = bytes == 2 ? 15 : bytes == 4 ? 127 : 1023;
   if (bytes == 1 || H5Tget_ebias(type) != ieee_bias) return std::nullopt;
   return ElementType{Kind::kFloat, bytes, swapped};
+}
+
+// What a type holds that is neither numbers, text nor bytes.
+std::string_view unread_content(hid_t type) {
+  switch (H5Tget_class(type)) {
+    case H5T_COMPOUND: {
+      const auto has = [&](const char* member) { return H5Tget_member_index(type, member) >= 0; };
+      const bool complex = (has("r") && has("i")) || (has("real") && has("imag"));
+      return complex && H5Tget_nmembers(type) == 2 ? "complex numbers" : "records";
+    }
+#if H5_VERSION_GE(2, 0, 0)
+    case H5T_COMPLEX:
+      return "complex numbers";
+#endif
+    case H5T_REFERENCE:
+      return "references";
+    case H5T_ARRAY:
+      return "elements that are arrays";
+    default:
+      return "values of an unusual type";
+  }
+}
+
+// MATLAB stores text as uint16, an object as uint32, and an empty array as the list of its sizes.
+void apply_matlab_class(const Handle& dataset, const std::string& where, ArrayInfo& info) {
+  const std::vector<std::string> classes = texts_of_attribute(dataset, "MATLAB_class", where);
+  if (classes.empty()) return;
+  info.column_major = true;
+  const std::string& name = classes.front();
+  bool empty = false;
+  hdf5::run_retried(where, [&] { empty = H5Aexists(dataset.get(), "MATLAB_empty") > 0; });
+  if (!empty && is_among(name, {"double", "single", "logical", "int8", "uint8", "int16", "uint16",
+                                "int32", "uint32", "int64", "uint64"})) {
+    return;
+  }
+  if (empty) info.shape = {0};
+  info.type = {Kind::kOther};
+  info.unread = empty            ? "empty MATLAB values"
+                : name == "char" ? "MATLAB characters"
+                : name == "cell" ? "MATLAB cells"
+                                 : "MATLAB objects";
 }
 
 // h5py keeps the size of a chunk as the third parameter; the first files that it wrote have none.
@@ -102,12 +145,14 @@ Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string wh
   const bool beyond_int64 =
       std::any_of(info_.shape.begin(), info_.shape.end(), [](int64_t size) { return size < 0; });
   if (H5Sget_simple_extent_type(space.get()) == H5S_NULL || beyond_int64) info_.shape = {0};
+  if (info_.type.kind == Kind::kOther) info_.unread = unread_content(type);
+  apply_matlab_class(dataset_, where_, info_);
+  info_.axis_labels = texts_of_attribute(dataset_, "DIMENSION_LABELS", where_);
+  if (info_.axis_labels.size() != info_.shape.size()) info_.axis_labels.clear();
 }
 
 void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
-  if (info_.type.kind == Kind::kOther) {
-    refuse(where_, "holds records or references, which are not read. Name a plain array.");
-  }
+  if (info_.type.kind == Kind::kOther) refuse_unread(where_, info_);
   hdf5::run_retried(where_, [&] {
     std::vector<hsize_t> start(info_.rank(), 0);
     std::vector<hsize_t> count(info_.shape.begin(), info_.shape.end());

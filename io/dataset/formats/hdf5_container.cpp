@@ -3,9 +3,10 @@
 #include <cstddef>
 
 #include "io/dataset/formats/hdf5_array.h"
-#include "io/util/text.h"
-#include "io/util/sample.h"
+#include "io/dataset/formats/hdf5_attributes.h"
 #include "io/hdf5/driver.h"
+#include "io/util/sample.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -63,7 +64,8 @@ class Hdf5Container : public Container {
     return arrays;
   }
 
-  std::shared_ptr<const Rows> open_rows(const ArrayInfo& array, OpenContext& context) const override {
+  std::shared_ptr<const Rows> open_rows(const ArrayInfo& array,
+                                        OpenContext& context) const override {
     Hdf5Array opened = open(array.name);
     check_piece(opened.info(), opened.info().row_bytes());
     return open_hdf5_rows(std::move(opened), context);
@@ -77,7 +79,8 @@ class Hdf5Container : public Container {
     return row;
   }
 
-  ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out) const override {
+  ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out,
+                     OpenContext* /*context*/) const override {
     const Hdf5Array array = open(name);
     const ArrayInfo& info = array.info();
     check_piece(info, info.bytes());
@@ -92,8 +95,9 @@ class Hdf5Container : public Container {
             {info.type.kind, info.type.bytes, info.type.swapped}};
   }
 
-  std::vector<std::string> read_strings(const ArrayInfo& array) const override {
-    if (!array.type.variable) return Container::read_strings(array);
+  std::vector<std::string> read_strings(const ArrayInfo& array,
+                                        OpenContext* context) const override {
+    if (!array.type.variable) return Container::read_strings(array, context);
     const Hdf5Array opened = open(array.name);
     check_piece(opened.info(), std::min(opened.info().rows(), int64_t{1} << 40) * sizeof(char*));
     return opened.read_sequences(0, opened.info().rows());
@@ -129,6 +133,11 @@ class Hdf5Container : public Container {
   }
 
   bool is_packed() const override { return packed_version_ > 0; }
+
+  std::string text_attribute(const char* name) const override {
+    std::vector<std::string> texts = texts_of_attribute(file_, name, path());
+    return texts.size() == 1 ? std::move(texts.front()) : std::string();
+  }
 
  private:
   Hdf5Array open(const std::string& name) const { return {file_, name, where(name)}; }
@@ -183,7 +192,8 @@ class Hdf5Container : public Container {
     for (std::string& name : names) {
       const bool numbered = name.find_first_of("0123456789", prefix.size()) != std::string::npos;
       if (crowded && numbered && previous_was_numbered) {
-        arrays.push_back({std::move(name), arrays.back().shape, arrays.back().type});
+        arrays.push_back(arrays.back());
+        arrays.back().name = std::move(name);
         continue;
       }
       const H5I_type_t kind = kind_of(name);

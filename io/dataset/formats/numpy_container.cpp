@@ -36,7 +36,8 @@ void gather_rows(const ArrayInfo& array, int64_t first, int64_t count, std::span
 // Arrays that are each a header and then values, compressed or not.
 class HeadedArrays : public Container {
  public:
-  std::shared_ptr<const Rows> open_rows(const ArrayInfo& array, OpenContext& context) const override {
+  std::shared_ptr<const Rows> open_rows(const ArrayInfo& array,
+                                        OpenContext& context) const override {
     const Member member = open_member(array.name);
     const ArrayHeader header = checked_header(member, array.name);
     check_piece(array, array.row_bytes());
@@ -68,7 +69,8 @@ class HeadedArrays : public Container {
     return row;
   }
 
-  ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out) const override {
+  ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out,
+                     OpenContext* /*context*/) const override {
     const Member member = open_member(name);
     const ArrayHeader header = checked_header(member, name);
     check_piece(header.array, header.array.bytes());
@@ -98,11 +100,8 @@ class HeadedArrays : public Container {
   ArrayHeader checked_header(const Member& member, const std::string& name) const {
     ArrayHeader header = read_array_header(member.stream, where(name));
     header.array.name = name;
-    if (header.array.type.kind == ElementType::Kind::kOther) {
-      refuse(where(name),
-             "holds pickled objects, records or another type that is not read. Save it as a plain "
-             "array of numbers or strings.");
-    }
+    if (header.array.type.kind == ElementType::Kind::kOther)
+      refuse_unread(where(name), header.array);
     if (header.bytes + header.array.bytes() > member.most_bytes) {
       refuse(where(name), "is cut short: {} needs {}. Download or copy it again.",
              header.array.describe(), describe_bytes(header.array.bytes()));
