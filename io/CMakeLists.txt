@@ -4,11 +4,15 @@ add_library(simclr_io STATIC
   dataset/dataset.cpp
   dataset/formats/array_header.cpp
   dataset/formats/array_images.cpp
+  dataset/formats/checksummed_rows.cpp
   dataset/formats/container.cpp
   dataset/formats/hdf5_array.cpp
   dataset/formats/hdf5_attributes.cpp
   dataset/formats/hdf5_container.cpp
+  dataset/formats/hdf5_paths.cpp
   dataset/formats/hdf5_rows.cpp
+  dataset/formats/hdf5_selection.cpp
+  dataset/formats/hdf5_survey.cpp
   dataset/formats/image_files.cpp
   dataset/formats/numpy_container.cpp
   dataset/formats/records.cpp
@@ -31,6 +35,7 @@ add_library(simclr_io STATIC
   hdf5/driver.cpp
   hdf5/file.cpp
   hdf5/handles.cpp
+  hdf5/unsupported.cpp
   image/decode.cpp
   image/png_writer.cpp
   image/resize.cpp
@@ -39,6 +44,7 @@ add_library(simclr_io STATIC
   util/bytes.cpp
   util/file_kind.cpp
   util/file_system.cpp
+  util/other_formats.cpp
   util/retry.cpp
   util/text.cpp
   util/writable_file.cpp

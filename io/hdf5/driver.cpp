@@ -1,6 +1,7 @@
 #include "io/hdf5/driver.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #if H5_VERSION_GE(1, 14, 0)
 #include <H5FDdevelop.h>
@@ -8,13 +9,14 @@
 
 #include <algorithm>
 #include <exception>
+#include <list>
 #include <memory>
 #include <optional>
 #include <utility>
 
+#include "io/hdf5/handles.h"
 #include "io/util/bytes.h"
 #include "io/util/file_system.h"
-#include "io/hdf5/handles.h"
 #include "io/util/retry.h"
 #include "io/util/writable_file.h"
 
@@ -24,9 +26,13 @@ namespace {
 // Of this thread's innermost run_checked(). HDF5 gives a driver no way to reach its caller.
 thread_local std::exception_ptr* first_failure = nullptr;
 thread_local const std::string* checked_path = nullptr;
+thread_local std::vector<std::string>* opened_paths = nullptr;
 
 struct OpenFile : H5FD_t {
-  std::optional<File> input;
+  std::string path;
+  std::optional<File> input;             // empty while its descriptor is given up
+  std::list<OpenFile*>::iterator place;  // in open_inputs(), while there is an `input`
+  time_t modified = 0;
   std::optional<WritableFile> output;
   std::exception_ptr write_failure;
   int descriptor = -1;
@@ -37,6 +43,44 @@ struct OpenFile : H5FD_t {
 
 OpenFile& own(H5FD_t* file) { return *static_cast<OpenFile*>(file); }
 const OpenFile& own(const H5FD_t* file) { return *static_cast<const OpenFile*>(file); }
+
+// HDF5 keeps every source of a virtual dataset open, and there may be more of them than a process
+// has descriptors. So inputs hold at most a quarter of those. The least recently read is first.
+std::list<OpenFile*>& open_inputs() {
+  static auto* const inputs = new std::list<OpenFile*>;  // files may be closed during exit
+  return *inputs;
+}
+
+bool has_spare_descriptor() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) != 0 || open_inputs().size() <= limit.rlim_cur / 4;
+}
+
+void close_input(OpenFile& file) {
+  open_inputs().erase(file.place);
+  file.input.reset();
+  file.descriptor = -1;
+}
+
+void open_input(OpenFile& file) {
+  if (!has_spare_descriptor()) allow_many_open_files();
+  if (!has_spare_descriptor()) close_input(*open_inputs().front());
+  file.descriptor = file.input.emplace(file.path).descriptor();
+  file.place = open_inputs().insert(open_inputs().end(), &file);
+}
+
+const File& input_of(OpenFile& file) {
+  if (!file.input) {
+    open_input(file);
+    if (file.input->status().st_mtime != file.modified ||
+        static_cast<haddr_t>(file.input->size()) != file.size) {
+      close_input(file);
+      throw FileAccessError(file.path + ": has changed while it was being read. Start again.");
+    }
+  }
+  open_inputs().splice(open_inputs().end(), open_inputs(), file.place);
+  return *file.input;
+}
 
 // Returns what `work` threw. errno is left to the few system calls that HDF5 makes itself.
 template <class Work>
@@ -79,8 +123,10 @@ H5FD_t* open_file(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*
     const bool must_exist = reads && checked_path != nullptr && *checked_path == path;
     if (!creates && !must_exist && !is_file(path)) return;
     auto file = std::make_unique<OpenFile>();
+    file->path = path;
     if (reads) {
-      file->descriptor = file->input.emplace(path).descriptor();
+      if (opened_paths != nullptr) opened_paths->emplace_back(path);
+      open_input(*file);
     } else {
       const int mode = (creates ? O_CREAT : 0) | ((flags & H5F_ACC_TRUNC) != 0 ? O_TRUNC : 0);
       file->descriptor = file->output.emplace(path, mode).descriptor();
@@ -88,6 +134,7 @@ H5FD_t* open_file(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*
     const struct stat status = file->input ? file->input->status() : file->output->status();
     file->identity = {status.st_dev, status.st_ino};
     file->size = status.st_size;
+    file->modified = status.st_mtime;
     opened = std::move(file);
   });
   return opened.release();
@@ -95,19 +142,20 @@ H5FD_t* open_file(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*
 
 herr_t close_file(H5FD_t* handle) {
   const std::unique_ptr<OpenFile> file(&own(handle));
+  if (file->input) close_input(*file);
   return file->output ? try_writing(*file, [&] { file->output->close(); }) : 0;
 }
 
 herr_t read_file(H5FD_t* handle, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_t offset,
                  size_t count, void* buffer) {
-  const OpenFile& file = own(handle);
+  OpenFile& file = own(handle);
   const std::span out(static_cast<std::byte*>(buffer), count);
   return try_reading([&] {
     if (file.write_failure) std::rethrow_exception(file.write_failure);
     if (file.output) return file.output->read(offset, out);
     // A driver gives zeros past the end of the file.
     const size_t stored = offset < file.size ? std::min<haddr_t>(count, file.size - offset) : 0;
-    file.input->read(offset, out.first(stored));
+    input_of(file).read(offset, out.first(stored));
     std::fill(out.begin() + stored, out.end(), std::byte{0});
   });
 }
@@ -196,6 +244,19 @@ void run_checked(const std::string& path, const std::function<void()>& calls) {
 
 void run_retried(const std::string& path, const std::function<void()>& calls) {
   retry_io([&] { run_checked(path, calls); });
+}
+
+std::vector<std::string> files_opened_by(const std::function<void()>& calls) {
+  std::vector<std::string> paths;
+  std::vector<std::string>* const outer = std::exchange(opened_paths, &paths);
+  try {
+    calls();
+  } catch (...) {
+    opened_paths = outer;
+    throw;
+  }
+  opened_paths = outer;
+  return paths;
 }
 
 }  // namespace simclr::hdf5

@@ -10,6 +10,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace simclr::hdf5 {
 
@@ -22,5 +23,8 @@ void run_checked(const std::string& path, const std::function<void()>& calls);
 
 // The same inside retry_io(), for calls that only read.
 void run_retried(const std::string& path, const std::function<void()>& calls);
+
+// The files that HDF5 opens in these calls, as it does to follow external links.
+std::vector<std::string> files_opened_by(const std::function<void()>& calls);
 
 }  // namespace simclr::hdf5

@@ -6,6 +6,7 @@
 
 #include "io/hdf5/driver.h"
 #include "io/hdf5/start.h"
+#include "io/hdf5/unsupported.h"
 #include "io/util/input_error.h"
 
 namespace simclr::hdf5 {
@@ -57,19 +58,18 @@ Handle file_access() {
   const Lock lock;
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_driver(access.get(), driver(), nullptr);
-  H5Pset_file_locking(access.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   return access;
 }
 
 Handle open_read_only(const std::string& path, const Handle& access) {
   Handle file;
+  std::string cause;
   run_retried(path, [&] {
     file = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
-    if (file.valid()) return;
-    throw InputError(
-        fmt::format("{}: cannot be opened as HDF5 ({}). Check the path, or copy the file again.",
-                    path, last_error()));
+    if (!file.valid()) cause = last_error();
   });
+  if (!file.valid())
+    throw InputError(fmt::format("{}: {}.", path, explain_failed_open(path, cause)));
   return file;
 }
 

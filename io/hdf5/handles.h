@@ -44,7 +44,9 @@ class Handle {
 // The innermost cause of the call that has just failed. The next call into HDF5 forgets it.
 std::string last_error();
 
-// Through hdf5_driver.h. File locking is off: it fails on NFS and on some parallel file systems.
+// Through driver.h, which never locks a file: that fails on NFS and on some parallel file systems.
+// H5Pset_file_locking must not be added. HDF5 1.10 does not pass it on to virtual sources, and then
+// reads one that is open already, with the other setting, as fill values.
 Handle file_access();
 
 // Throws InputError.

@@ -57,6 +57,48 @@ void cmyk_to_rgb(std::span<std::byte> pixels) {
   }
 }
 
+struct JpegProcess {
+  std::string_view markers;  // that start a frame of it
+  std::string_view name;
+};
+
+constexpr JpegProcess kUnreadProcesses[] = {
+    {"\xc3\xcb", "a lossless JPEG"},
+    {"\xde\xc5\xc6\xc7\xcd\xce\xcf", "a hierarchical JPEG"},
+    {"\xf7", "JPEG-LS"},
+#ifndef D_ARITH_CODING_SUPPORTED
+    {"\xc9\xca", "an arithmetic-coded JPEG"},
+#endif
+};
+
+// What a JPEG is, by its frame header, if that is a kind that libjpeg may refuse although it is
+// sound. Empty for the usual kinds.
+std::string_view unread_jpeg_kind(std::string_view bytes) {
+  const auto at = [&](size_t index) { return static_cast<unsigned char>(bytes[index]); };
+  for (bytes.remove_prefix(2); bytes.size() >= 10 && at(0) == 0xff;) {
+    const size_t length = at(1) == 0xff ? 1 : 2 + (at(2) << 8 | at(3));
+    // A frame header has 3 bytes a component, which damage to another marker would not imitate.
+    if (length == 10 + 3 * size_t{at(9)}) {
+      for (const auto& [markers, name] : kUnreadProcesses) {
+        if (markers.find(bytes[1]) != std::string_view::npos) return name;
+      }
+      if (std::string_view("\xc0\xc1\xc2\xc9\xca").find(bytes[1]) != std::string_view::npos) {
+        if (at(4) == 12) return "a 12-bit JPEG";
+        const bool no_height = at(5) == 0 && at(6) == 0;
+        return no_height && bytes.find("\xff\xdc") != std::string_view::npos
+                   ? "a JPEG whose height follows its pixels"
+                   : "";
+      }
+    }
+    bytes.remove_prefix(std::min(length, bytes.size()));
+  }
+  return {};
+}
+
+[[noreturn]] void refuse_unread_kind(std::string_view kind) {
+  throw UnreadableImage("is " + std::string(kind) + ", which is not read (convert it to PNG)");
+}
+
 class JpegDecoder {
  public:
   JpegDecoder() {
@@ -74,6 +116,8 @@ class JpegDecoder {
 
   void decode(std::span<const std::byte> encoded, Detail detail, StoredImage& image) {
     if (setjmp(failed_) != 0) {
+      const std::string_view kind = unread_jpeg_kind(as_text(encoded));
+      if (!kind.empty()) refuse_unread_kind(kind);
       throw UnreadableImage(std::string("is a damaged JPEG (") + message_ + ")");
     }
     jpeg_create_decompress(&state_);
@@ -200,6 +244,9 @@ void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage
     case FileKind::kJpeg:
       return JpegDecoder().decode(encoded, detail, image);
     case FileKind::kPng:
+      if (encoded.size() > 16 && as_text(encoded).substr(12, 4) == "CgBI") {
+        refuse_unread_kind("Apple's variant of PNG");
+      }
       return PngDecoder(encoded).decode(detail, image);
     default:
       const std::string_view mistake = explain_mistake(as_text(encoded));

@@ -3,13 +3,30 @@
 #include "io/util/refuse.h"
 
 namespace simclr {
+namespace {
+
+std::string method_name(int method) {
+  constexpr std::pair<int, const char*> kMethods[] = {
+      {9, "Deflate64"}, {12, "bzip2"}, {14, "LZMA"}, {93, "Zstandard"}, {95, "XZ"}, {98, "PPMd"}};
+  for (const auto& [number, name] : kMethods) {
+    if (number == method) return name;
+  }
+  return fmt::format("ZIP method {}", method);
+}
+
+}  // namespace
 
 ZipArchive::ZipArchive(const std::string& path) : file_(path) {
   zip_source_t* source = zip_source_function_create(serve, this, nullptr);
   if (source == nullptr) throw std::bad_alloc();
-  zip_.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
+  const bool is_split = zip_error_code_zip(&error) == ZIP_ER_MULTIDISK;
+  zip_error_fini(&error);
   if (!zip_) zip_source_free(source);
   rethrow_failure();
+  if (is_split) refuse(path, "is one part of a split ZIP file. Join the parts, with zip -s 0.");
   if (!zip_) refuse(path, "is a damaged or incomplete ZIP file. Download it again.");
 }
 
@@ -79,7 +96,19 @@ ZipMember::ZipMember(std::shared_ptr<ZipArchive> archive, const std::string& ent
   const std::lock_guard lock(archive_->mutex_);
   zip_t* zip = archive_->zip_.get();
   if (zip_stat(zip, entry.c_str(), 0, &status_) == 0) file_ = zip_fopen(zip, entry.c_str(), 0);
-  if (file_ == nullptr) fail(zip_strerror(zip));
+  if (file_ != nullptr) return;
+  archive_->rethrow_failure();
+  const int code = zip_error_code_zip(zip_get_error(zip));
+  if (code == ZIP_ER_NOPASSWD || code == ZIP_ER_ENCRNOTSUPP) {
+    refuse(where_, "is encrypted, which is not read. Unpack the file with its password.");
+  }
+  if (code == ZIP_ER_COMPNOTSUPP) {
+    refuse(where_,
+           "is compressed with {}, which this build of libzip does not read. Save it with "
+           "numpy.savez or numpy.savez_compressed.",
+           method_name(status_.comp_method));
+  }
+  fail(zip_strerror(zip));
 }
 
 ZipMember::~ZipMember() {

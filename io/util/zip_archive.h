@@ -46,10 +46,11 @@ class ZipMember : public Bytes {
 
   bool is_compressed() const { return status_.comp_method != ZIP_CM_STORE; }
   int64_t size() const override { return static_cast<int64_t>(status_.size); }
+  uint32_t checksum() const { return status_.crc; }
 
-  // Unless it is compressed.
+  // Unless it is compressed. It does not check the checksum.
   void read(int64_t offset, std::span<std::byte> out) const override;
-  // See Stream.
+  // See Stream. A read at the end checks the checksum.
   size_t read_next(std::span<std::byte> out) const;
 
  private:

@@ -39,6 +39,7 @@ int64_t ArrayInfo::row_bytes() const { return bounded_product(row_elements(), ty
 int64_t ArrayInfo::bytes() const { return bounded_product(row_bytes(), rows()); }
 
 std::string ArrayInfo::describe() const {
+  if (!unread.empty() && rows() == 0) return std::string(unread);
   std::string sizes;
   for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
   return fmt::format("{} [{}]", unread.empty() ? type.name() : std::string(unread), sizes);

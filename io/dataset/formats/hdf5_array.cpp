@@ -2,10 +2,14 @@
 
 #include <lzf.h>
 
+#include <array>
 #include <cerrno>
+#include <climits>
 
 #include "io/dataset/formats/hdf5_attributes.h"
 #include "io/hdf5/driver.h"
+#include "io/hdf5/unsupported.h"
+#include "io/util/file_system.h"
 #include "io/util/limits.h"
 #include "io/util/text.h"
 
@@ -15,6 +19,8 @@ namespace {
 using hdf5::Handle;
 using hdf5::Lock;
 using Kind = ElementType::Kind;
+
+constexpr std::string_view kFilterCauses[] = {"not registered", "plugin", "can't open directory"};
 
 // Null for a number that has padding bits or is not IEEE, and for anything else.
 std::optional<ElementType> plain_number(hid_t type) {
@@ -115,8 +121,9 @@ Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string wh
   hdf5::run_retried(where_, [&] {
     dataset_ = Handle(H5Dopen2(file.get(), name.c_str(), H5P_DEFAULT));
     if (!dataset_.valid()) {
-      refuse(where_, "cannot be opened ({}). The file is damaged; copy it again.",
-             hdf5::last_error());
+      const std::string cause = hdf5::last_error();
+      if (hdf5::means_newer_format(cause)) refuse(where_, "{}.", hdf5::explain_newer_format());
+      refuse(where_, "cannot be opened ({}). The file is damaged; copy it again.", cause);
     }
     // The size of a virtual dataset may depend on its sources.
     space = Handle(H5Dget_space(dataset_.get()));
@@ -151,6 +158,71 @@ Hdf5Array::Hdf5Array(const Handle& file, const std::string& name, std::string wh
   if (info_.axis_labels.size() != info_.shape.size()) info_.axis_labels.clear();
 }
 
+Handle Hdf5Array::creation() const {
+  Handle list;
+  // A fill value of variable length is read from the file.
+  hdf5::run_retried(where_, [&] { list = Handle(H5Dget_create_plist(dataset_.get())); });
+  return list;
+}
+
+std::string Hdf5Array::file_name() const {
+  const Lock lock;
+  std::string path(std::max<ssize_t>(H5Fget_name(dataset_.get(), nullptr, 0), 0), '\0');
+  H5Fget_name(dataset_.get(), path.data(), path.size() + 1);
+  return path;
+}
+
+bool Hdf5Array::is_stored_elsewhere() const {
+  const Lock lock;
+  const Handle list = creation();
+  return H5Pget_layout(list.get()) == H5D_VIRTUAL || H5Pget_external_count(list.get()) > 0;
+}
+
+std::vector<RawPiece> Hdf5Array::raw_pieces_in(RawFolder folder) const {
+  const Lock lock;
+  const Handle list = creation();
+  const Handle type(H5Dget_type(dataset_.get()));
+  hsize_t left = info_.bytes() / std::max<int64_t>(info_.type.bytes, 1) * H5Tget_size(type.get());
+  std::vector<RawPiece> pieces;
+  for (int i = 0; left > 0 && i < H5Pget_external_count(list.get()); ++i) {
+    std::array<char, PATH_MAX> name{};
+    off_t offset = 0;
+    hsize_t size = 0;
+    H5Pget_external(list.get(), i, name.size() - 1, name.data(), &offset, &size);
+    size = std::min(size, left);
+    left -= size;
+    pieces.push_back(
+        {raw_file_path(name.data(), file_name(), folder), offset, static_cast<int64_t>(size)});
+  }
+  return pieces;
+}
+
+void Hdf5Array::take_over_raw_files() {
+  if (!stored_as_read_ || info_.type.variable || info_.type.kind == Kind::kOther) return;
+  const auto count_found = [](const std::vector<RawPiece>& pieces) {
+    return std::ranges::count_if(pieces, is_file, &RawPiece::path);
+  };
+  own_raw_pieces_ = raw_pieces_in(RawFolder::kOwners);
+  if (own_raw_pieces_.empty()) return;
+  std::vector<RawPiece> working = raw_pieces_in(RawFolder::kWorking);
+  if (count_found(working) > count_found(own_raw_pieces_)) own_raw_pieces_ = std::move(working);
+}
+
+std::vector<RawPiece> Hdf5Array::raw_pieces() const {
+  return own_raw_pieces_.empty() ? raw_pieces_in(RawFolder::kWorking) : own_raw_pieces_;
+}
+
+void Hdf5Array::read_raw(int64_t offset, std::span<std::byte> out) const {
+  for (const RawPiece& piece : own_raw_pieces_) {
+    const int64_t count = std::clamp<int64_t>(piece.bytes - offset, 0, std::ssize(out));
+    if (count > 0) File(piece.path).read(piece.offset + offset, out.first(count));
+    out = out.subspan(count);
+    offset = std::max<int64_t>(offset - piece.bytes, 0);
+  }
+  if (!out.empty())
+    refuse(where_, "is larger than its raw files. The file is damaged; copy it again.");
+}
+
 void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
   if (info_.type.kind == Kind::kOther) refuse_unread(where_, info_);
   hdf5::run_retried(where_, [&] {
@@ -174,6 +246,7 @@ void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
 
 void Hdf5Array::read(int64_t first_row, int64_t rows, std::vector<std::byte>& out) const {
   out.resize(rows * info_.row_bytes());
+  if (!own_raw_pieces_.empty()) return read_raw(first_row * info_.row_bytes(), out);
   if (!out.empty()) read_into(first_row, rows, out.data());
 }
 
@@ -222,6 +295,16 @@ void Hdf5Array::refuse_failed_read() const {
            "needs HDF5 filter {}{}, which is not installed. Set HDF5_PLUGIN_PATH to a folder that "
            "has its plugin, or save the data again with gzip, LZF or no compression.",
            filter, *name != '\0' ? fmt::format(" ({})", name) : "");
+  }
+  // The filters of a virtual dataset's sources are not among its own.
+  if (H5Pget_layout(creation.get()) == H5D_VIRTUAL &&
+      std::ranges::any_of(kFilterCauses, [&](std::string_view words) {
+        return cause.find(words) != std::string::npos;
+      })) {
+    refuse(where_,
+           "has a source whose HDF5 filter is not installed ({}). Set HDF5_PLUGIN_PATH to a folder "
+           "that has its plugin, or save the data again with gzip, LZF or no compression.",
+           cause);
   }
   refuse(where_, "cannot be read ({}). The file is damaged; copy it again.", cause);
 }

@@ -1,10 +1,14 @@
 #include "io/dataset/formats/hdf5_container.h"
 
 #include <cstddef>
+#include <map>
+#include <set>
 
 #include "io/dataset/formats/hdf5_array.h"
 #include "io/dataset/formats/hdf5_attributes.h"
+#include "io/dataset/formats/hdf5_survey.h"
 #include "io/hdf5/driver.h"
+#include "io/hdf5/unsupported.h"
 #include "io/util/sample.h"
 #include "io/util/text.h"
 
@@ -17,6 +21,8 @@ using hdf5::Lock;
 constexpr int kMaxGroupDepth = 16;
 constexpr size_t kCrowdedGroup = 1000;
 constexpr int64_t kCrowdSample = 32;
+constexpr std::string_view kNewerFormat =
+    "data in a newer HDF5 format than this build reads, as from libver=\"latest\"";
 
 // Chunks are decompressed and cached above HDF5, or not at all. Its own cache would make it read a
 // whole uncompressed chunk for one row of it.
@@ -40,6 +46,56 @@ void with_root_attribute(const std::string& path, const Handle& file, const char
   });
 }
 
+// For peers.
+std::string to_message(const Survey& survey) {
+  std::string message;
+  for (const std::string& text : {survey.fault, survey.gaps, survey.doubt})
+    (message += text) += '\0';
+  for (const std::string& file : survey.files) (message += file) += '\0';
+  return message;
+}
+
+Survey from_message(std::string_view message) {
+  Survey survey;
+  const auto next = [&] {
+    std::string text(message.substr(0, message.find('\0')));
+    message.remove_prefix(text.size() + 1);
+    return text;
+  };
+  for (std::string* text : {&survey.fault, &survey.gaps, &survey.doubt}) *text = next();
+  while (!message.empty()) survey.files.push_back(next());
+  return survey;
+}
+
+// Whether it is a list whose writer chose a fill value that stands for no label.
+bool gaps_mean_no_label(const Hdf5Array& array) {
+  const Lock lock;
+  double fill = 0;
+  return array.info().row_elements() == 1 && array.info().type.is_number() &&
+         !array.info().type.variable &&
+         H5Pget_fill_value(array.creation().get(), H5T_NATIVE_DOUBLE, &fill) >= 0 && !(fill >= 0);
+}
+
+struct Members {
+  std::vector<std::string> names;
+  std::map<std::string, std::string> linked_files;  // by name, as external links store them
+};
+
+herr_t add_member(hid_t group, const char* name, const H5L_info_t* link, void* out) {
+  // MATLAB keeps its own objects under names that start with '#'.
+  if (*name == '#') return 0;
+  Members& members = *static_cast<Members*>(out);
+  members.names.emplace_back(name);
+  if (link->type != H5L_TYPE_EXTERNAL) return 0;
+  std::string value(link->u.val_size, '\0');
+  const char* file = nullptr;
+  if (H5Lget_val(group, name, value.data(), value.size(), H5P_DEFAULT) >= 0 &&
+      H5Lunpack_elink_val(value.data(), value.size(), nullptr, &file, nullptr) >= 0) {
+    members.linked_files[name] = file;
+  }
+  return 0;
+}
+
 class Hdf5Container : public Container {
  public:
   explicit Hdf5Container(const std::string& path)
@@ -61,6 +117,13 @@ class Hdf5Container : public Container {
     const Lock lock;
     std::vector<ArrayInfo> arrays;
     list_group("", 0, arrays);
+    newer_arrays_.clear();
+    for (const ArrayInfo& array : arrays) {
+      if (array.unread == kNewerFormat) newer_arrays_.push_back(array.name);
+    }
+    if (!arrays.empty() && newer_arrays_.size() == arrays.size()) {
+      refuse(where(arrays.front().name), "{}.", hdf5::explain_newer_format());
+    }
     return arrays;
   }
 
@@ -68,6 +131,21 @@ class Hdf5Container : public Container {
                                         OpenContext& context) const override {
     Hdf5Array opened = open(array.name);
     check_piece(opened.info(), opened.info().row_bytes());
+    const Survey survey = from_message(context.peers.once_a_job([&] {
+      Survey found = survey_storage(opened, SurveyDepth::kLastRows);
+      if (hdf5::is_left_open(opened.file_name())) {
+        found.doubt = opened.file_name() +
+                      ": is open for writing, or its writer never closed it, so it may be "
+                      "incomplete. Wait for the writer, or clear the mark with h5clear -s.";
+      }
+      return to_message(found);
+    }));
+    accept(array.name, survey);
+    report(survey, context);
+    {
+      const Lock lock;
+      context.inputs.insert(context.inputs.end(), linked_.begin(), linked_.end());
+    }
     return open_hdf5_rows(std::move(opened), context);
   }
 
@@ -75,15 +153,20 @@ class Hdf5Container : public Container {
     const Hdf5Array opened = open(array.name);
     check_piece(opened.info(), opened.info().row_bytes());
     std::vector<std::byte> row;
+    // An array of zeros may be a spare one, beside the images that are being looked for.
+    if (!opened.is_stored_elsewhere()) opened.read_row(0, row);
+    if (!row.empty()) return row;
+    const Survey survey = survey_storage(opened);
+    accept(array.name, survey);
     opened.read_row(0, row);
+    if (row.empty() && !survey.gaps.empty()) throw InputError(survey.gaps);
     return row;
   }
 
   ArrayInfo read_all(const std::string& name, std::vector<std::byte>& out,
-                     OpenContext* /*context*/) const override {
-    const Hdf5Array array = open(name);
+                     OpenContext* context) const override {
+    const Hdf5Array array = open_whole(name, context);
     const ArrayInfo& info = array.info();
-    check_piece(info, info.bytes());
     if (!info.type.variable) {
       array.read(0, info.rows(), out);
       return info;
@@ -98,7 +181,7 @@ class Hdf5Container : public Container {
   std::vector<std::string> read_strings(const ArrayInfo& array,
                                         OpenContext* context) const override {
     if (!array.type.variable) return Container::read_strings(array, context);
-    const Hdf5Array opened = open(array.name);
+    const Hdf5Array opened = open_whole(array.name, context);
     check_piece(opened.info(), std::min(opened.info().rows(), int64_t{1} << 40) * sizeof(char*));
     return opened.read_sequences(0, opened.info().rows());
   }
@@ -132,6 +215,13 @@ class Hdf5Container : public Container {
     return ranges;
   }
 
+  std::vector<std::string> linked_files() const override {
+    const Lock lock;
+    for (const std::string& name : std::set(unsurveyed_))
+      remember(name, survey_storage(open(name)));
+    return {linked_.begin(), linked_.end()};
+  }
+
   bool is_packed() const override { return packed_version_ > 0; }
 
   std::string text_attribute(const char* name) const override {
@@ -140,45 +230,115 @@ class Hdf5Container : public Container {
   }
 
  private:
-  Hdf5Array open(const std::string& name) const { return {file_, name, where(name)}; }
+  enum class Object : uint8_t { kGroup, kDataset, kNewerDataset, kOther, kUnreachable };
 
-  // H5I_BADID for a link that leads nowhere.
-  H5I_type_t kind_of(const std::string& name) const {
-    H5I_type_t kind = H5I_BADID;
+  Hdf5Array open(const std::string& name) const {
+    const Lock lock;
+    std::optional<Hdf5Array> array;
+    remember(hdf5::files_opened_by([&] { array.emplace(file_, name, where(name)); }));
+    array->take_over_raw_files();
+    return std::move(*array);
+  }
+
+  void remember(const std::vector<std::string>& files) const {
+    linked_.insert(files.begin(), files.end());
+  }
+
+  void remember(const std::string& name, const Survey& survey) const {
+    remember(survey.files);
+    unsurveyed_.erase(name);
+  }
+
+  void accept(const std::string& name, const Survey& survey) const {
+    const Lock lock;
+    remember(name, survey);
+    if (!survey.fault.empty()) throw InputError(survey.fault);
+  }
+
+  void report(const Survey& survey, OpenContext& context) const {
+    const Lock lock;
+    if (!survey.gaps.empty()) context.warn(survey.gaps);
+    if (!survey.doubt.empty()) context.warn(survey.doubt);
+    // It may be the one that was meant, or the labels.
+    if (!newer_arrays_.empty()) {
+      context.warn(fmt::format("{}: is left out, because it {}.", where(listed(newer_arrays_)),
+                               hdf5::explain_newer_format()));
+    }
+  }
+
+  Hdf5Array open_whole(const std::string& name, OpenContext* context) const {
+    Hdf5Array array = open(name);
+    check_piece(array.info(), array.info().bytes());
+    const Survey survey = survey_storage(array);
+    accept(name, survey);
+    if (context != nullptr) {
+      report(survey, *context);
+    } else if (!survey.gaps.empty() && !gaps_mean_no_label(array)) {
+      throw InputError(survey.gaps);
+    }
+    return array;
+  }
+
+  Object kind_of(const std::string& name) const {
+    Object kind = Object::kUnreachable;
     hdf5::run_retried(where(name), [&] {
       const Handle object(H5Oopen(file_.get(), name.c_str(), H5P_DEFAULT));
-      kind = object.valid() ? H5Iget_type(object.get()) : H5I_BADID;
+      if (object.valid()) {
+        const H5I_type_t type = H5Iget_type(object.get());
+        kind = type == H5I_GROUP     ? Object::kGroup
+               : type == H5I_DATASET ? Object::kDataset
+                                     : Object::kOther;
+      } else {
+        kind = hdf5::means_newer_format(hdf5::last_error()) ? Object::kNewerDataset
+                                                            : Object::kUnreachable;
+      }
     });
     return kind;
   }
 
-  std::vector<std::string> members_of(const std::string& prefix) const {
-    std::vector<std::string> names;
-    const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* out) -> herr_t {
-      // MATLAB keeps its own objects under names that start with '#'.
-      if (*name != '#') static_cast<std::vector<std::string>*>(out)->emplace_back(name);
-      return 0;
-    };
+  // `opened` are the files that HDF5 found on its way.
+  [[noreturn]] void refuse_unreachable(const std::string& name, const std::string& linked_file,
+                                       const std::vector<std::string>& opened) const {
+    if (!opened.empty()) {
+      try {
+        hdf5::open_read_only(opened.back());
+      } catch (const InputError& error) {
+        refuse(where(name), "is a link that cannot be followed. {}", error.what());
+      }
+    }
+    if (linked_file.empty()) {
+      refuse(where(name),
+             "cannot be opened: it is damaged, or a link to something that is missing. Copy the "
+             "file again, with any files that it links to.");
+    }
+    refuse(where(name), "is a link into {}, which {}. Copy the right file beside this one.",
+           linked_file, opened.empty() ? "is missing" : "lacks what it links to");
+  }
+
+  // By their names within the group.
+  Members members_of(const std::string& prefix) const {
+    Members members;
     hdf5::run_retried(path(), [&] {
-      names.clear();
+      members = {};
       if (H5Literate_by_name(file_.get(), ("/" + prefix).c_str(), H5_INDEX_NAME, H5_ITER_NATIVE,
-                             nullptr, collect, &names, H5P_DEFAULT) < 0) {
+                             nullptr, add_member, &members, H5P_DEFAULT) < 0) {
         refuse(path(), "cannot be listed ({}). The file is damaged; copy it again.",
                hdf5::last_error());
       }
     });
-    std::sort(names.begin(), names.end(), natural_less);
-    for (std::string& name : names) name.insert(0, prefix);
-    return names;
+    std::sort(members.names.begin(), members.names.end(), natural_less);
+    return members;
   }
 
   // Opening a million datasets would take minutes. So in a crowd of them, each run of names that
-  // have a digit is taken to be like its first.
-  bool is_crowd_of_datasets(const std::vector<std::string>& names) const {
+  // have a digit is taken to be like its first, unless that would hide a further file.
+  bool is_crowd_of_datasets(const std::string& prefix,
+                            const std::vector<std::string>& names) const {
     if (names.size() < kCrowdedGroup) return false;
     const std::vector<int64_t> sample = spread_sample(std::ssize(names), kCrowdSample);
-    return std::all_of(sample.begin(), sample.end(),
-                       [&](int64_t index) { return kind_of(names[index]) == H5I_DATASET; });
+    return std::all_of(sample.begin(), sample.end(), [&](int64_t index) {
+      return kind_of(prefix + names[index]) == Object::kDataset;
+    });
   }
 
   void list_group(const std::string& prefix, int depth, std::vector<ArrayInfo>& arrays) const {
@@ -186,30 +346,50 @@ class Hdf5Container : public Container {
       refuse(where(prefix), "is more than {} groups deep, so a link probably loops. Remove it.",
              kMaxGroupDepth);
     }
-    std::vector<std::string> names = members_of(prefix);
-    const bool crowded = is_crowd_of_datasets(names);
-    bool previous_was_numbered = false;
-    for (std::string& name : names) {
-      const bool numbered = name.find_first_of("0123456789", prefix.size()) != std::string::npos;
-      if (crowded && numbered && previous_was_numbered) {
+    const Members members = members_of(prefix);
+    const bool crowded = is_crowd_of_datasets(prefix, members.names);
+    std::set<std::string> followed{""};
+    bool can_borrow = false;
+    for (const std::string& member : members.names) {
+      const std::string name = prefix + member;
+      const auto link = members.linked_files.find(member);
+      const std::string linked_file = link != members.linked_files.end() ? link->second : "";
+      const bool to_new_file = followed.insert(linked_file).second;
+      const bool numbered = std::ranges::any_of(member, is_digit);
+      if (crowded && numbered && can_borrow && !to_new_file) {
         arrays.push_back(arrays.back());
-        arrays.back().name = std::move(name);
+        arrays.back().name = name;
         continue;
       }
-      const H5I_type_t kind = kind_of(name);
-      if (kind == H5I_BADID) {
-        refuse(where(name),
-               "cannot be opened: it is damaged, or a link to something that is missing. Copy the "
-               "file again, with any files that it links to.");
+      can_borrow = false;
+      Object kind = Object::kUnreachable;
+      const std::vector<std::string> opened = hdf5::files_opened_by([&] { kind = kind_of(name); });
+      remember(opened);
+      if (kind == Object::kUnreachable) refuse_unreachable(name, linked_file, opened);
+      if (kind == Object::kGroup) list_group(name + "/", depth + 1, arrays);
+      if (kind == Object::kNewerDataset) {
+        arrays.push_back({.name = name,
+                          .shape = {0},
+                          .type = {ElementType::Kind::kOther},
+                          .unread = kNewerFormat});
       }
-      if (kind == H5I_GROUP) list_group(name + "/", depth + 1, arrays);
-      if (kind == H5I_DATASET) arrays.push_back(open(name).info());
-      previous_was_numbered = numbered && kind == H5I_DATASET;
+      if (kind != Object::kDataset) continue;
+      const Hdf5Array array = open(name);
+      arrays.push_back(array.info());
+      if (array.is_stored_elsewhere()) {
+        unsurveyed_.insert(name);
+      } else {
+        can_borrow = numbered;
+      }
     }
   }
 
   Handle file_;
   int64_t packed_version_ = 0;
+  // Under the Lock.
+  mutable std::set<std::string> linked_;
+  mutable std::set<std::string> unsurveyed_;  // listed arrays whose files are not in linked_ yet
+  mutable std::vector<std::string> newer_arrays_;
 };
 
 }  // namespace

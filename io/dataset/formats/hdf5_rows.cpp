@@ -8,13 +8,9 @@
 #include <zlib.h>
 
 #include <array>
-#include <climits>
-#include <cstdlib>
 #include <mutex>
 
 #include "io/dataset/formats/hdf5_array.h"
-#include "io/util/text.h"
-#include "io/util/file_system.h"
 #include "io/hdf5/driver.h"
 
 namespace simclr {
@@ -179,40 +175,6 @@ class SlabRows : public Rows {
   mutable Slab older_;
 };
 
-// Behind an external link, this is not the file that was opened.
-std::string file_of(hid_t dataset) {
-  std::string path(std::max<ssize_t>(H5Fget_name(dataset, nullptr, 0), 0), '\0');
-  H5Fget_name(dataset, path.data(), path.size() + 1);
-  return path;
-}
-
-// HDF5 reads the part of a virtual dataset whose file is missing as zeros, and says nothing.
-void check_virtual_sources(const Hdf5Array& array) {
-  const Lock lock;
-  const Handle creation(H5Dget_create_plist(array.dataset().get()));
-  size_t count = 0;
-  if (H5Pget_layout(creation.get()) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr ||
-      H5Pget_virtual_count(creation.get(), &count) < 0) {
-    return;
-  }
-  const std::string own = file_of(array.dataset().get());
-  const std::string folder = own.substr(0, own.size() - last_component(own).size());
-  if (count > 100) allow_many_open_files();
-  for (size_t i = 0; i < count; ++i) {
-    std::array<char, PATH_MAX> letters{};
-    H5Pget_virtual_filename(creation.get(), i, letters.data(), letters.size() - 1);
-    const std::string name = letters.data();
-    const std::string base(last_component(name));
-    // "." is the file itself, and % makes a pattern.
-    if (name == "." || name.find('%') != std::string::npos || is_readable(name) ||
-        is_readable(folder + name) || (name.starts_with('/') && is_readable(folder + base))) {
-      continue;
-    }
-    refuse(array.where(), "takes its images from {}, which is missing. Copy it beside this file.",
-           name);
-  }
-}
-
 // Null unless the values lie in one run of a file. The offset counts a user block in.
 std::shared_ptr<const Rows> contiguous_rows(const Hdf5Array& array) {
   const Lock lock;
@@ -222,12 +184,9 @@ std::shared_ptr<const Rows> contiguous_rows(const Hdf5Array& array) {
       H5Pget_external_count(creation.get()) != 0) {
     return nullptr;
   }
-  if (H5Dget_storage_size(dataset) == 0) {
-    refuse(array.where(), "was created but never written. Write the file again, and close it.");
-  }
   const haddr_t offset = H5Dget_offset(dataset);
   if (offset == HADDR_UNDEF || !array.is_stored_as_read()) return nullptr;
-  const auto file = std::make_shared<const File>(file_of(dataset));
+  const auto file = std::make_shared<const File>(array.file_name());
   if (offset > static_cast<haddr_t>(file->size()) ||
       array.info().bytes() > file->size() - static_cast<int64_t>(offset)) {
     refuse(array.where(), "is cut short. Download or copy the file again.");
@@ -253,7 +212,6 @@ std::shared_ptr<const Rows> decoded_rows(const Hdf5Array& array, const Chunking&
 }  // namespace
 
 std::shared_ptr<const Rows> open_hdf5_rows(Hdf5Array array, OpenContext& context) {
-  check_virtual_sources(array);
   const ArrayInfo info = array.info();
   if (info.type.variable || info.bytes() == 0)
     return std::make_shared<LibraryRows>(std::move(array));

@@ -1,6 +1,7 @@
 #include "io/dataset/formats/numpy_container.h"
 
 #include "io/dataset/formats/array_header.h"
+#include "io/dataset/formats/checksummed_rows.h"
 #include "io/util/text.h"
 #include "io/util/zip_archive.h"
 
@@ -43,6 +44,20 @@ class HeadedArrays : public Container {
     check_piece(array, array.row_bytes());
     std::shared_ptr<const Bytes> bytes = member.plain;
     int64_t offset = header.bytes;
+    const bool reorders = header.fortran_order && array.rank() > 1;
+    if (bytes && member.checksum) {
+      if (!reorders && array.bytes() > context.decode_limit) {
+        context.note(fmt::format(
+            "{} is above --decode-limit, so its checksum is not checked at the start, and only "
+            "by a process that reads all of its rows.",
+            where(array.name)));
+        return checksummed_rows(bytes, offset, array, *member.checksum, where(array.name));
+      }
+      context.peers.once_a_job([&] {
+        drain(member);
+        return std::string();
+      });
+    }
     if (!bytes) {
       bytes = decompress(array, context.peers);
       offset = 0;
@@ -50,7 +65,7 @@ class HeadedArrays : public Container {
           fmt::format("{} is compressed, so each node decodes it once, into {} of $TMPDIR.",
                       where(array.name), describe_bytes(array.bytes())));
     }
-    if (header.fortran_order && array.rank() > 1) {
+    if (reorders) {
       bytes = transpose(*bytes, offset, array, context.peers);
       offset = 0;
       context.note(
@@ -94,6 +109,7 @@ class HeadedArrays : public Container {
     Stream stream;
     std::shared_ptr<const Bytes> plain;  // null if it is compressed
     int64_t most_bytes = 0;
+    std::optional<uint32_t> checksum;  // ZIP's, of the header and the values
   };
   virtual Member open_member(const std::string& name) const = 0;
 
@@ -116,11 +132,19 @@ class HeadedArrays : public Container {
     }
   }
 
+  static void drain(const Member& member) {
+    std::vector<std::byte> block(std::clamp<int64_t>(member.most_bytes, 1, kCopyBytes));
+    while (member.stream(block) != 0) continue;
+  }
+
   // The checksum is compared only on reaching the end, which damage can push further out.
   void check_ending(const Member& member, const std::string& name) const {
+    if (member.plain) {
+      if (member.checksum) drain(member);
+      return;
+    }
     std::vector<std::byte> beyond(4096);
     for (int64_t extra = 0; member.stream(beyond) != 0; extra += std::ssize(beyond)) {
-      if (member.plain) return;
       if (extra > kCopyBytes) refuse(where(name), "is longer than its header says. Copy it again.");
     }
   }
@@ -199,7 +223,7 @@ class Npz : public HeadedArrays {
   Member open_member(const std::string& name) const override {
     auto member = std::make_shared<const ZipMember>(archive_, name + ".npy", where(name));
     return {[member](std::span<std::byte> out) { return member->read_next(out); },
-            member->is_compressed() ? nullptr : member, member->size()};
+            member->is_compressed() ? nullptr : member, member->size(), member->checksum()};
   }
 
   std::shared_ptr<ZipArchive> archive_;
