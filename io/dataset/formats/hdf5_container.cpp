@@ -21,8 +21,9 @@ using hdf5::Lock;
 constexpr int kMaxGroupDepth = 16;
 constexpr size_t kCrowdedGroup = 1000;
 constexpr int64_t kCrowdSample = 32;
+constexpr size_t kMostArraysNamed = 4;
 constexpr std::string_view kNewerFormat =
-    "data in a newer HDF5 format than this build reads, as from libver=\"latest\"";
+    "in a newer HDF5 format: write it without libver=\"latest\", or build with a newer HDF5";
 
 // Chunks are decompressed and cached above HDF5, or not at all. Its own cache would make it read a
 // whole uncompressed chunk for one row of it.
@@ -131,6 +132,7 @@ class Hdf5Container : public Container {
                                         OpenContext& context) const override {
     Hdf5Array opened = open(array.name);
     check_piece(opened.info(), opened.info().row_bytes());
+    if (!opened.info().unread.empty()) refuse_unread(opened.where(), opened.info());
     const Survey survey = from_message(context.peers.once_a_job([&] {
       Survey found = survey_storage(opened, SurveyDepth::kLastRows);
       if (hdf5::is_left_open(opened.file_name())) {
@@ -260,8 +262,9 @@ class Hdf5Container : public Container {
     if (!survey.gaps.empty()) context.warn(survey.gaps);
     if (!survey.doubt.empty()) context.warn(survey.doubt);
     // It may be the one that was meant, or the labels.
-    if (!newer_arrays_.empty()) {
-      context.warn(fmt::format("{}: is left out, because it {}.", where(listed(newer_arrays_)),
+    for (const std::string& name :
+         std::span(newer_arrays_).first(std::min(newer_arrays_.size(), kMostArraysNamed))) {
+      context.warn(fmt::format("{}: is left out, because it {}.", where(name),
                                hdf5::explain_newer_format()));
     }
   }
