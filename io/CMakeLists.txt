@@ -26,7 +26,14 @@ add_library(simclr_io STATIC
   dataset/infer/label_table.cpp
   dataset/infer/names.cpp
   dataset/infer/pixels.cpp
+  dataset/infer/table_cells.cpp
+  dataset/infer/table_titles.cpp
+  dataset/infer/text_labels.cpp
+  dataset/labels/cell_table.cpp
+  dataset/labels/image_index.cpp
   dataset/labels/labels.cpp
+  dataset/labels/numbers.cpp
+  dataset/labels/written_labels.cpp
   dataset/pack.cpp
   dataset/parallel_reader.cpp
   dataset/prefetcher.cpp

@@ -5,13 +5,14 @@
 #include <future>
 #include <numeric>
 
-#include "io/util/atomic_file.h"
-#include "io/util/bytes.h"
 #include "io/dataset/formats/hdf5_container.h"
+#include "io/dataset/labels/written_labels.h"
 #include "io/dataset/open_context.h"
 #include "io/dataset/parallel_reader.h"
-#include "io/image/resize.h"
 #include "io/hdf5/file.h"
+#include "io/image/resize.h"
+#include "io/util/atomic_file.h"
+#include "io/util/bytes.h"
 
 namespace simclr {
 namespace {
@@ -80,9 +81,11 @@ void write_labels_and_names(const Dataset& data, std::vector<int64_t> sources, H
   }
   const Labels& labels = data.labels();
   if (labels.values.empty()) return;
-  for (int64_t& entry : sources) entry = labels.values[entry];
+  for (int64_t& entry : sources) entry = written_label(labels, labels.values[entry]);
   file.write("labels", std::span(sources), {data.size()});
-  file.write_strings("class_names", labels.class_names);
+  if (const std::vector<std::string> names = written_class_names(labels); !names.empty()) {
+    file.write_strings("class_names", names);
+  }
 }
 
 }  // namespace

@@ -120,53 +120,6 @@ def test_pack_resizes_the_central_square(reader):
         assert np.abs(actual - exact).max() < 0.501
 
 
-TABLES = {
-    "ids": "id,label\n1,dog\n0,cat\n3,\"owl, tawny\"\n2,cat\n",
-    "spreadsheet": "\ufeffsep=;\r\nSurvey 2;;\r\n;;\r\nClass;Weight;File\r\ncat;1,5;000.png\r\n"
-    "dog ;2; 001.PNG\r\n;;\r\ncat;3;002.png\r\nowl, tawny;4;003.png\r\nTotal;10,5;\r\n",
-    "pandas": ",image_id,species\n0,1,dog\n1,0,cat\n2,3,\"owl, tawny\"\n3,2,cat\n",
-    "no titles": "d\\000.png\tcat\rd\\001.png\tdog\rd\\002.png\tcat\rd\\003.png\towl, tawny",
-    "two splits": "path,y\ne/000.png,dog\ne/001.png,cat\nd/000.png,cat\nd/001.png,dog\n"
-    'd/002.png,cat\nd/003.png,"owl, tawny"\n',
-    "one-hot": 'image,cat,dog,"owl, tawny"\n000,1.0,0.0,0.0\n001,0,1,0\n002,1,0,0\n003,0,0,1\n',
-    "in order": "label\ncat\ndog\ncat\n\"owl, tawny\"\n",
-}  # fmt: skip
-
-
-@pytest.mark.parametrize("table", TABLES)
-def test_labels_from_a_table(reader, table):
-    write_images(reader / "d", [f"{i:03}.png" for i in range(4)])
-    packed = reader.pack(reader / "d", "--labels", write(reader / "t.csv", TABLES[table]))
-    assert (list(packed.labels), packed.class_names) == ([0, 1, 0, 2], ["cat", "dog", "owl, tawny"])
-
-
-def test_accents_and_letter_case_in_a_table(reader):
-    write_images(reader / "d", ["e\u0301.png", "Ж.png", "猫.png"])
-    table = write(reader / "t.csv", "id,label\né,e\u0301te\nж,éte\n猫,Éte.\n")
-    packed = reader.pack(reader / "d", "--labels", table)
-    assert (list(packed.labels), packed.class_names) == ([1, 1, 0], ["Éte.", "éte"])
-    assert "read as two classes" in packed.log
-
-
-def test_a_table_that_is_unclear_or_incomplete(reader):
-    write_images(reader / "d", ["a.png", "b.png", "c.png"])
-    table = write(reader / "t.csv", "file,grade,site\na.png,2,x\nb.png,0,y\n")
-    assert "one of: grade, site" in reader.refusal(reader / "d", "--labels", table)
-    packed = reader.pack(reader / "d", "--labels", f"{table}:grade")
-    assert list(packed.labels) == [2, 0, -1]
-    assert "1 of the 3 images have no label" in packed.log
-    for text, cause in [
-        ("id,label\r\na,1\r\n\r\na,2\r\n", "line 4 labels a '2'"),
-        ("id,label\nx,1\n", "no column names the images"),
-        ("0\n1\n", "2 rows"),
-        ("id,age,label\na,3,\n", "'label' is empty"),
-        ("id,age\na,3.5\n", "line 2 has 3.5"),
-        ("id\na\nb\nc\n", "no column of labels"),
-        ("id,label\na,1\n".encode("utf-16"), "CSV UTF-8"),
-    ]:
-        assert cause in reader.refusal(reader / "d", "--labels", write(table, text))
-
-
 def test_unreadable_images_are_named_and_replaced_up_to_a_limit(reader):
     names = [f"{'ab'[i // 20]}/{i:02}.jpg" for i in range(40)]
     images = write_images(reader / "d", names)

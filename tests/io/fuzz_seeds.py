@@ -33,6 +33,10 @@ for index, table in enumerate(
         'id,label\r\n0,cat\r\n1.jpg,"a, b"\r\n002,\r\ntest/3.jpg,dog\r\n',
         "A caption\nimage;a;b\ntrain/0.jpg;1;0\ntrain/1.jpg;0,0;1.0\n",
         "label\n-1\n1\n1\n3000000\n",
+        "4\nBald Young \n0.jpg -1  1\n1.jpg  1 -1\n2.jpg  1  1\n3.jpg -1 -1\n",
+        "#Image CLASS-ID BREED ID\n# a b\n0 red fox\n1 owl\n2\t\t?\n3 1,000\n",
+        "# index label\n1 1.0e+00\n0 9000.000\n2 +3\n3 unknown\n",
+        "[0, 1, 1, 0]",
     ]
 ):
     # The target's images have names when the length is even.

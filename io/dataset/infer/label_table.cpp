@@ -1,366 +1,383 @@
 #include "io/dataset/infer/label_table.h"
 
-#include <csv.h>
-
 #include <map>
-#include <unordered_map>
+#include <set>
+#include <utility>
 
-#include "io/util/name_list.h"
-#include "io/dataset/infer/names.h"
+#include "io/dataset/infer/table_cells.h"
+#include "io/dataset/infer/table_titles.h"
+#include "io/dataset/infer/text_labels.h"
+#include "io/dataset/labels/numbers.h"
 #include "io/util/refuse.h"
+#include "io/util/sorted.h"
 #include "io/util/unicode.h"
 
 namespace simclr {
 namespace {
 
 constexpr int64_t kNone = -1;
-constexpr size_t kSniffedBytes = 1 << 16;
-constexpr int64_t kHeaderSearchRows = 50;
 constexpr int64_t kKeyColumnsTried = 16;
-constexpr int kDeepestKey = 8;
+constexpr int64_t kFewestImagesToRepeatAClass = 12;
 
-// The rows that have something in them.
-class Table {
- public:
-  Table(std::string_view text, char delimiter) {
-    csv_parser parser{};
-    csv_init(&parser, CSV_REPALL_NL);
-    csv_set_delim(&parser, delimiter);
-    csv_set_space_func(&parser, [](unsigned char letter) -> int { return letter == ' '; });
-    csv_parse(&parser, text.data(), text.size(), end_cell, end_row, this);
-    csv_fini(&parser, end_cell, end_row, this);
-    csv_free(&parser);
-  }
-
-  int64_t rows() const { return std::ssize(rows_); }
-  int64_t columns() const { return columns_; }
-  int64_t line(int64_t row) const { return rows_[row].line; }
-  int64_t filled_cells(int64_t row) const { return rows_[row].filled; }
-  // Empty beyond the row's end, and in the row kNone.
-  std::string_view cell(int64_t row, int64_t column) const {
-    if (row == kNone || column >= rows_[row].cells) return {};
-    return cells_[rows_[row].first_cell + column];
-  }
-
- private:
-  struct Row {
-    int64_t first_cell = 0;
-    int64_t line = 1;
-    int32_t cells = 0;
-    int32_t filled = 0;
-  };
-
-  static void end_cell(void* bytes, size_t count, void* table) {
-    Table& self = *static_cast<Table*>(table);
-    const std::string_view cell = trimmed({static_cast<char*>(bytes), count});
-    self.cells_.push_back(cell);
-    ++self.open_.cells;
-    self.open_.filled += cell.empty() ? 0 : 1;
-  }
-
-  static void end_row(int terminator, void* table) {
-    Table& self = *static_cast<Table*>(table);
-    if (self.open_.filled > 0) self.rows_.push_back(self.open_);
-    self.columns_ = std::max<int64_t>(self.columns_, self.open_.cells);
-    const bool same_break = terminator == '\n' && self.after_return_ && self.open_.cells == 0;
-    self.after_return_ = terminator == '\r';
-    self.open_ = {self.cells_.size(), self.open_.line + (same_break ? 0 : 1)};
-  }
-
-  NameList cells_;
-  std::vector<Row> rows_;
-  Row open_;
-  int64_t columns_ = 0;
-  bool after_return_ = false;
-};
-
-// The first that splits most rows. A space comes last, as in ImageNet's lists.
-char find_delimiter(std::string_view text, bool images_have_names) {
-  for (const char delimiter : std::string_view(images_have_names ? "\t;,| " : "\t;,|")) {
-    const Table start(text.substr(0, kSniffedBytes), delimiter);
-    int64_t split = 0;
-    for (int64_t row = 0; row < start.rows(); ++row) split += start.filled_cells(row) > 1 ? 1 : 0;
-    if (2 * split > start.rows()) return delimiter;
-  }
-  return ',';
-}
-
-bool has_word(std::string_view title, std::initializer_list<std::string_view> usual) {
-  const std::vector<std::string> words = words_of(title);
-  return std::any_of(words.begin(), words.end(),
-                     [usual](const std::string& word) { return is_among(word, usual); });
-}
-
-bool titles_labels(std::string_view title) {
-  return has_word(title, {"label", "labels", "class", "classes", "classname", "target", "category",
-                          "y", "diagnosis", "species", "breed"});
-}
-
-bool titles_names(std::string_view title) {
-  return !titles_labels(title) && has_word(title, {"id", "file", "filename", "fname", "name",
-                                                   "path", "filepath", "image", "imageid", "img"});
-}
-
-// Such as "3.5" or "3,5".
-bool is_fraction(std::string_view text) {
-  return text.find_first_not_of("-0123456789.,") == text.npos &&
-         std::count_if(text.begin(), text.end(),
-                       [](char letter) { return letter == '.' || letter == ','; }) == 1 &&
-         !whole_number(text);
-}
-
-// The row of titles: among the leading rows, below any caption, or kNone.
-int64_t find_header(const Table& table, int64_t first_data_row) {
-  const int64_t end = std::min(first_data_row, kHeaderSearchRows);
-  const int64_t least_cells = std::min<int64_t>(2, table.filled_cells(first_data_row));
-  int64_t best = kNone;
-  int best_score = -1;
-  for (int64_t row = 0; row < end; ++row) {
-    if (table.filled_cells(row) < least_cells) continue;
-    bool names = false;
-    bool labels = false;
-    bool numbers = false;
-    for (int64_t column = 0; column < table.columns(); ++column) {
-      const std::string_view cell = table.cell(row, column);
-      const bool file_name = !extension_of(cell).empty() || cell.find('/') != cell.npos;
-      names |= !file_name && titles_names(cell);
-      labels |= titles_labels(cell);
-      numbers |= file_name || whole_number(cell).has_value();
-    }
-    const int score = numbers && !(names && labels) ? -1 : int{names} + int{labels};
-    if (score > best_score) std::tie(best, best_score) = std::pair(row, score);
-  }
-  return best;
-}
-
-// Finds an image by the end of its path. A loose key ignores letter case, the extension, and the
-// leading zeros that a spreadsheet drops.
-class ImageIndex {
- public:
-  ImageIndex(int depth, bool loose) : depth_(depth), loose_(loose) {}
-
-  ImageIndex deeper() const { return {depth_ + 1, loose_}; }
-
-  // False if two images have one key.
-  bool fill(const ImagesToLabel& images) {
-    indices_.reserve(images.count);
-    for (int64_t index = 0; index < images.count; ++index) {
-      if (!indices_.emplace(key(images.path(index)), index).second) return false;
-    }
-    return true;
-  }
-
-  int64_t find(std::string_view cell) const {
-    const auto found = indices_.find(key(std::string(cell)));
-    return cell.empty() || found == indices_.end() ? kNone : found->second;
-  }
-
- private:
-  std::string key(std::string path) const {
-    std::replace(path.begin(), path.end(), '\\', '/');
-    std::string_view above = path;
-    for (int level = 0; level < depth_; ++level) above = parent_of(above);
-    path.erase(0, above.empty() ? 0 : above.size() + 1);
-    if (!loose_) return path;
-    const std::string extension = extension_of(path);
-    if (is_among(extension, {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "dcm"})) {
-      path.resize(path.size() - extension.size() - 1);
-    }
-    const std::optional<int64_t> number = whole_number(path);
-    return number ? std::to_string(*number) : folded(path);
-  }
-
-  int depth_;
-  bool loose_;
-  std::unordered_map<std::string, int64_t> indices_;
-};
+using Indices = std::vector<int64_t>;
 
 struct Matching {
-  int64_t key_column = kNone;
-  int64_t header = kNone;
-  std::vector<int64_t> image_of_row;
-  std::pair<bool, int64_t> score{false, 0};  // whether its title fits, and the images found
+  int64_t key_column = kNone;  // of the images' names or numbers
+  Titles titles;
+  Indices rows;    // that label an image, rising
+  Indices images;  // one for each of them
 };
 
-void try_columns(const Table& table, const ImageIndex& index, int64_t images, Matching& best) {
-  for (int64_t column = 0; column < std::min(table.columns(), kKeyColumnsTried); ++column) {
-    Matching matching{.key_column = column, .image_of_row = std::vector<int64_t>(table.rows())};
-    std::vector<bool> found(images);
-    int64_t first_row = kNone;
-    for (int64_t row = 0; row < table.rows(); ++row) {
-      const int64_t image = matching.image_of_row[row] = index.find(table.cell(row, column));
-      if (image == kNone) continue;
-      if (first_row == kNone) first_row = row;
-      found[image] = true;
-    }
-    if (first_row == kNone) continue;
-    matching.header = find_header(table, first_row);
-    const std::string_view title = table.cell(matching.header, column);
-    // Numbers that are labels can look like the names of numbered files.
-    if (titles_labels(title)) continue;
-    matching.score = {titles_names(title), std::count(found.begin(), found.end(), true)};
-    if (matching.score > best.score) best = std::move(matching);
+// Nothing unless all are whole numbers, and no two are alike.
+Indices unique_numbers(const CellTable& table, const Indices& rows, int64_t column) {
+  Indices numbers;
+  for (const int64_t row : rows) {
+    const std::optional<int64_t> number = whole_number(table.cell(row, column));
+    if (!number) return {};
+    numbers.push_back(*number);
   }
+  return distinct(numbers).size() == numbers.size() ? numbers : Indices();
 }
 
-Matching match_by_name(const Table& table, std::string_view text, const ImagesToLabel& images) {
-  Matching best;
-  for (const bool loose : {true, false}) {
-    for (int depth = 1; depth <= kDeepestKey; ++depth) {
-      ImageIndex index(depth, loose);
-      if (!index.fill(images)) continue;
-      // One folder more tells train/1.jpg from test/1.jpg, so it wins a tie.
-      ImageIndex deeper = index.deeper();
-      if (text.find_first_of("/\\") != std::string_view::npos && deeper.fill(images)) {
-        try_columns(table, deeper, images.count, best);
+// Whether the first column numbers the rows from 0 or 1, in any order.
+bool has_index(const CellTable& table, const Indices& rows) {
+  const Indices numbers = distinct(unique_numbers(table, rows, 0));
+  return table.cells(rows[0]) > 1 && !numbers.empty() && (numbers[0] == 0 || numbers[0] == 1) &&
+         numbers.back() - numbers[0] + 1 == std::ssize(rows);
+}
+
+// The position among `columns` of the row's only 1, beside zeros; or kNone.
+int64_t hot_column(const CellTable& table, int64_t row, const Indices& columns) {
+  int64_t hot = kNone;
+  for (int64_t i = 0; i < std::ssize(columns); ++i) {
+    const std::optional<int64_t> value = whole_number(table.cell(row, columns[i]));
+    if (value != 0 && (value != 1 || std::exchange(hot, i) != kNone)) return kNone;
+  }
+  return hot;
+}
+
+bool is_one_hot(const CellTable& table, const Indices& rows, const Indices& columns) {
+  return columns.size() > 1 && std::ranges::all_of(rows, [&](int64_t row) {
+           return hot_column(table, row, columns) != kNone;
+         });
+}
+
+bool is_all_one_hot(const CellTable& table, const Indices& rows) {
+  Indices columns(table.cells(rows[0]));
+  for (int64_t i = 0; i < std::ssize(columns); ++i) columns[i] = i;
+  return rows.size() > 2 && is_one_hot(table, rows, columns);
+}
+
+std::optional<Matching> match_by_name(const CellTable& table, std::span<const ImageIndex> indices) {
+  std::optional<Matching> best;
+  std::pair<bool, size_t> best_score;  // whether the column's title fits, and the images found
+  for (const ImageIndex& index : indices) {
+    for (int64_t column = 0; column < std::min(table.columns(), kKeyColumnsTried); ++column) {
+      Matching matching{.key_column = column};
+      for (int64_t row = 0; row < table.rows(); ++row) {
+        // A count above the titles, or a number in a comment, can look like a numbered file.
+        const auto image = index.find(table.cell(row, column));
+        if (!image || table.cells(row) < 2 || (column > 0 && table.is_comment(row))) continue;
+        matching.rows.push_back(row);
+        matching.images.push_back(*image);
       }
-      try_columns(table, index, images.count, best);
-      return best;
+      if (matching.rows.empty()) continue;
+      const bool first_is_key = column == 0 || !unique_numbers(table, matching.rows, 0).empty();
+      matching.titles = find_titles(table, matching.rows[0], first_is_key);
+      // So can labels that are numbers.
+      const std::string_view title = matching.titles.of(column);
+      const std::pair score(titles_names(title), distinct(matching.images).size());
+      if (titles_labels(title) || score <= best_score) continue;
+      best = std::move(matching);
+      best_score = score;
     }
   }
   return best;
 }
 
-Matching match_by_order(const Table& table, const std::string& where, int64_t images) {
-  const int64_t first = table.rows() - images;
-  Matching matching{.header = first > 0 ? find_header(table, first) : kNone};
-  const bool titles_as_data = first == 0 && table.rows() > 1 &&
-                              !whole_number(table.cell(0, table.columns() - 1)) &&
-                              is_among(lower_case(table.cell(0, table.columns() - 1)),
-                                       {"label", "labels", "class", "target"});
-  if (first < 0 || matching.header != first - 1 || titles_as_data) {
-    refuse(where, "has {} rows, titles included, for {} images. Give one row an image, in order.",
-           table.rows(), images);
-  }
-  for (int64_t row = 0; row < table.rows(); ++row) {
-    matching.image_of_row.push_back(std::max(row - first, kNone));
+// Nothing unless the last rows are one an image, below titles, their count, or nothing.
+std::optional<Matching> match_by_order(const CellTable& table, int64_t images) {
+  const Indices& body = table.body();
+  const int64_t above = std::ssize(body) - images;
+  if (above < 0) return std::nullopt;
+  Matching matching{.rows = {body.begin() + above, body.end()}};
+  for (int64_t image = 0; image < images; ++image) matching.images.push_back(image);
+  const bool indexed = has_index(table, matching.rows);
+  matching.titles = find_titles(table, matching.rows[0], indexed);
+  const std::string title = lower_case(matching.titles.of(0));
+  if (indexed && (titles_names(title) || is_among(title, {"", "#", "i", "idx", "index", "row"})))
+    matching.key_column = 0;
+  // A row too few or too many would shift every label.
+  const int64_t last = table.cells(matching.rows[0]) - 1;
+  if (above == 0) {
+    const std::string first = lower_case(table.cell(body[0], last));
+    if (images > 1 && is_among(first, {"label", "labels", "class", "target"})) return std::nullopt;
+  } else if (const int64_t row = body[above - 1]; whole_number(table.rest(row, 0)) != images) {
+    const auto repeats_title = [&](int64_t other) {
+      return table.rest(other, 0) == table.rest(row, 0);
+    };
+    if (row != matching.titles.row || std::ranges::any_of(matching.rows, repeats_title))
+      return std::nullopt;
   }
   return matching;
 }
 
-// One column, or several that are one-hot.
-std::vector<int64_t> label_columns(const Table& table, const Matching& matching,
-                                   const std::string& where, const std::string& wanted) {
-  std::vector<int64_t> columns;
-  std::vector<std::string> titles;
-  for (int64_t column = 0; column < table.columns(); ++column) {
-    bool used = false;
-    for (int64_t row = 0; row < table.rows() && !used; ++row) {
-      used = matching.image_of_row[row] != kNone && !table.cell(row, column).empty();
+class LabelReader {
+ public:
+  LabelReader(const CellTable& table, Matching matching, bool in_row_order,
+              const std::string& where)
+      : table_(table),
+        matching_(std::move(matching)),
+        rows_(matching_.rows),
+        in_row_order_(in_row_order),
+        where_(where) {
+    if (table.splits_words()) find_tail();
+  }
+
+  TableLabels read(const std::string& wanted, const ImagesToLabel& images) {
+    const Indices columns = label_columns(wanted);
+    TableLabels result{.in_row_order = in_row_order_,
+                       .column = columns.size() == 1 ? name_of(columns[0]) : ""};
+    result.labels = collect(columns, images.count, result.warnings);
+    for (size_t i = 0; columns.size() > 1 && i < columns.size(); ++i) {
+      if (!title(columns[0]).empty()) result.labels.names.emplace_back(title(columns[i]));
     }
-    const std::string_view title = table.cell(matching.header, column);
-    if (!used && wanted.empty() && titles_labels(title)) {
-      refuse(where, "its column '{}' is empty for these images. Fill it, or use --labels none.",
-             title);
+    if (columns.size() > 1) result.labels.elsewhere = {0, std::ssize(columns) - 1};
+    if (in_row_order_ && columns[0] > 0) warn_of_order(result.warnings);
+    warn_of_labels(result, images);
+    return result;
+  }
+
+ private:
+  std::string_view title(int64_t column) const { return matching_.titles.of(column); }
+  std::string name_of(int64_t column) const {
+    return title(column).empty() ? std::to_string(column + 1) : std::string(title(column));
+  }
+  bool every_row(const std::function<bool(int64_t)>& fits) const {
+    return std::ranges::all_of(rows_, fits);
+  }
+
+  // Between spaces, a row with more cells than others may end in a name of several words. If not,
+  // nothing says which of its cells is in which column.
+  void find_tail() {
+    const auto cells = [&](int64_t row) { return table_.cells(row); };
+    const auto [shortest, longest] = std::ranges::minmax(rows_, {}, cells);
+    const int64_t titles = std::ssize(matching_.titles.texts);
+    const int64_t width = titles > 0 ? std::min(titles, cells(longest)) : cells(shortest);
+    const auto is_number = [&](int64_t row, int64_t column) {
+      return parse_number(table_.cell(row, column)).has_value();
+    };
+    const auto has_no_words_before = [&](int64_t row) {
+      for (int64_t column = 0; column + 1 < width; ++column) {
+        if (column != matching_.key_column && column > 0 && !is_number(row, column)) return false;
+      }
+      return true;
+    };
+    if (cells(longest) > width && width - 1 > matching_.key_column &&
+        every_row(has_no_words_before) &&
+        !every_row([&](int64_t row) { return is_number(row, width - 1); }) &&
+        !every_row([&](int64_t row) { return is_number(row, cells(row) - 1); })) {
+      tail_ = width - 1;
+    } else if (titles > 0 && cells(longest) > titles) {
+      refuse_uneven(longest, matching_.titles.row);
+    } else if (cells(shortest) < cells(longest) &&
+               (table_.has_runs() ||
+                !every_row([&](int64_t row) { return titles > 0 || has_no_words_before(row); }))) {
+      refuse_uneven(shortest, longest);
+    } else if (titles > cells(longest) && cells(longest) > 2) {
+      matching_.titles.texts.clear();
+    }
+  }
+
+  [[noreturn]] void refuse_uneven(int64_t row, int64_t other) const {
+    refuse(
+        where_,
+        "line {} has {} cells between its spaces and line {} has {}, so the columns are unclear. "
+        "Separate them with commas.",
+        table_.line(row), table_.cells(row), table_.line(other), table_.cells(other));
+  }
+
+  // One column, or several that are one-hot.
+  Indices label_columns(const std::string& wanted) const {
+    Indices columns;
+    std::vector<std::string> names;
+    for (int64_t column = 0; column < (tail_ == kNone ? table_.columns() : tail_ + 1); ++column) {
+      const bool unused = every_row([&](int64_t row) { return table_.cell(row, column).empty(); });
+      if (unused && wanted.empty() && titles_labels(title(column))) {
+        refuse(where_, "its column '{}' is empty for these images. Fill it, or use --labels none.",
+               title(column));
+      }
+      if (unused || (column == matching_.key_column && !(in_row_order_ && !wanted.empty())))
+        continue;
+      columns.push_back(column);
+      names.push_back(name_of(column));
+    }
+    const auto without = [&](const std::function<bool(int64_t)>& drop) {
+      Indices kept = columns;
+      std::erase_if(kept, drop);
+      return kept;
+    };
+    if (!wanted.empty()) {
+      Indices named =
+          without([&](int64_t column) { return folded(title(column)) != folded(wanted); });
+      if (named.empty())
+        named = without([&](int64_t column) { return whole_number(wanted) != column + 1; });
+      if (named.size() == 1) return named;
+      refuse(where_, "has no one column '{}'. Choose from: {}.", wanted, listed(names));
     }
     // pandas writes its index under no title.
-    if (!used || column == matching.key_column || (matching.header != kNone && title.empty()))
-      continue;
-    columns.push_back(column);
-    titles.push_back(title.empty() ? std::to_string(column + 1) : std::string(title));
-  }
-  const auto those = [&](const std::function<bool(const std::string&)>& fits) {
-    std::vector<int64_t> chosen;
-    for (size_t i = 0; i < columns.size(); ++i) {
-      if (fits(titles[i])) chosen.push_back(columns[i]);
-    }
-    return chosen;
-  };
-  if (!wanted.empty()) {
-    std::vector<int64_t> named =
-        those([&](const std::string& title) { return folded(title) == folded(wanted); });
-    if (named.size() == 1) return named;
-    refuse(where, "has no one column '{}'. Choose from: {}.", wanted, listed(titles));
-  }
-  if (columns.empty() ||
-      (columns.size() == 1 && matching.key_column == kNone &&
-       has_word(titles[0], {"id", "file", "filename", "path"}) && titles_names(titles[0]))) {
-    refuse(where, "has no column of labels. Add one, titled 'label'.");
-  }
-  if (columns.size() == 1) return columns;
-  if (std::vector<int64_t> usual = those(titles_labels); usual.size() == 1) return usual;
-  bool one_hot = matching.header != kNone && columns.size() > 1;
-  for (int64_t row = 0; row < table.rows() && one_hot; ++row) {
-    if (matching.image_of_row[row] == kNone) continue;
-    int64_t ones = 0;
-    for (const int64_t column : columns) {
-      const std::optional<int64_t> value = whole_number(table.cell(row, column));
-      ones += value == 0 ? 0 : value == 1 ? 1 : 2;
-    }
-    one_hot = ones == 1;
-  }
-  if (one_hot) return columns;
-  refuse(where,
-         "does not show which column has the labels. Use --labels {}:COLUMN with one of: {}.",
-         where, listed(titles));
-}
-
-StoredLabels collect(const Table& table, const Matching& matching,
-                     const std::vector<int64_t>& columns, const std::string& where,
-                     int64_t images) {
-  const auto label_of = [&](int64_t row) {
-    if (columns.size() == 1) {
-      const std::string_view cell = table.cell(row, columns[0]);
-      return composed(is_among(cell, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}) ? "" : cell);
-    }
-    const auto hot = std::find_if(columns.begin(), columns.end(), [&](int64_t column) {
-      return whole_number(table.cell(row, column)) == 1;
+    const bool titled = !without([&](int64_t column) { return title(column).empty(); }).empty();
+    columns = without([&](int64_t column) {
+      return (titled && title(column).empty()) || is_image_name(table_.cell(rows_[0], column)) ||
+             (matching_.key_column == kNone &&
+              is_among(lower_case(title(column)), {"id", "file", "filename", "path", "image_id"}));
     });
-    return hot == columns.end() ? "" : std::to_string(hot - columns.begin());
-  };
-  std::vector<std::string> texts(images);
-  std::map<std::string, int64_t> unmatched;
-  for (int64_t row = matching.header + 1; row < table.rows(); ++row) {
-    const int64_t image = matching.image_of_row[row];
-    std::string label = label_of(row);
-    if (label.empty() || label == table.cell(matching.header, columns[0])) continue;
-    if (image == kNone) {
-      ++unmatched[label];
-    } else if (is_fraction(label)) {
-      refuse(where,
-             "line {} has {}, which is not a class. Name a column of classes, with :COLUMN after "
-             "the file.",
-             table.line(row), label);
-    } else if (texts[image].empty()) {
-      texts[image] = std::move(label);
-    } else if (texts[image] != label) {
-      refuse(where,
-             "line {} labels {} '{}', but an earlier line says '{}'. Keep one label an image.",
-             table.line(row), table.cell(row, matching.key_column), label, texts[image]);
+    if (columns.empty()) refuse(where_, "has no column of labels. Add one, titled 'label'.");
+    if (columns.size() == 1) return columns;
+    const Indices usual = titled_as_labels(matching_.titles, columns);
+    const bool one_hot = is_one_hot(table_, rows_, columns);
+    // A comment such as "# one hot labels" only seems to be titles.
+    if (usual.size() == 1 && !(one_hot && table_.is_comment(matching_.titles.row))) return usual;
+    if (one_hot) return columns;
+    refuse(where_,
+           "does not show which column has the labels. Use --labels {}:COLUMN with one of: {}.",
+           where_, listed(names));
+  }
+
+  std::string label_of(int64_t row, const Indices& columns) const {
+    if (columns.size() > 1) {
+      const int64_t hot = hot_column(table_, row, columns);
+      return hot == kNone ? "" : std::to_string(hot);
+    }
+    std::string label =
+        columns[0] == tail_ ? table_.rest(row, tail_) : std::string(table_.cell(row, columns[0]));
+    // ImageNet's boxes, each a class and four coordinates.
+    if (title(columns[0]) == "PredictionString")
+      label.resize(std::min(label.size(), label.find(' ')));
+    const bool repeats_title = label == title(columns[0]) && !parse_number(label);
+    return repeats_title || is_among(label, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"})
+               ? ""
+               : composed(label);
+  }
+
+  StoredLabels collect(const Indices& columns, int64_t images,
+                       std::vector<std::string>& warnings) const {
+    std::vector<std::string> texts(images);
+    Indices sources(images);
+    std::map<std::string, int64_t> unmatched;
+    size_t next = 0;
+    for (int64_t row = matching_.titles.row + 1; row < table_.rows(); ++row) {
+      const int64_t image =
+          next < rows_.size() && rows_[next] == row ? matching_.images[next++] : kNone;
+      std::string label = label_of(row, columns);
+      if (label.empty()) continue;
+      if (image == kNone) {
+        // Rows of other splits name classes too. A value that comes once is more likely a total.
+        if (table_.is_comment(row) || ++unmatched[label] != 2) continue;
+        texts.push_back(std::move(label));
+        sources.push_back(row);
+      } else if (texts[image].empty()) {
+        texts[image] = std::move(label);
+        sources[image] = row;
+      } else if (class_key(texts[image]) != class_key(label)) {
+        refuse(where_,
+               "line {} labels {} '{}', but an earlier line says '{}'. Keep one label an image.",
+               table_.line(row), table_.cell(row, matching_.key_column), label, texts[image]);
+      }
+    }
+    const auto place = [&](int64_t text) {
+      return fmt::format("line {}", table_.line(sources[text]));
+    };
+    return infer_text_labels(std::move(texts), images, where_, place, warnings);
+  }
+
+  // Images may have been shuffled with the table, or not.
+  void warn_of_order(std::vector<std::string>& warnings) const {
+    const Indices numbers = unique_numbers(table_, rows_, 0);
+    const auto fall = std::ranges::is_sorted_until(numbers);
+    if (fall == numbers.end()) return;
+    warnings.push_back(fmt::format(
+        "{}: rows are matched to images in order, but its first column is not in order: line {} "
+        "has {} after {}. If that column numbers the images, sort the table by it.",
+        where_, table_.line(rows_[fall - numbers.begin()]), fall[0], fall[-1]));
+  }
+
+  void warn_of_labels(TableLabels& result, const ImagesToLabel& images) const {
+    const Indices& values = result.labels.values;
+    const int64_t missing = std::ranges::count(values, StoredLabels::kMissing);
+    if (missing > 0) {
+      const int64_t first = std::ranges::find(values, StoredLabels::kMissing) - values.begin();
+      const std::string path = images.path(first);
+      result.warnings.push_back(
+          fmt::format("{}: {} of the {} images have no label there, such as {}.", where_, missing,
+                      images.count, path.empty() ? fmt::format("image {}", first) : path));
+    } else if (images.count >= kFewestImagesToRepeatAClass &&
+               distinct(values).size() == values.size()) {
+      result.warnings.push_back(fmt::format(
+          "{}: column {} gives every image a class of its own. If it does not hold the labels, "
+          "name another with :COLUMN after the file.",
+          where_, result.column));
     }
   }
-  // Rows of other splits name classes too. A value that comes once is more likely a total.
-  for (const auto& [label, rows] : unmatched) {
-    if (rows > 1) texts.push_back(label);
+
+  const CellTable& table_;
+  Matching matching_;
+  const Indices& rows_;
+  bool in_row_order_;
+  const std::string& where_;
+  int64_t tail_ = kNone;  // the column that takes the rest of each row
+};
+
+// As in CUB, whose list numbers the images folder by folder. Their order in a folder is then moot.
+bool follows_folders(const Indices& labels, const ImagesToLabel& images) {
+  std::set<std::string> folders;
+  std::set<std::pair<std::string, int64_t>> pairs;
+  for (int64_t image = 0; image < images.count; ++image) {
+    pairs.emplace(*folders.emplace(parent_of(images.path(image))).first, labels[image]);
   }
-  StoredLabels labels = labels_from_text(texts, images);
-  for (size_t i = 0; columns.size() > 1 && i < columns.size(); ++i) {
-    labels.names.emplace_back(table.cell(matching.header, columns[i]));
-  }
-  return labels;
+  return folders.size() > 1 && folders.size() < labels.size() && pairs.size() == folders.size();
 }
 
 }  // namespace
 
 TableLabels parse_label_table(std::string_view text, const std::string& where,
-                               const std::string& column, const ImagesToLabel& images) {
-  if (text.find('\0') != std::string_view::npos) {
+                              const std::string& column, const ImagesToLabel& images) {
+  if (text.find('\0') != text.npos) {
     refuse(where, "is not a table in UTF-8 text. Save it as \"CSV UTF-8\".");
   }
   if (text.starts_with("\ufeff")) text.remove_prefix(3);
   const std::string first_image = images.path(0);
-  const Table table(text, find_delimiter(text, !first_image.empty()));
-  if (table.rows() == 0) refuse(where, "is empty. Give a table with a row an image.");
-  // One column cannot hold both names and labels.
-  const bool by_name = !first_image.empty() && table.columns() > 1;
-  const Matching matching =
-      by_name ? match_by_name(table, text, images) : match_by_order(table, where, images.count);
-  if (by_name && matching.key_column == kNone) {
-    refuse(where, "no column names the images, such as {}. Give each row its image's file name.",
-           first_image);
+  const bool named = !first_image.empty();
+  const CellTable table = split_into_cells(text, column, images.count);
+  if (table.body().empty()) refuse(where, "is empty. Give a table with a row an image.");
+  std::optional<Matching> in_order = match_by_order(table, images.count);
+  const auto read = [&](const CellTable& cells, Matching matching, bool in_row_order) {
+    return LabelReader(cells, std::move(matching), in_row_order, where).read(column, images);
+  };
+  if (named && !(in_order && is_all_one_hot(table, in_order->rows))) {
+    const auto indices = ImageIndex::shortest(images, text.find_first_of("/\\") != text.npos);
+    if (auto matching = match_by_name(table, indices)) return read(table, *matching, false);
+    // What follows a name and a space may have commas in it, and need not look like a column.
+    const CellTable words = split_at_blanks(text);
+    if (auto matching = match_by_name(words, indices);
+        matching && words.is_split() &&
+        (!in_order || 2 * distinct(matching->images).size() > matching->rows.size())) {
+      return read(words, *matching, false);
+    }
+    if (table.is_split()) {
+      if (in_order && in_order->key_column == 0) {
+        TableLabels result = read(table, *in_order, false);
+        if (follows_folders(result.labels.values, images)) return result;
+      }
+      refuse(where, "no column names the images, such as {}. Give each row its image's file name.",
+             first_image);
+    }
   }
-  return {collect(table, matching, label_columns(table, matching, where, column), where,
-                 images.count), !by_name};
+  if (!in_order) {
+    refuse(where, "has {} rows, titles included, for {} images. Give one row an image, in order.",
+           table.body().size(), images.count);
+  }
+  return read(table, *in_order, true);
 }
 
 }  // namespace simclr

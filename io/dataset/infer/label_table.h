@@ -1,19 +1,13 @@
 // Labels from a CSV or another table in plain text.
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 
+#include "io/dataset/labels/image_index.h"
 #include "io/dataset/labels/labels.h"
 
 namespace simclr {
-
-struct ImagesToLabel {
-  int64_t count = 0;
-  std::function<std::string(int64_t)> path;  // empty strings if the images have no names
-};
 
 struct TableLabels {
   StoredLabels labels;
@@ -23,8 +17,9 @@ struct TableLabels {
 };
 
 // Rows are matched to images by the column that holds their names, or else by their order.
-// `column` names the labels' column, and may be empty. Throws InputError.
+// `column` is the title of the labels' column or its number from 1, and may be empty. Throws
+// InputError.
 TableLabels parse_label_table(std::string_view text, const std::string& where,
-                               const std::string& column, const ImagesToLabel& images);
+                              const std::string& column, const ImagesToLabel& images);
 
 }  // namespace simclr

@@ -1,19 +1,17 @@
 #include "io/dataset/labels/labels.h"
 
-#include <charconv>
 #include <cmath>
 
+#include "io/dataset/labels/numbers.h"
 #include "io/util/sorted.h"
 
 namespace simclr {
 
 std::optional<int64_t> whole_number(std::string_view text) {
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const std::string_view rest = text.substr(end - text.data());
-  const bool whole = rest.empty() || ((rest[0] == '.' || rest[0] == ',') && rest.size() != 4 &&
-                                      rest.find_first_not_of('0', 1) == std::string_view::npos);
-  return error == std::errc() && whole ? std::optional(number) : std::nullopt;
+  const std::optional<SpeltNumber> number = parse_number(text);
+  // A lone "1,000" is as likely a thousand as one.
+  return number && !(number->may_be_thousands && number->mark == ',') ? number->whole
+                                                                      : std::nullopt;
 }
 
 std::optional<int64_t> whole_number(double value) {

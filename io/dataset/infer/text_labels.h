@@ -1,0 +1,18 @@
+// Labels that are stored as text: numbers in any spelling, or the names of classes.
+#pragma once
+
+#include <functional>
+
+#include "io/dataset/labels/labels.h"
+
+namespace simclr {
+
+// As labels_from_text(), for what people have typed. Among numbers, "?" and the like mean no label.
+// Refuses fractions and a doubtful "1,000", at `place`(index), which is such as "line 4". Adds
+// warnings of words among numbers, and of a class that seems spelt two ways.
+StoredLabels infer_text_labels(std::vector<std::string> texts, int64_t count,
+                               const std::string& where,
+                               const std::function<std::string(int64_t)>& place,
+                               std::vector<std::string>& warnings);
+
+}  // namespace simclr
