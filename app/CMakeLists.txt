@@ -24,6 +24,7 @@ add_library(simclr_app STATIC
   eval/linear_classifier.cpp
   eval/linear_probe.cpp
   eval/loaded_encoder.cpp
+  eval/overlap.cpp
   eval/report.cpp
   eval/validation_options.cpp
   eval/validator.cpp

@@ -11,8 +11,11 @@
 #include "app/eval/knn.h"
 #include "app/eval/linear_probe.h"
 #include "app/eval/loaded_encoder.h"
+#include "app/eval/overlap.h"
 #include "app/eval/report.h"
 #include "app/input/data_options.h"
+#include "io/dataset/infer/classes.h"
+#include "io/util/sorted.h"
 
 namespace simclr {
 namespace {
@@ -45,7 +48,22 @@ Features read_features(EvalContext& context, const LoadedEncoder& encoder, const
         "--label-fraction",
         counted(list.size(), "image"), describe_bytes(reader.host_bytes()), describe_bytes(room)));
   });
-  return reader.read();
+  Features features = reader.read();
+  if (has_several_classes(world, features)) return features;
+  throw AgreedInputError(fmt::format(
+      "{}: the labelled images that could be read are of one class or none, which gives no "
+      "accuracy; replace the unreadable ones",
+      data.dataset.description()));
+}
+
+// Collective.
+void warn_of_training_images(const World& world, Console& console, const Task& task) {
+  std::vector<int64_t> learned;
+  for (const LabelledImages& fold : task.folds)
+    learned.insert(learned.end(), fold.images.begin(), fold.images.end());
+  learned = distinct(std::move(learned));
+  warn_of_overlap(world, console, {task.train.dataset, learned, "--train-data"},
+                  {task.test.dataset, task.test_images.images, "--test-data"});
 }
 
 class EvalCommand final : public Command {
@@ -81,6 +99,7 @@ class EvalCommand final : public Command {
     const Dataset test = open(world, console, test_data_, test_labels_);
     Task task{{console, train}, {console, test}};
     world.together([&] { choose_images(task, console); });
+    warn_of_training_images(world, console, task);
     Device device = open_device(world, console, machine_);
     console.say("Training data: " + train.description());
     console.say("Test data: " + test.description());
@@ -90,8 +109,6 @@ class EvalCommand final : public Command {
     const Report report{name_of(method_, kMethodNames), task.class_names,
                         method_ == Method::kFineTune ? tune(context, model, task)
                                                      : use_frozen(context, model, task)};
-    if (report.folds.front().accuracy.count() == 0)
-      throw AgreedInputError("no labelled image of --test-data could be read");
     if (json_) {
       console.result(report.json());
     } else {
@@ -148,27 +165,44 @@ class EvalCommand final : public Command {
     const Labels& train = task.train.dataset.labels();
     const auto require_labels = [](const Labels& labels, std::string_view side,
                                    const std::string& spec) {
-      if (labelled_images(labels.values).size() > 0) return;
+      const LabelledImages labelled = labelled_images(labels.values);
+      if (labelled.has_one_class()) {
+        throw InputError(fmt::format(
+            "--{0}-data {1} has one class, '{2}', which gives no accuracy; pick a part that has "
+            "several, or name the labels with --{0}-labels",
+            side, spec, labels.class_names[labelled.labels[0]]));
+      }
+      if (labelled.size() > 0) return;
       throw InputError(fmt::format(
           "--{0}-data {1} has no labels; pick a part that has, or name them with --{0}-labels",
           side, spec));
     };
     require_labels(train, "train", train_data_);
     require_labels(task.test.dataset.labels(), "test", test_data_);
-    const std::optional<Labels> test = match_classes(train, task.test.dataset.labels());
+    const std::optional<MatchedClasses> test = match_classes(train, task.test.dataset.labels());
     if (!test) {
       throw InputError(fmt::format(
           "--train-data and --test-data have no class in common: the first of each are '{}' and "
           "'{}'. trainer inspect lists them",
           train.class_names.front(), task.test.dataset.labels().class_names.front()));
     }
-    task.class_names = test->class_names;
+    if (!test->doubt.empty())
+      console.warn("of the classes of --train-data and --test-data, " + test->doubt);
+    task.class_names = test->labels.class_names;
     task.train_classes = static_cast<int>(train.class_names.size());
-    task.test_images = labelled_images(test->values);
+    task.test_images = labelled_images(test->labels.values);
     warn_about_test_images(task, console);
 
     task.folds = folds_.empty() ? std::vector{labelled_images(train.values)}
                                 : read_folds(folds_, train.values);
+    for (size_t fold = 0; fold < task.folds.size(); ++fold) {
+      if (!task.folds[fold].has_one_class()) continue;
+      throw InputError(fmt::format(
+          "--folds {}: fold {} has one class, '{}', which gives no accuracy; give each fold "
+          "images of several",
+          folds_, fold, task.class_names[task.folds[fold].labels[0]]));
+    }
+    // A fraction keeps an image of every class.
     if (label_fraction_ == 1) return;
     for (LabelledImages& fold : task.folds) {
       fold = fold.at(choose_by_class(fold.labels, seed_, [&](int64_t images) {
@@ -181,7 +215,11 @@ class EvalCommand final : public Command {
     if (const int64_t count = task.test.dataset.size() - task.test_images.size(); count > 0)
       console.warn(fmt::format("leaving out {} without a label", counted(count, "test image")));
     const std::vector<int32_t>& labels = task.test_images.labels;
-    const auto is_unknown = [&](int32_t label) { return label >= task.train_classes; };
+    std::vector<bool> is_known(task.class_names.size());
+    for (const int32_t label : task.train.dataset.labels().values) {
+      if (label != kNoLabel) is_known[label] = true;
+    }
+    const auto is_unknown = [&](int32_t label) { return !is_known[label]; };
     const auto first = std::find_if(labels.begin(), labels.end(), is_unknown);
     if (first == labels.end()) return;
     console.warn(fmt::format("--train-data lacks the class of {}, such as '{}'; all count as wrong",

@@ -6,8 +6,9 @@
 #include "app/input/data_options.h"
 #include "app/model_file.h"
 #include "app/train/saved_state.h"
-#include "io/util/file_system.h"
+#include "io/dataset/labels/written_labels.h"
 #include "io/run/checkpoint.h"
+#include "io/util/file_system.h"
 
 namespace simclr {
 namespace {
@@ -21,9 +22,13 @@ void describe_classes(Console& console, const Labels& labels) {
   for (const int32_t label : labels.values) {
     if (label != kNoLabel) ++counts[label];
   }
-  for (size_t label = 0; label < std::min(counts.size(), kClassesShown); ++label) {
-    console.say(
-        fmt::format("  class {:<3}{:>10}  {}", label, counts[label], labels.class_names[label]));
+  const auto shown = static_cast<int32_t>(std::min(counts.size(), kClassesShown));
+  const size_t width =
+      shown == 0 ? 0
+                 : std::max<size_t>(3, fmt::formatted_size("{}", written_label(labels, shown - 1)));
+  for (int32_t label = 0; label < shown; ++label) {
+    console.say(fmt::format("  class {:<{}}{:>10}  {}", written_label(labels, label), width,
+                            counts[label], labels.class_names[label]));
   }
   if (counts.size() > kClassesShown) {
     const auto [fewest, most] = std::minmax_element(counts.begin() + kClassesShown, counts.end());
@@ -31,7 +36,7 @@ void describe_classes(Console& console, const Labels& labels) {
                             *fewest, *most));
   }
   if (const auto missing = std::count(labels.values.begin(), labels.values.end(), kNoLabel)) {
-    console.say(fmt::format("  no label {:>10}", missing));
+    console.say(fmt::format("  no label {:>{}}", missing, width + 7));
   }
 }
 

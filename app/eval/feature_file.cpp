@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "io/util/atomic_file.h"
+#include "io/dataset/labels/written_labels.h"
 #include "io/hdf5/file.h"
+#include "io/util/atomic_file.h"
 #include "io/util/writable_file.h"
 
 namespace simclr {
@@ -12,7 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<int64_t> labels_of(const Dataset& dataset) {
-  return {dataset.labels().values.begin(), dataset.labels().values.end()};
+  std::vector<int64_t> labels;
+  labels.reserve(dataset.labels().values.size());
+  for (const int32_t label : dataset.labels().values)
+    labels.push_back(written_label(dataset.labels(), label));
+  return labels;
 }
 
 std::vector<std::string> names_of(const Dataset& dataset) {
@@ -35,8 +40,9 @@ class Hdf5Features final : public FeatureFile {
   std::vector<fs::path> finish() override {
     if (const std::vector<int64_t> labels = labels_of(dataset_); !labels.empty()) {
       file_.write("labels", std::span(labels), {dataset_.size()});
-      file_.write_strings("class_names", dataset_.labels().class_names);
     }
+    if (const auto names = written_class_names(dataset_.labels()); !names.empty())
+      file_.write_strings("class_names", names);
     if (const std::vector<std::string> names = names_of(dataset_); !names.empty())
       file_.write_strings("names", names);
     file_.close();
@@ -97,8 +103,9 @@ class NumpyFeatures final : public FeatureFile {
       add("labels", numpy_header("<i8", fmt::format("{},", labels.size()))
                         .append(reinterpret_cast<const char*>(labels.data()),
                                 std::span(labels).size_bytes()));
-      add("class_names", numpy_strings(dataset_.labels().class_names));
     }
+    if (const auto names = written_class_names(dataset_.labels()); !names.empty())
+      add("class_names", numpy_strings(names));
     if (const std::vector<std::string> names = names_of(dataset_); !names.empty())
       add("names", numpy_strings(names));
     return written;

@@ -1,6 +1,7 @@
 #include "app/eval/feature_reader.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "kernels/widen.h"
 
@@ -15,6 +16,19 @@ int64_t passes_a_block(int64_t images, int pass_images) {
 }
 
 }  // namespace
+
+bool has_several_classes(const World& world, const Features& features) {
+  int32_t lowest = std::numeric_limits<int32_t>::max();
+  int32_t highest = kNoLabel;
+  for (const FeatureBlock& block : features.own) {
+    for (const int32_t label : block.labels) {
+      if (label != kNoLabel) lowest = std::min(lowest, label);
+      highest = std::max(highest, label);
+    }
+  }
+  const int64_t lowest_of_all = -world.max(-lowest);
+  return world.max(highest) > lowest_of_all;
+}
 
 FeatureReader::FeatureReader(EvalContext& context, const FoldedEncoder& encoder,
                              const ViewFormat& format, EvalData& data, LabelledImages list,

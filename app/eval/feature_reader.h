@@ -30,6 +30,9 @@ struct Features {
   std::vector<FeatureBlock> own;  // blocks rank, rank + ranks, and so on
 };
 
+// Collective. Whether the images that could be read are of two classes or more.
+bool has_several_classes(const World& world, const Features& features);
+
 // On all ranks.
 class NonFiniteFeatures : public AgreedInputError {
  public:

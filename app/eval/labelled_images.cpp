@@ -13,11 +13,6 @@
 namespace simclr {
 namespace {
 
-bool are_numbers(const std::vector<std::string>& names) {
-  return std::all_of(names.begin(), names.end(),
-                     [](const std::string& name) { return whole_number(name).has_value(); });
-}
-
 LabelledImages parse_fold(const std::string& line, std::span<const int32_t> labels) {
   LabelledImages fold;
   std::vector<bool> seen(labels.size());
@@ -47,6 +42,10 @@ LabelledImages LabelledImages::at(std::span<const int64_t> positions) const {
   return part;
 }
 
+bool LabelledImages::has_one_class() const {
+  return !labels.empty() && std::ranges::count(labels, labels.front()) == size();
+}
+
 LabelledImages labelled_images(std::span<const int32_t> labels) {
   LabelledImages labelled;
   for (int64_t image = 0; image < std::ssize(labels); ++image) {
@@ -55,29 +54,6 @@ LabelledImages labelled_images(std::span<const int32_t> labels) {
     labelled.labels.push_back(labels[image]);
   }
   return labelled;
-}
-
-std::optional<Labels> match_classes(const Labels& train, const Labels& test) {
-  if (train.class_names == test.class_names) return test;
-  if (train.class_names.size() == test.class_names.size() &&
-      are_numbers(train.class_names) != are_numbers(test.class_names)) {
-    return Labels{test.values, (are_numbers(test.class_names) ? train : test).class_names};
-  }
-  std::map<std::string, int32_t> known;
-  for (int32_t label = 0; label < std::ssize(train.class_names); ++label)
-    known.emplace(train.class_names[label], label);
-
-  Labels matched{test.values, train.class_names};
-  std::vector<int32_t> numbers;
-  for (const std::string& name : test.class_names) {
-    const auto [entry, is_new] = known.emplace(name, matched.class_names.size());
-    if (is_new) matched.class_names.push_back(name);
-    numbers.push_back(entry->second);
-  }
-  const auto is_shared = [&](int32_t label) { return label < std::ssize(train.class_names); };
-  if (std::none_of(numbers.begin(), numbers.end(), is_shared)) return std::nullopt;
-  for (int32_t& label : matched.values) label = label == kNoLabel ? kNoLabel : numbers[label];
-  return matched;
 }
 
 std::vector<int64_t> choose_by_class(std::span<const int32_t> labels, uint64_t seed,

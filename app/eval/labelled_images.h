@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +13,8 @@ struct LabelledImages {
   int64_t size() const { return std::ssize(images); }
   // Those at these positions.
   LabelledImages at(std::span<const int64_t> positions) const;
+  // Whether there are images, and all are of one class. No accuracy is then worth giving.
+  bool has_one_class() const;
 
   std::vector<int64_t> images;  // in the data set
   std::vector<int32_t> labels;  // one for each of them
@@ -21,11 +22,6 @@ struct LabelledImages {
 
 // All that have a label, in the data's order.
 LabelledImages labelled_images(std::span<const int32_t> labels);
-
-// The test set's labels in the training set's numbering, followed by the classes that only the test
-// set has. Classes go by name, or by position where one side has only numbers. Nothing if the two
-// have no class in common.
-std::optional<Labels> match_classes(const Labels& train, const Labels& test);
 
 // Rising positions: quota(n) of each class of n images, chosen at random. A larger quota adds to
 // what a smaller one chose.

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "app/eval/overlap.h"
+#include "io/dataset/infer/classes.h"
+
 namespace simclr {
 namespace {
 
@@ -43,8 +46,8 @@ std::vector<float> gather_readable_rows(const World& world, const Features& feat
 
 }  // namespace
 
-ValidationImages::ValidationImages(Console& console, const Dataset& training, Dataset validation,
-                                   const ValidationOptions& options)
+ValidationImages::ValidationImages(const World& world, Console& console, const Dataset& training,
+                                   Dataset validation, const ValidationOptions& options)
     : dataset(std::move(validation)),
       data(console, dataset),
       training_data(console, training),
@@ -52,9 +55,11 @@ ValidationImages::ValidationImages(Console& console, const Dataset& training, Da
   if (dataset.size() < 2) throw AgreedInputError("--val-data needs at least 2 images");
   Labels labels = dataset.labels();
   const LabelledImages labelled = labelled_images(training.labels().values);
+  std::string doubt;
   if (labelled.size() > 0 && !labels.values.empty()) {
-    if (std::optional<Labels> matched = match_classes(training.labels(), labels)) {
-      labels = std::move(*matched);
+    if (std::optional<MatchedClasses> matched = match_classes(training.labels(), labels)) {
+      labels = std::move(matched->labels);
+      doubt = std::move(matched->doubt);
       references = at_most(labelled, options.most_references);
     }
   }
@@ -63,7 +68,23 @@ ValidationImages::ValidationImages(Console& console, const Dataset& training, Da
   if (options.most_references == 0 || queries.size() < 2) queries = references = {};
 
   console.say("Validation: " + dataset.description());
-  if (references.size() > 0) {
+  warn_of_overlap(world, console, {training, {}, "--data"}, {dataset, {}, "--val-data"});
+  if (queries.has_one_class()) {
+    console.warn(fmt::format(
+        "the k-NN monitor is off, because all {} that it would classify are of one class, '{}'. "
+        "If --val-data has its labels in a file, name that with --val-labels",
+        counted(queries.size(), "validation image"), labels.class_names[queries.labels[0]]));
+    queries = references = {};
+  } else if (queries.size() > 0 && (labelled.has_one_class() || references.has_one_class())) {
+    console.warn(fmt::format(
+        "the k-NN monitor is off, because the training images that it would search are all of one "
+        "class. {}",
+        labelled.has_one_class() ? "Name their labels with --labels; with --labels none, the "
+                                   "validation images are classified by each other"
+                                 : "Raise --knn-images"));
+    queries = references = {};
+  } else if (references.size() > 0) {
+    if (!doubt.empty()) console.warn("of the classes of --data and --val-data, " + doubt);
     console.say(fmt::format("k-NN monitor: {} of them among {}", queries.size(),
                             counted(references.size(), "training image")));
   } else if (queries.size() > 0) {
@@ -162,13 +183,18 @@ void Validator::measure_loss(const Weights& weights, Validation& result) {
   }
 }
 
-double Validator::measure_knn() {
+std::optional<double> Validator::measure_knn() {
   Features queries = queries_->read();
   normalise_rows(queries);
-  if (!references_) return knn_accuracy(context_, queries, queries, classes_, {}).top1();
-  Features references = references_->read();
-  normalise_rows(references);
-  return knn_accuracy(context_, references, queries, classes_, {}).top1();
+  std::optional<Features> references;
+  if (references_) normalise_rows(references.emplace(references_->read()));
+  const Features& searched = references ? *references : queries;
+  if (has_several_classes(context_.world, queries) && has_several_classes(context_.world, searched))
+    return knn_accuracy(context_, searched, queries, classes_, {}).top1();
+  if (!std::exchange(warned_of_classes_, true))
+    context_.console.warn(
+        "the k-NN monitor is off, because the images that can be read are of one class");
+  return std::nullopt;
 }
 
 }  // namespace simclr

@@ -18,9 +18,9 @@ struct Validation {
 
 // The images that every validation of a run uses.
 struct ValidationImages {
-  // Says where the k-NN monitor's references come from.
-  ValidationImages(Console& console, const Dataset& training, Dataset validation,
-                   const ValidationOptions& options);
+  // Collective. Says where the k-NN monitor's references come from, or why it is off.
+  ValidationImages(const World& world, Console& console, const Dataset& training,
+                   Dataset validation, const ValidationOptions& options);
   ValidationImages(const ValidationImages&) = delete;
   ValidationImages& operator=(const ValidationImages&) = delete;
 
@@ -28,7 +28,7 @@ struct ValidationImages {
   EvalData data;
   EvalData training_data;
   int64_t most_images;
-  LabelledImages queries;     // none if there are too few labels
+  LabelledImages queries;     // none if there are too few labels or classes
   LabelledImages references;  // in the training data; none if the queries are each other's
   int classes = 0;
 };
@@ -47,7 +47,7 @@ class Validator {
 
  private:
   void measure_loss(const Weights& weights, Validation& result);
-  double measure_knn();
+  std::optional<double> measure_knn();
 
   EvalContext& context_;
   ModelLayout layout_;
@@ -60,6 +60,7 @@ class Validator {
   std::optional<FeatureReader> queries_;
   std::optional<FeatureReader> references_;
   bool warned_ = false;
+  bool warned_of_classes_ = false;
 };
 
 }  // namespace simclr

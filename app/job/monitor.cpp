@@ -42,7 +42,7 @@ Monitor::Monitor(const World& world, Console& console, const TrainOptions& optio
     : world_(world),
       console_(console),
       options_(options),
-      images_(console, training, open_validation_data(world, console, options),
+      images_(world, console, training, open_validation_data(world, console, options),
               options.validation) {}
 
 int64_t Monitor::bytes(const Recipe& recipe, DType type) {

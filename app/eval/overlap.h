@@ -1,0 +1,24 @@
+// Whether images that should be held out are also among the training images.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "app/comm/world.h"
+#include "app/console.h"
+#include "io/dataset/dataset.h"
+
+namespace simclr {
+
+struct ImageSelection {
+  const Dataset& dataset;
+  std::span<const int64_t> images;  // empty for all
+  std::string_view option;          // that named the data set
+};
+
+// Collective, with the same result on any number of ranks. Compares checksums of the pixels: of
+// all images of a small set, and of a fixed random choice of a large one.
+void warn_of_overlap(const World& world, Console& console, const ImageSelection& training,
+                     const ImageSelection& held_out);
+
+}  // namespace simclr
