@@ -105,6 +105,7 @@ LAYOUTS = {
     "wide gaps": (FILES, lines("p{i}.png   far east  {}", "file name  the site  age\n"), ":age"),
     "empty between spaces": (FILES, lines("p{i}.png x {}").replace("1.png x", "1.png "), ":3"),
     "empty between tabs": (FILES, lines("p{i}.png\tx\t{}").replace("1.png\tx", "1.png\t"), ":3"),
+    "a note on some rows": (6, lines("{} x", "label note\n").replace("0 x", "0"), ""),
     "names beside an array": (6, lines("im{i}.jpg {}"), ""),
     "savetxt header": (6, lines("{:.18e}", "# the class of each image\n# 6 in all\n"), ""),
     "savetxt titles": (6, lines("{i:.18e} 0.5 {:.18e}", "# index weight label\n"), ""),
@@ -215,6 +216,12 @@ def test_an_index_that_is_out_of_order(reader, head):
     assert list(packed.labels) == [1, 0, 1, 0] and "has 1 after 2" in packed.log
 
 
+def test_an_index_behind_the_labels(reader):
+    assert (
+        "column index is not in order" in reader.pack(*options(reader, 2, "y,index\n0,9\n1,4")).log
+    )
+
+
 @pytest.mark.parametrize("word", ["?", "Unknown", "-"])
 def test_a_mark_for_no_label_leaves_the_numbers_alone(reader, word):
     packed = reader.pack(*options(reader, 7, lines("{}") + word))
@@ -228,6 +235,8 @@ def test_labels_that_are_in_doubt_get_a_warning(reader):
         (20, lines("{}", "", range(100, 120)), "a class of its own"),
     ]:
         assert warning in reader.pack(*options(reader, count, text)).log
+    cut = options(reader, FILES[:2], "p0    red fox\np1    sea lion\n", ":2")
+    assert "If it is 'red fox'" in reader.pack(*cut).log
 
 
 @pytest.mark.parametrize(
@@ -238,6 +247,8 @@ def test_labels_that_are_in_doubt_get_a_warning(reader):
         (FILES[:2], "2\nimage_name  attributes\np0.png -1 1 1\np1.png 1 1 -1\n", "", "unclear"),
         (FILES[:2], "image_id x_1 y_1\np0.png 4 7\np1.png 5 9\n", "", "one of: x_1, y_1"),
         (FILES[:2], "file  marks\np0.png    -1 1 1\np1.png    1 1 -1\n", "", "not a class"),
+        (FILES[:2], "p0  owl   blurred\np1  red fox\np1  red fox   dark\n", ":2", "unclear"),
+        (2, "kind   note\nowl    dark\nfox    dim\n", "", "one of: kind, note"),
         (3, "cat\ndog\ncat\ndog\n", "", "4 rows"),
         (3, "# label\n0\n1\n", "", "2 rows"),
         (2, "a.png\nb.png\n", "", "no column of labels"),

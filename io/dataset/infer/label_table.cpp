@@ -104,9 +104,7 @@ std::optional<Matching> match_by_order(const CellTable& table, int64_t images) {
   for (int64_t image = 0; image < images; ++image) matching.images.push_back(image);
   const bool indexed = has_index(table, matching.rows);
   matching.titles = find_titles(table, matching.rows[0], indexed);
-  const std::string title = lower_case(matching.titles.of(0));
-  if (indexed && (titles_names(title) || is_among(title, {"", "#", "i", "idx", "index", "row"})))
-    matching.key_column = 0;
+  if (indexed && titles_index(matching.titles.of(0))) matching.key_column = 0;
   // A row too few or too many would shift every label.
   const int64_t last = table.cells(matching.rows[0]) - 1;
   if (above == 0) {
@@ -143,7 +141,12 @@ class LabelReader {
       if (!title(columns[0]).empty()) result.labels.names.emplace_back(title(columns[i]));
     }
     if (columns.size() > 1) result.labels.elsewhere = {0, std::ssize(columns) - 1};
-    if (in_row_order_ && columns[0] > 0) warn_of_order(result.warnings);
+    for (int64_t column = 0; in_row_order_ && column < table_.cells(rows_[0]); ++column) {
+      if (column != columns[0] && (column == 0 || !title(column).empty()) &&
+          titles_index(title(column)))
+        warn_of_order(column, result.warnings);
+    }
+    if (columns.size() == 1) warn_of_cut_names(columns[0], result.warnings);
     warn_of_labels(result, images);
     return result;
   }
@@ -175,6 +178,7 @@ class LabelReader {
     };
     if (cells(longest) > width && width - 1 > matching_.key_column &&
         every_row(has_no_words_before) &&
+        every_row([&](int64_t row) { return table_.after_last_run(row) < width; }) &&
         !every_row([&](int64_t row) { return is_number(row, width - 1); }) &&
         !every_row([&](int64_t row) { return is_number(row, cells(row) - 1); })) {
       tail_ = width - 1;
@@ -292,14 +296,29 @@ class LabelReader {
   }
 
   // Images may have been shuffled with the table, or not.
-  void warn_of_order(std::vector<std::string>& warnings) const {
-    const Indices numbers = unique_numbers(table_, rows_, 0);
+  void warn_of_order(int64_t column, std::vector<std::string>& warnings) const {
+    const Indices numbers = unique_numbers(table_, rows_, column);
     const auto fall = std::ranges::is_sorted_until(numbers);
     if (fall == numbers.end()) return;
     warnings.push_back(fmt::format(
-        "{}: rows are matched to images in order, but its first column is not in order: line {} "
+        "{}: rows are matched to images in order, but column {} is not in order: line {} "
         "has {} after {}. If that column numbers the images, sort the table by it.",
-        where_, table_.line(rows_[fall - numbers.begin()]), fall[0], fall[-1]));
+        where_, name_of(column), table_.line(rows_[fall - numbers.begin()]), fall[0], fall[-1]));
+  }
+
+  // Where wide gaps part the other columns, a word and what follows one space may be one name.
+  void warn_of_cut_names(int64_t column, std::vector<std::string>& warnings) const {
+    const auto may_be_cut = [&](int64_t row) {
+      return table_.after_last_run(row) == column && table_.cells(row) > column + 1 &&
+             !parse_number(table_.cell(row, column));
+    };
+    if (column == 0 || column == tail_ || !title(column).empty() || !table_.splits_words() ||
+        !every_row(may_be_cut))
+      return;
+    warnings.push_back(fmt::format(
+        "{}: line {} is read as the class '{}'. If it is '{}', separate the columns with commas.",
+        where_, table_.line(rows_[0]), table_.cell(rows_[0], column),
+        table_.rest(rows_[0], column)));
   }
 
   void warn_of_labels(TableLabels& result, const ImagesToLabel& images) const {

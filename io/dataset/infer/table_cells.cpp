@@ -41,21 +41,32 @@ std::optional<CellTable> split_at_delimiter(std::string_view text) {
   return std::nullopt;
 }
 
+// Beside other titles, and not as a word of "class label".
+bool has_label_title(const CellTable& table) {
+  std::set<std::string> words;
+  for (int64_t column = 0; column < table.columns(); ++column) {
+    words.insert(lower_case(table.cell(table.first_split_row(), column)));
+  }
+  for (const char* word : {"", "class", "name", "true", "image"}) words.erase(word);
+  return words.contains("label") && words.size() > 1;
+}
+
 // And not the words of classes such as "red fox".
 bool has_columns(const CellTable& table) {
   if (!table.is_split()) return false;
   std::set<std::string_view> firsts;
-  size_t numeric = 0;
+  size_t plain = 0;  // rows that are not one name
   for (const int64_t row : table.body()) {
     const std::string_view first = table.cell(row, 0);
-    numeric += table.numbers(row) > 1 || is_image_name(first) ? 1 : 0;
+    plain +=
+        table.numbers(row) > 1 || is_image_name(first) || table.after_last_run(row) > 0 ? 1 : 0;
     if (table.numbers(row) > 0 || std::any_of(first.begin(), first.end(), is_digit)) {
       firsts.insert(first);
     }
   }
   // Classes come again, and the images' keys do not.
   const size_t rows = table.body().size();
-  return (table.has_runs() && is_even(table)) || 2 * numeric > rows ||
+  return !table.splits_words() || has_label_title(table) || 2 * plain > rows ||
          (firsts.size() + 2 >= rows && 3 * firsts.size() > 2 * rows);
 }
 

@@ -47,6 +47,12 @@ bool titles_names(std::string_view title) {
   return !titles_labels(title) && std::ranges::any_of(words_of(title), is_name_word);
 }
 
+bool titles_index(std::string_view title) {
+  return titles_names(title) ||
+         is_among(lower_case(title), {"", "#", "i", "n", "no", "idx", "index", "row", "number",
+                                      "sample", "unnamed: 0"});
+}
+
 Titles find_titles(const CellTable& table, int64_t first_data_row, bool first_is_key) {
   const int64_t columns = table.cells(first_data_row);
   const int64_t filled = table.filled_cells(first_data_row);

@@ -9,6 +9,8 @@ namespace simclr {
 
 bool titles_labels(std::string_view title);
 bool titles_names(std::string_view title);
+// Whether a column of unique numbers under this title, or under none, numbers the images.
+bool titles_index(std::string_view title);
 
 struct Titles {
   // Empty for a column that has none.

@@ -44,7 +44,8 @@ void CellTable::end_cell(void* bytes, size_t count, void* table) {
   CellTable& self = *static_cast<CellTable*>(table);
   // An empty cell in quotes is not null.
   const bool is_gap = self.joins_runs_ && bytes == nullptr;
-  self.has_runs_ |= self.in_run_ && !is_gap && self.open_.cells > 0;
+  if (self.in_run_ && !is_gap) self.open_.after_last_run = self.open_.cells;
+  self.has_runs_ |= self.open_.after_last_run > 0;
   self.in_run_ = is_gap;
   if (is_gap) return;
   const std::string_view cell = trimmed({static_cast<char*>(bytes), count});

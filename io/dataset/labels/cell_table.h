@@ -29,6 +29,8 @@ class CellTable {
   bool splits_words() const { return splits_words_; }
   // Whether a run of delimiters between two cells was taken for one.
   bool has_runs() const { return has_runs_; }
+  // The last column that has such a run before it in this row, or 0.
+  int64_t after_last_run(int64_t row) const { return rows_[row].after_last_run; }
 
   int64_t rows() const { return std::ssize(rows_); }
   int64_t columns() const { return columns_; }
@@ -67,6 +69,7 @@ class CellTable {
     int64_t line = 1;
     int32_t cells = 0;
     int32_t filled = 0;
+    int32_t after_last_run = 0;
     bool comment = false;
   };
 
