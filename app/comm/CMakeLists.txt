@@ -1,6 +1,6 @@
 add_library(simclr_comm STATIC
-  collective_check.cpp cpu_device.cpp host_resources.cpp launch.cpp thread_plan.cpp watchdog.cpp
-  world.cpp)
+  collective_check.cpp cpu_device.cpp describe_failure.cpp host_resources.cpp launch.cpp
+  thread_plan.cpp watchdog.cpp world.cpp)
 target_link_libraries(simclr_comm PUBLIC simclr_io PRIVATE simclr_cpu MPI::MPI_CXX fmt::fmt)
 # So that the loops of --wire bf16 vectorise.
 set_source_files_properties(cpu_device.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -89,7 +89,9 @@ class MpiCollectives final : public Collectives {
 
 Device open_cpu_device(const World& world, int threads, const CollectiveUse& use) {
   constexpr int64_t kLargestChecked = 1 << 18;  // MPI libraries change algorithm below 1 MiB
-  Device device{make_cpu_backend(threads), std::make_unique<MpiCollectives>(world)};
+  std::unique_ptr<Backend> backend;
+  world.together([&] { backend = make_cpu_backend(threads); });
+  Device device{std::move(backend), std::make_unique<MpiCollectives>(world)};
   check_collectives(world, device, {use.norm_scope, use.bf16_gradients}, kLargestChecked);
   device.free_bytes = free_host_bytes(world.size(Scope::kNode));
   return device;

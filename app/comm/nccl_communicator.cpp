@@ -1,10 +1,13 @@
 #include "app/comm/nccl_communicator.h"
 
 #include <chrono>
+#include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <thread>
 #include <utility>
 
+#include "app/comm/describe_failure.h"
 #include "app/comm/nccl_collectives.h"
 
 namespace simclr {
@@ -77,7 +80,14 @@ void NcclCommunicator::abort() noexcept {
   std::packaged_task<void()> task(
       [handle = std::exchange(handle_, nullptr)] { ncclCommAbort(handle); });
   aborted_ = task.get_future();
-  std::thread(std::move(task)).detach();
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::exception& error) {
+    // Kernels that nothing can stop would keep the process from ending in any other way.
+    std::fprintf(stderr, "trainer: error: while ending NCCL: %s\n",
+                 describe_failure(error).c_str());
+    std::_Exit(1);
+  }
 }
 
 }  // namespace simclr

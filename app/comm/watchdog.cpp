@@ -8,7 +8,10 @@
 #include <cstdio>
 #include <fstream>
 
+#include "io/util/file_system.h"
 #include "io/util/interruptible_sleep.h"
+#include "io/util/retry.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -22,21 +25,35 @@ constexpr const char* kActivityNames[] = {"is computing", "waits for other ranks
 
 const char* name_of(Activity activity) { return kActivityNames[static_cast<int>(activity)]; }
 
+// Those of an earlier job's roll call, and their folder unless it holds anything else.
+void remove_answers(const std::filesystem::path& roll) {
+  std::error_code ignored;
+  try {
+    for (const auto& [name, type] : folder_entries(roll, ignored)) {
+      if (std::ranges::all_of(name, is_digit)) ::unlink((roll / name).c_str());
+    }
+  } catch (const LastingIoError&) {
+    // Stale answers can only misname the rank that stalled.
+  }
+  ::rmdir(roll.c_str());
+}
+
 }  // namespace
 
 Watchdog::Watchdog(const World& world, double seconds)
     : pulse_(world.pulse()),
       rank_(world.rank()),
       hosts_(world.gather(world.host())),
-      seconds_(seconds),
-      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+      seconds_(seconds) {
+  world.together(
+      [&] { thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); }); });
+}
 
 void Watchdog::tighten(double seconds, const std::filesystem::path& folder) {
   const std::lock_guard lock(mutex_);
   seconds_ = seconds;
   roll_ = folder / ".roll-call";
-  std::error_code ignored;
-  if (rank_ == 0) std::filesystem::remove_all(roll_, ignored);
+  if (rank_ == 0) remove_answers(roll_);
 }
 
 // Empty on all ranks but the lowest that answered.

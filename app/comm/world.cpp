@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "app/comm/agreed_io_error.h"
+#include "app/comm/describe_failure.h"
 #include "app/comm/mpi_handles.h"
 #include "io/util/retry.h"
 
@@ -114,10 +115,8 @@ void World::together(const std::function<void()>& work) const {
     report = kBadInput + std::string(error.what());
   } catch (const LastingIoError& error) {
     report = kIoError + std::string(error.what());
-  } catch (const std::bad_alloc&) {
-    report = kOther + std::string("out of memory");
   } catch (const std::exception& error) {
-    report = kOther + std::string(error.what());
+    report = kOther + describe_failure(error);
   }
   const int64_t failures = sum(report.empty() ? 0 : 1);
   if (failures == 0) return;

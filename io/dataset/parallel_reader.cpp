@@ -1,7 +1,10 @@
 #include "io/dataset/parallel_reader.h"
 
+#include <fmt/format.h>
+
 #include <atomic>
 #include <exception>
+#include <stdexcept>
 #include <thread>
 
 namespace simclr {
@@ -26,8 +29,17 @@ std::vector<Incident> ParallelReader::read(std::span<const int64_t> indices, con
   };
   {
     std::vector<std::jthread> helpers;
-    for (size_t i = 1; i < std::min(images_.size(), indices.size()); ++i) {
-      helpers.emplace_back(work, std::ref(images_[i]));
+    const size_t threads = std::min(images_.size(), indices.size());
+    try {
+      for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work, std::ref(images_[i]));
+    } catch (const std::exception& error) {
+      const size_t running = helpers.size() + 1;
+      next = indices.size();
+      helpers.clear();
+      throw std::runtime_error(fmt::format(
+          "only {} of {} reader threads could start ({}); lower --reader-threads or --threads, or "
+          "raise the limit on processes or address space (ulimit -u, ulimit -v)",
+          running, threads, error.what()));
     }
     work(images_[0]);
   }

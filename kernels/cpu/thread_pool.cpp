@@ -1,5 +1,10 @@
 #include "kernels/cpu/thread_pool.h"
 
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <utility>
+
 namespace simclr::cpu {
 namespace {
 
@@ -9,14 +14,28 @@ constexpr int kYieldsBeforeSleep = 2000;
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) {
-  for (int thread = 1; thread < threads; ++thread)
-    threads_.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread)
+      threads_.emplace_back([this, thread] { serve(thread); });
+  } catch (const std::exception& error) {
+    const size_t running = threads_.size() + 1;
+    stop();  // no destructor runs for a constructor that throws
+    throw std::runtime_error(fmt::format(
+        "only {} of {} compute threads could start ({}); lower --threads, or raise the limit on "
+        "processes or address space (ulimit -u, ulimit -v)",
+        running, threads, error.what()));
+  }
 }
 
-ThreadPool::~ThreadPool() {
-  const std::lock_guard lock(mutex_);
-  stopping_ = true;
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
   wake_.notify_all();
+  threads_.clear();
 }
 
 void ThreadPool::run(int64_t count, Iteration iteration, const void* context) {
@@ -32,13 +51,19 @@ void ThreadPool::run(int64_t count, Iteration iteration, const void* context) {
   wake_.notify_all();
   work(0);
   while (unfinished_ > 0) std::this_thread::yield();
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 // A thread reads the loop's fields only while it holds an iteration, which keeps the loop going.
 void ThreadPool::work(int thread) {
   for (int64_t left = unclaimed_; left > 0;) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    iteration_(context_, count_ - left, thread);
+    try {
+      iteration_(context_, count_ - left, thread);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failure_ = std::current_exception();
+    }
     --unfinished_;
     left = unclaimed_;
   }

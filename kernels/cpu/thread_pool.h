@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -14,15 +15,18 @@ namespace simclr::cpu {
 // another process costs that core's share and no more.
 class ThreadPool {
  public:
-  // The calling thread is number 0. It must not throw.
+  // The calling thread is number 0.
   using Iteration = void (*)(const void* context, int64_t index, int thread);
 
+  // Throws std::runtime_error if the system refuses a thread.
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
+  // If iterations throw, as for want of memory, one of the exceptions is rethrown after the loop.
   void run(int64_t count, Iteration iteration, const void* context);
 
  private:
+  void stop();
   void serve(int thread);
   void work(int thread);
 
@@ -35,7 +39,8 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopping_ = false;
-  std::vector<std::jthread> threads_;  // last, so that they are joined first
+  std::exception_ptr failure_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace simclr::cpu
