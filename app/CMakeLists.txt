@@ -65,6 +65,7 @@ add_library(simclr_app STATIC
   train/trainer.cpp
   train/updater.cpp
   version.cpp
+  weight_import.cpp
 )
 target_link_libraries(simclr_app
   PUBLIC simclr_comm simclr_kernels simclr_run_files simclr::Random123 fmt::fmt

@@ -15,6 +15,7 @@ struct TrainedModel {
   ViewFormat format;  // of size 0 where the file does not say
   Weights weights;    // without `has_head`, the head's are zeros
   bool has_head = true;
+  bool head_is_classifier = false;  // as fine-tuning leaves it, and so no projection head
 };
 
 // From a run folder, a checkpoint or a .safetensors file. Throws InputError.

@@ -53,6 +53,7 @@ void check_same_encoder(const std::string& path, const Architecture& have, Archi
 TrainedModel adopt_initial_model(const World& world, Console& console, const std::string& path,
                                  const OptionSet& options, Recipe& recipe) {
   TrainedModel model = load_model_on_root(world, console, path);
+  if (model.head_is_classifier) model.has_head = false;
   const auto adopt = [&](std::string_view option, auto& field, const auto& value) {
     if (!options.given(option)) field = value;
   };

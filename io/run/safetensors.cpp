@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "io/image/element.h"
 #include "io/util/atomic_file.h"
 #include "io/util/bytes.h"
-#include "io/image/element.h"
 #include "io/util/file_system.h"
 #include "io/util/input_error.h"
 #include "io/util/writable_file.h"
@@ -96,6 +96,8 @@ Safetensors read_contents(const File& file) {
     if (entry.type == "BF16") contents.tensors[name] = entry.tensor<uint16_t>(file, from_bfloat);
     if (entry.type == "I64" && entry.shape.empty())
       contents.counters[name] = entry.read<int64_t>(file)[0];
+    if (!contents.tensors.contains(name) && !contents.counters.contains(name))
+      contents.unread.push_back(name);
   }
   return contents;
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "io/run/named_tensor.h"
 
@@ -13,11 +14,12 @@ struct Safetensors {
   std::map<std::string, NamedTensor> tensors;  // of any floating-point type, as fp32
   std::map<std::string, int64_t> counters;     // int64 scalars
   std::map<std::string, std::string> metadata;
+  std::vector<std::string> unread;  // the names of tensors of other types
 };
 
 // Atomically.
 void write_safetensors(const std::filesystem::path& path, const Safetensors& contents);
-// Tensors of other types are left out. Throws InputError.
+// Throws InputError.
 Safetensors read_safetensors(const std::filesystem::path& path);
 
 }  // namespace simclr
