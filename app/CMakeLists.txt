@@ -40,6 +40,7 @@ add_library(simclr_app STATIC
   job/loop.cpp
   job/monitor.cpp
   job/plan.cpp
+  job/recorded_out.cpp
   job/reporter.cpp
   job/resume.cpp
   job/run_records.cpp

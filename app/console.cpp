@@ -1,21 +1,58 @@
 #include "app/console.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
 
 namespace simclr {
 namespace {
 
-// A closed pipe or a full disk under the log is no reason to lose the run.
-void write(std::FILE* stream, std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  std::fflush(stream);
+// Returns the errno, or 0.
+int write(std::FILE* stream, std::string_view text) {
+  const bool whole = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
+  return std::fflush(stream) == 0 && whole ? 0 : errno;
 }
 
 }  // namespace
+
+void guard_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // open() takes the lowest free descriptor, which is this one.
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void Console::write_output(std::string_view text, bool is_result) {
+  const int error = write(stdout, text);
+  has_result_ |= is_result;
+  if (is_result && result_error_ == 0) result_error_ = error;
+  if (is_result || error == 0 || std::exchange(log_was_lost_, true)) return;
+  warn(
+      fmt::format("cannot write to standard output: {}. The run goes on, and logs to metrics.jsonl",
+                  std::generic_category().message(error)));
+}
+
+void Console::check_written() const {
+  int error = result_error_;
+  // NFS may report a full quota only when a descriptor of the file is closed.
+  if (const int copy = error == 0 && has_result_ ? dup(STDOUT_FILENO) : -1; copy >= 0)
+    error = close(copy) == 0 ? 0 : errno;
+  if (error == 0) return;
+  throw std::runtime_error(fmt::format(
+      "cannot write to standard output: {}. What was printed is incomplete; send it elsewhere",
+      std::generic_category().message(error)));
+}
 
 void Console::clear_progress() {
   if (progress_shown_) write(stdout, "\r\033[K");
@@ -30,7 +67,11 @@ void Console::write_line(bool to_error, std::string_view prefix, std::string_vie
     const auto code = static_cast<unsigned char>(letter);
     text += code < 0x20 || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
   }
-  write(to_error ? stderr : stdout, text + '\n');
+  if (to_error) {
+    write(stderr, text + '\n');
+  } else {
+    write_output(text + '\n', !lines_are_log_);
+  }
 }
 
 void Console::say(std::string_view line) { write_line(quiet_output_, "", line); }
@@ -39,7 +80,7 @@ void Console::error(std::string_view line) { write_line(true, "trainer: error: "
 
 void Console::result(std::string_view text) {
   clear_progress();
-  if (speaks_) write(stdout, text);
+  if (speaks_) write_output(text, true);
 }
 
 void Console::progress(std::string_view line) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "app/comm/agreed_io_error.h"
+#include "app/comm/describe_failure.h"
 #include "app/comm/device.h"
 #include "app/comm/launch.h"
 #include "app/commands/command.h"
@@ -79,6 +80,7 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
     for (const std::string& warning : check_launch(world)) console.warn(warning);
     world.together([&] { parse_command_line(options, arguments); });
     status = command->run(world, console, options);
+    if (status == kFinished) world.together([&] { console.check_written(); });
   } catch (const AgreedInputError& error) {
     console.error(error.what());
     status = leave_job_note("bad-input", kBadInput);
@@ -91,7 +93,8 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
   } catch (const std::exception& error) {
     // The other ranks know nothing of this, and may be waiting for this one.
     Console(true, false)
-        .error(fmt::format("rank {} on {}: {}", world.rank(), world.host(), error.what()));
+        .error(
+            fmt::format("rank {} on {}: {}", world.rank(), world.host(), describe_failure(error)));
     world.abort(note_lone_failure(error));
   }
   // A launcher kills all ranks when the first one exits, so everything is finished before any may.
@@ -108,6 +111,7 @@ void let_first_process_speak() {
 }
 
 ExitStatus run(std::vector<std::string> arguments) {
+  guard_standard_streams();
   Console console(is_first_process(), false);
   const auto has = [&](const char* word) {
     return std::find(arguments.begin(), arguments.end(), word) != arguments.end();
@@ -119,6 +123,7 @@ ExitStatus run(std::vector<std::string> arguments) {
     command->declare(options);
     if (has("--help") || has("-h") || has("--version")) {
       console.result(has("--version") ? version_text() : help_text(entry, options));
+      console.check_written();
       return kFinished;
     }
     if (entry.name == "train") catch_stop_signals();
@@ -128,6 +133,7 @@ ExitStatus run(std::vector<std::string> arguments) {
     }
     if (has("--count-ranks")) {
       console.result(count_ranks());
+      console.check_written();
       return kFinished;
     }
     return run_on_all_ranks(std::move(command), options, arguments);
@@ -135,6 +141,9 @@ ExitStatus run(std::vector<std::string> arguments) {
     console.error(error.what());
     let_first_process_speak();
     return leave_job_note("bad-input", kBadInput);
+  } catch (const std::exception& error) {
+    console.error(describe_failure(error));
+    return kFailed;
   }
 }
 

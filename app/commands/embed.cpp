@@ -98,13 +98,16 @@ class EmbedCommand final : public Command {
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     const Watchdog watchdog(world, stall_seconds_);
     world.together([&] {
-      if (world.is_root()) check_outputs();
+      if (world.is_root()) check_outputs(input_paths(options));
     });
     TrainedModel model = encoder_.load(world, console, options);
     const Dataset dataset = reading_.open(world, console, data_);
     world.together([&] {
-      check_not_read(out_, dataset);
-      for (const fs::path& path : FeatureFile::companions(out_)) check_not_read(path, dataset);
+      if (!world.is_root()) return;
+      check_not_read(out_, dataset, data_);
+      for (const fs::path& path : FeatureFile::companions(out_))
+        check_not_read(path, dataset, data_);
+      make_output_folder(out_);
     });
     Device device = open_device(world, console, machine_);
     console.say("Data: " + dataset.description());
@@ -128,10 +131,10 @@ class EmbedCommand final : public Command {
   }
 
  private:
-  void check_outputs() const {
-    check_output_file(out_, {".h5", ".hdf5", ".npy"}, {encoder_.from, data_, reading_.labels});
+  void check_outputs(const std::vector<std::string>& inputs) const {
+    check_output_path(out_, {".h5", ".hdf5", ".npy"}, inputs);
     for (const fs::path& path : FeatureFile::companions(out_))
-      check_output_file(path, {".npy"}, {encoder_.from, data_, reading_.labels});
+      check_output_path(path, {".npy"}, inputs);
   }
 
   void write(const World& world, FeatureReader& reader, const Dataset& dataset,

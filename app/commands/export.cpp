@@ -17,10 +17,10 @@ class ExportCommand final : public Command {
     options.flag("with-head", with_head_, "Add the projection head");
   }
 
-  ExitStatus run(const World& world, Console& console, const OptionSet& /*options*/) override {
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     world.together([&] {
       if (!world.is_root()) return;
-      check_output_file(out_, {".safetensors"}, {from_});
+      check_output_file(out_, {".safetensors"}, input_paths(options));
       const TrainedModel model = load_model(from_, console);
       if (with_head_ && !model.has_head)
         throw InputError(fmt::format("{} has no projection head; leave out --with-head", from_));

@@ -1,21 +1,42 @@
+// Keeps a command's output from replacing anything that it reads, or from being read with it later.
+// Files are compared by identity, so no link hides one. All checks throw InputError.
 #pragma once
 
 #include <filesystem>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "app/options/option_set.h"
 #include "io/dataset/dataset.h"
 
 namespace simclr {
 
-// Before any work is done: throws InputError unless --out has one of the endings and is none of the
-// inputs, each of which is PATH[:PART]. Makes the folder that it goes in.
+// The value of every path option but --out, each a PATH[:PART].
+std::vector<std::string> input_paths(const OptionSet& options);
+
+// Before any work is done. --out must have one of the endings. It must not be an input, match a
+// pattern among them, or be a file of a run among them; nor be, or pass for, any run's checkpoint.
+void check_output_path(const std::filesystem::path& out,
+                       std::initializer_list<std::string_view> endings,
+                       const std::vector<std::string>& inputs);
+
+// Once the data is open: --out must not be one of its files, nor add an image, a shard or a class
+// to it. `spec` is the PATH[:PART] that it was opened by.
+void check_not_read(const std::filesystem::path& out, const Dataset& dataset,
+                    const std::string& spec = {});
+
+// The same for what a run writes into its folder.
+void check_run_not_read(const std::filesystem::path& run, const Dataset& dataset,
+                        const std::string& spec);
+
+// After the checks, since a new folder among images would be read as a class.
+void make_output_folder(const std::filesystem::path& out);
+
+// check_output_path() and make_output_folder(), where no data is read.
 void check_output_file(const std::filesystem::path& out,
                        std::initializer_list<std::string_view> endings,
-                       std::initializer_list<std::string> inputs);
-
-// Once the data is open: throws InputError if --out is one of its files, or would become one.
-void check_not_read(const std::filesystem::path& out, const Dataset& dataset);
+                       const std::vector<std::string>& inputs);
 
 }  // namespace simclr

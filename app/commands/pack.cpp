@@ -52,9 +52,9 @@ class PackCommand final : public Command {
     reading_.declare(options);
   }
 
-  ExitStatus run(const World& world, Console& console, const OptionSet& /*options*/) override {
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     if (world.size() > 1) throw AgreedInputError("pack uses threads, not ranks; run one process");
-    world.together([&] { check_output_file(out_, {".h5", ".hdf5"}, {data_}); });
+    world.together([&] { check_output_path(out_, {".h5", ".hdf5"}, input_paths(options)); });
     const Dataset dataset = reading_.open(world, console, data_);
     world.together([&] { pack(console, dataset); });
     return kFinished;
@@ -62,7 +62,8 @@ class PackCommand final : public Command {
 
  private:
   void pack(Console& console, const Dataset& dataset) const {
-    check_not_read(out_, dataset);
+    check_not_read(out_, dataset, data_);
+    make_output_folder(out_);
     console.say("Data: " + dataset.description());
     const ImageFormat format = packed_format(dataset, side_);
     if (format != dataset.format()) {

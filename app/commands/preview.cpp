@@ -7,9 +7,9 @@
 #include "app/input/view_sample.h"
 #include "app/job/initial_model.h"
 #include "app/job/train_options.h"
-#include "io/util/atomic_file.h"
 #include "io/hdf5/file.h"
 #include "io/image/png_writer.h"
+#include "io/util/atomic_file.h"
 
 namespace simclr {
 namespace {
@@ -37,9 +37,17 @@ class PreviewCommand final : public Command {
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     world.together([&] {
-      if (world.is_root()) check_output_file(values_.out, {".png", ".h5", ".hdf5"}, {values_.data});
+      if (world.is_root())
+        check_output_path(values_.out, {".png", ".h5", ".hdf5"}, input_paths(options));
     });
     const Dataset dataset = values_.open_data(world, console, options);
+    const std::optional<Dataset> validation = open_validation_data(world);
+    world.together([&] {
+      if (!world.is_root()) return;
+      check_not_read(values_.out, dataset, values_.data);
+      if (validation) check_not_read(values_.out, *validation, values_.validation.data);
+      make_output_folder(values_.out);
+    });
     if (!values_.init.empty())
       adopt_initial_model(world, console, values_.init, options, values_.recipe);
     const Watchdog watchdog(world, values_.start_seconds);
@@ -51,9 +59,23 @@ class PreviewCommand final : public Command {
   }
 
  private:
+  // It is not shown, but the run that has these options reads it. A fault in it is for that run to
+  // report.
+  std::optional<Dataset> open_validation_data(const World& world) const {
+    if (values_.validation.data.empty()) return std::nullopt;
+    DataOptions reading = values_.reading;
+    reading.labels = values_.validation.labels;
+    reading.decode_gibibytes = 0;
+    Console silent(false, false);
+    try {
+      return reading.open(world, silent, values_.validation.data);
+    } catch (const AgreedInputError&) {
+      return std::nullopt;
+    }
+  }
+
   void preview(Backend& backend, Console& console, const OptionSet& options,
                const Dataset& dataset) {
-    check_not_read(values_.out, dataset);
     Recipe& recipe = values_.recipe;
     recipe.resolve(options, dataset.format());
     if (!options.given("batch-size") && !batch_follows_ranks(options)) {

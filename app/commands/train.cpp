@@ -6,8 +6,10 @@
 #include "app/comm/watchdog.h"
 #include "app/commands/command.h"
 #include "app/commands/job_note.h"
+#include "app/commands/output_file.h"
 #include "app/job/loop.h"
 #include "app/job/plan.h"
+#include "app/job/recorded_out.h"
 #include "app/job/resume.h"
 #include "app/job/stop_signals.h"
 #include "app/options/config_file.h"
@@ -88,7 +90,8 @@ class Job {
       monitor_ = std::make_unique<Monitor>(world, console, values, dataset_);
   }
 
-  ExitStatus run(Stopwatch job_clock) {
+  // `template_path` is what settle_recorded_out() gave.
+  ExitStatus run(Stopwatch job_clock, const std::string& template_path) {
     check_same_images(world_, dataset_);
     device_ = open_device(world_, console_, values_.machine,
                           {.norm_scope = values_.recipe.sync_bn,
@@ -97,7 +100,7 @@ class Job {
     Profiler* profiler = values_.profile ? &add_profiler(device_) : nullptr;
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
     if (!may_resume()) check_fit();
-    open_run();
+    open_run(template_path);
     if (start_.resumed && nothing_is_left()) return conclude_at_once();
     if (start_.resumed) check_fit();
 
@@ -178,14 +181,17 @@ class Job {
   }
 
   // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
-  void open_run() {
+  void open_run(const std::string& template_path) {
     world_.together([&] {
       if (!world_.is_root()) return;
       const std::optional<RunFolder> folder = named_folder(values_.out);
+      check_run_not_read(folder ? folder->path() : std::filesystem::path(kRuns) / "new", dataset_,
+                         values_.data);
       records_ =
           std::make_unique<RunRecords>(folder ? *folder : RunFolder::create_new(kRuns), console_);
       values_.out = records_->folder().path();
       leave_run_folder_note(values_.out);
+      if (!template_path.empty()) note_template(records_->folder(), template_path);
       start_ = find_start(*records_, console_, values_, options_, dataset_, initial_);
       start_.state.steps_per_epoch = dataset_.size() / start_.state.recipe.batch_size;
     });
@@ -217,7 +223,7 @@ class Job {
       model_->upload(start_.state);
       if (!records_) return;
       records_->begin(start_.state.step, write_config(options_), state_bytes(values_.recipe),
-                      values_.keep);
+                      values_.keep, values_.init);
     });
     start_.state.weights = {};
     start_.state.optimizer = {};
@@ -295,15 +301,22 @@ class TrainCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     values_.declare(options, [&] {
-      options.path("out", values_.out, "DIR", "The run folder; a run that is there is resumed")
-          .by_default("a new one under runs/");
+      Option& out =
+          options.path("out", values_.out, "DIR", "The run folder; a run that is there is resumed")
+              .by_default("a new one under runs/");
+      out.parse = [this, store = out.parse](const std::string& text) {
+        store(text);
+        values_.config_with_out = values_.config;
+      };
     });
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     end_on_interrupt();  // opening the data can take minutes, and leaves nothing to save
-    Job job(world, console, options, values_);
-    return values_.dry_run ? job.dry_run() : job.run(job_clock_);
+    if (values_.dry_run) return Job(world, console, options, values_).dry_run();
+    console.treat_lines_as_log();
+    const std::string template_path = settle_recorded_out(world, console, options, values_);
+    return Job(world, console, options, values_).run(job_clock_, template_path);
   }
 
  private:

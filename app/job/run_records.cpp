@@ -2,13 +2,19 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <malloc.h>
 
+#include <algorithm>
+#include <sstream>
+
+#include "io/image/png_writer.h"
+#include "io/run/set_aside.h"
 #include "io/util/atomic_file.h"
 #include "io/util/descriptor.h"
 #include "io/util/file_system.h"
-#include "io/image/png_writer.h"
 #include "io/util/retry.h"
+#include "io/util/writable_file.h"
 
 namespace simclr {
 namespace {
@@ -23,7 +29,7 @@ const fs::path& created(const RunFolder& folder) {
 // Quotas and limits on a file's size do not show in the free space, so the room is also claimed for
 // a moment, where the file system can do that without writing.
 void check_writable(const fs::path& folder, int64_t bytes) {
-  const fs::path probe = folder / ".probe";
+  const fs::path probe = unused_path(folder / ".probe");
   const Descriptor file(
       retry_call(probe, [&] { return open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666); }));
   if (file.valid() &&
@@ -46,11 +52,21 @@ double free_bytes(const fs::path& folder) {
   return static_cast<double>(space.available);
 }
 
-// A config.toml in a folder where no run has begun is the user's own.
-void keep_foreign_config(const RunFolder& folder, const std::string& config) {
-  if (!is_file(folder.config()) || path_exists(folder.metrics())) return;
-  const std::string found = read_text(folder.config());
-  if (found != config) write_atomically(folder.config().string() + ".original", found);
+// It is there from a run's start until its first checkpoint, and tells the logs of a job that died
+// in between from those of a run whose checkpoints were taken away.
+fs::path unsaved_mark(const RunFolder& folder) { return folder.path() / ".no-checkpoint-yet"; }
+
+// Whether a file is more than an earlier form of `record`, which differs from it only in values:
+// it begins otherwise, or has comments of its own.
+bool has_own_words(const fs::path& file, const std::string& record) {
+  if (!is_file(file)) return false;
+  std::istringstream lines(read_text(file));
+  std::string line;
+  if (std::getline(lines, line) && !record.starts_with(line + '\n')) return true;
+  while (std::getline(lines, line)) {
+    if (line.find('#') != std::string::npos && record.find(line) == std::string::npos) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -64,10 +80,12 @@ std::optional<SavedState> RunRecords::load_newest() {
   return state;
 }
 
-void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoint_bytes,
-                       int keep) {
+void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoint_bytes, int keep,
+                       const fs::path& init) {
   keep_ = keep;
-  remove_temporaries(folder_.checkpoint_folder());
+  init_ = init;
+  const bool has_begun = resumes_ || path_exists(unsaved_mark(folder_));
+  if (has_begun) remove_temporaries(folder_.checkpoint_folder(), is_checkpoint_name);
   // A new checkpoint is whole before an old one goes.
   const double room = free_bytes(folder_.checkpoint_folder());
   const double to_come = std::max<double>(keep + 1 - std::ssize(folder_.checkpoints()), 1);
@@ -85,14 +103,43 @@ void RunRecords::begin(int64_t step, const std::string& config, int64_t checkpoi
   check_writable(folder_.checkpoint_folder(), checkpoint_bytes);
 
   // Set aside, or they would count as the newest and push whole ones out.
-  for (const fs::path& path : damaged_) rename_file(path, path.string() + ".damaged");
-  keep_foreign_config(folder_, config);
+  for (const fs::path& path : damaged_) {
+    const fs::path aside = path.string() + ".damaged";
+    if (path_exists(aside)) rename_file(aside, unused_path(aside));
+    rename_file(path, aside);
+  }
+  if (!resumes_) {
+    keep_earlier_files(config, has_begun);
+  } else if (has_own_words(folder_.config(), config)) {
+    keep_config(folder_, config);
+  }
   write_atomically(folder_.config(), config);
+  if (resumes_) {
+    remove_file(unsaved_mark(folder_));
+  } else {
+    retry_io([&] { WritableFile(unsaved_mark(folder_), O_CREAT).close(); });
+  }
   // Without a checkpoint, even a validation of step 0 may be of another model.
   const int64_t last_kept = resumes_ ? step : -1;
   metrics_.emplace(folder_.metrics(), last_kept);
   events_ = std::make_unique<EventLog>(folder_.tensorboard(), last_kept);
   events_->add_text(step, "options", config);
+}
+
+// The one thing that may go is the log of this same job's earlier start, which it writes again.
+void RunRecords::keep_earlier_files(const std::string& config, bool has_begun) {
+  if (has_begun && is_file(folder_.config()) && read_text(folder_.config()) == config &&
+      has_only_metrics(folder_.metrics())) {
+    return;
+  }
+  std::vector<fs::path> kept = set_aside_logs(folder_);
+  if (!has_begun) std::ranges::move(set_aside_temporaries(folder_), std::back_inserter(kept));
+  if (fs::path copy = keep_config(folder_, config); !copy.empty()) kept.push_back(std::move(copy));
+  if (kept.empty()) return;
+  const std::vector<std::string> names(kept.begin(), kept.end());
+  console_.warn(
+      fmt::format("{} has no checkpoint, so a new run starts; what was there is kept as {}",
+                  folder_.path().string(), fmt::join(names, ", ")));
 }
 
 void RunRecords::log(const MetricsRow& row) {
@@ -123,7 +170,8 @@ void RunRecords::start_saving(SavedState state) {
     metrics_->sync();  // a checkpoint must never be ahead of the log
     events_->sync();
     save_state(folder_.checkpoint(state.step), state);
-    folder_.keep_newest(keep_);
+    if (!std::exchange(has_saved_, true)) remove_file(unsaved_mark(folder_));
+    folder_.keep_newest(keep_, init_);
     malloc_trim(0);  // or the holes that a write leaves in the heap add up from save to save
     return std::move(state);
   });

@@ -20,8 +20,10 @@ class RunRecords {
   std::optional<SavedState> load_newest();
 
   // Once the run is sure to go ahead: checks for room, clears away what an earlier job left after
-  // `step`, and records the options. Throws InputError.
-  void begin(int64_t step, const std::string& config, int64_t checkpoint_bytes, int keep);
+  // `step`, and records the options. A new run first sets aside the files that it would replace.
+  // The checkpoint `init` is never removed as an old one. Throws InputError.
+  void begin(int64_t step, const std::string& config, int64_t checkpoint_bytes, int keep,
+             const std::filesystem::path& init);
 
   void log(const MetricsRow& row);
   void log_views(const ContactSheet& sheet);
@@ -39,12 +41,16 @@ class RunRecords {
   void close();
 
  private:
+  void keep_earlier_files(const std::string& config, bool has_begun);
+
   RunFolder folder_;
   Console& console_;
   FolderLock lock_;
   std::vector<std::filesystem::path> damaged_;
   int keep_ = 1;
+  std::filesystem::path init_;
   bool resumes_ = false;
+  bool has_saved_ = false;
   std::optional<MetricsLog> metrics_;
   std::unique_ptr<EventLog> events_;
   SavedState spare_;

@@ -20,6 +20,7 @@ struct TrainOptions {
   DataOptions reading;
   std::string init;
   std::string out;
+  std::string config_with_out;  // the config file that was being read when `out` was set
 
   Recipe recipe;
   int batch_size_per_rank = 0;

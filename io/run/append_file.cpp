@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "io/util/atomic_file.h"
+#include "io/util/file_system.h"
 #include "io/util/retry.h"
 
 namespace simclr {
@@ -12,10 +14,21 @@ namespace {
 // Bounds the memory of a run that rarely saves.
 constexpr size_t kMostUnsyncedBytes = size_t{4} << 20;
 
+// A run that was copied with cp -l or cp -s shares its logs with the run that it came from.
+void unshare(const std::string& path, int64_t length) {
+  struct stat own {};
+  if (retry_call(path, [&] { return ::lstat(path.c_str(), &own); }) != 0) return;
+  if (!S_ISLNK(own.st_mode) && own.st_nlink == 1) return;
+  const auto status = status_of(path);
+  if (status && S_ISREG(status->st_mode) && status->st_size > 0)
+    write_atomically(path, read_text(path, length));
+}
+
 }  // namespace
 
 AppendFile::AppendFile(std::string path, int64_t length)
     : path_(std::move(path)), synced_length_(length) {
+  unshare(path_, length);
   retry_io([&] {
     file_ = std::make_shared<WritableFile>(path_, O_CREAT);
     file_->resize(length);

@@ -14,7 +14,7 @@ namespace simclr {
 // file again and rewrites that. Failures throw LastingIoError or std::system_error.
 class AppendFile {
  public:
-  // Creates the file, or cuts it to `length`.
+  // Creates the file, or cuts it to `length`. A link to another log is replaced by a copy first.
   AppendFile(std::string path, int64_t length);
 
   // Readers see the bytes once this returns.

@@ -31,6 +31,8 @@ constexpr int kStatusStart = 1;
 constexpr int kTypeString = 7;
 constexpr int kRgb = 3;
 
+constexpr std::string_view kPrefix = "events.out.tfevents.simclr-";
+
 // CRC-32C, masked as TFRecords have it.
 uint32_t checksum(std::string_view bytes) {
   static constexpr auto kTable = [] {
@@ -79,13 +81,11 @@ int64_t length_through(const File& file, int64_t last_step) {
 // TensorBoard reads files in the order of their names. Earlier files stay even when they are
 // empty, since it would wait for ever on one that has gone.
 fs::path start_after(const fs::path& folder, int64_t last_step) {
-  constexpr std::string_view kPrefix = "events.out.tfevents.simclr-";
   const std::error_code error = make_folders(folder);
   if (error) throw std::system_error(error, "cannot make " + folder.string());
   int64_t newest = 0;
-  for (const auto& [name, type] : folder_entries(folder)) {
-    const fs::path path = folder / name;
-    if (!name.starts_with(kPrefix) || !is_file(path)) continue;
+  for (const fs::path& path : event_files(folder)) {
+    const std::string name = path.filename();
     newest = std::max<int64_t>(newest, std::strtol(&name[kPrefix.size()], nullptr, 10));
     const File file(path);
     const int64_t length = length_through(file, last_step);
@@ -116,6 +116,17 @@ std::string make_summary(int64_t step, std::string_view tag, const Fill& fill) {
 }
 
 }  // namespace
+
+std::vector<fs::path> event_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  if (!is_folder(folder)) return files;
+  for (const auto& [name, type] : folder_entries(folder)) {
+    const bool is_ours = name.starts_with(kPrefix) && name.size() == kPrefix.size() + 6 &&
+                         name.find_first_not_of("0123456789", kPrefix.size()) == std::string::npos;
+    if (is_ours && is_file(folder / name)) files.push_back(folder / name);
+  }
+  return files;
+}
 
 EventLog::EventLog(const fs::path& folder, int64_t last_step)
     : file_(start_after(folder, last_step), 0) {

@@ -9,6 +9,9 @@
 
 namespace simclr {
 
+// Those with the names that an EventLog gives. It leaves all others alone.
+std::vector<std::filesystem::path> event_files(const std::filesystem::path& folder);
+
 // Each event can be read once its call returns. Failures to write throw as AppendFile's do.
 class EventLog {
  public:

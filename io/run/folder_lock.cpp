@@ -14,6 +14,7 @@
 #include "io/util/input_error.h"
 #include "io/util/interruptible_sleep.h"
 #include "io/util/retry.h"
+#include "io/util/text.h"
 #include "io/util/writable_file.h"
 
 namespace simclr {
@@ -22,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = ".lock-";
+constexpr size_t kLongestLock = 4096;
 constexpr int kBeatsALease = 15;
 // A rank can outlive its killed launcher for a moment, so one beat is not yet proof of a job.
 constexpr int kBeatsOfProof = 3;
@@ -40,7 +42,7 @@ std::string first_line(const fs::path& path) {
 // Empty if it is gone.
 std::string read_lock(const fs::path& path) {
   try {
-    return read_text(path);
+    return read_text(path, kLongestLock);
   } catch (const std::system_error& error) {
     if (means_absent(error.code().value())) return {};
     throw FileAccessError(error.what());
@@ -90,10 +92,22 @@ std::string own_identity() {
 std::vector<int64_t> generations(const fs::path& folder) {
   std::vector<int64_t> found;
   for (const auto& [name, type] : folder_entries(folder)) {
-    if (name.starts_with(kPrefix)) found.push_back(std::atoll(&name[kPrefix.size()]));
+    if (!name.starts_with(kPrefix) || name.size() > kPrefix.size() + 18) continue;
+    const int64_t generation = std::atoll(&name[kPrefix.size()]);
+    if (generation > 0 && lock_path(folder, generation) == folder / name)
+      found.push_back(generation);
   }
   std::sort(found.begin(), found.end());
   return found;
+}
+
+// A lock is empty until its first beat. A file of such a name with other content is the user's.
+bool is_lock(const fs::path& path) {
+  if (is_folder(path)) return false;
+  const std::string text = read_lock(path);
+  if (text.find_first_not_of('\0') == std::string::npos) return true;
+  const Holder holder(text);
+  return !holder.space.empty() && std::ranges::all_of(holder.process + holder.user, is_digit);
 }
 
 // Another user's lock may stay.
@@ -127,13 +141,19 @@ void outwait(const fs::path& lock, double lease_seconds) {
 
 FolderLock::FolderLock(fs::path folder, double lease_seconds)
     : folder_(std::move(folder)), identity_(own_identity()) {
-  std::vector<int64_t> older;
+  std::vector<int64_t> taken;
+  std::vector<fs::path> older;
   do {
-    older = generations(folder_);
-    generation_ = older.empty() ? 1 : older.back() + 1;
-    outwait(lock_path(folder_, generation_ - 1), lease_seconds);
-  } while (generations(folder_) != older || !claim());
-  for (const int64_t generation : older) discard(lock_path(folder_, generation));
+    taken = generations(folder_);
+    generation_ = taken.empty() ? 1 : taken.back() + 1;
+    older.clear();
+    for (const int64_t generation : taken) {
+      if (const fs::path path = lock_path(folder_, generation); is_lock(path))
+        older.push_back(path);
+    }
+    if (!older.empty()) outwait(older.back(), lease_seconds);
+  } while (generations(folder_) != taken || !claim());
+  for (const fs::path& lock : older) discard(lock);
   heart_ = std::jthread([this, lease_seconds](const std::stop_token& stop) {
     for (uint64_t beat = 1; sleep_unless_stopped(stop, lease_seconds / kBeatsALease); ++beat) {
       try {

@@ -64,6 +64,17 @@ std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const st
   return rows;
 }
 
+bool has_only_metrics(const std::filesystem::path& path) {
+  bool only = true;
+  visit_lines(path, [&](const std::string& line, int64_t /*end*/) {
+    const auto row = nlohmann::json::parse(line, nullptr, false);
+    only = row.is_object() && row.contains("step") && row.contains("epoch");
+    for (const auto& value : row) only = only && (value.is_number() || value.is_null());
+    return only;
+  });
+  return only;
+}
+
 MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t last_step)
     : file_(path, length_through(path, last_step)) {}
 

@@ -19,6 +19,9 @@ struct MetricsRow {
 // The whole rows that have this key. A value that was not finite is left out.
 std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key);
 
+// Whether every whole line is a row such as MetricsLog writes.
+bool has_only_metrics(const std::filesystem::path& path);
+
 // Failures to write throw as AppendFile's do.
 class MetricsLog {
  public:

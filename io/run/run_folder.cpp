@@ -23,14 +23,13 @@ bool make_folder(const fs::path& path) {
   return made;
 }
 
-// Only names that checkpoint() makes count, so a user's copy is never resumed from or removed.
+}  // namespace
+
 bool is_checkpoint_name(const std::string& name) {
   constexpr std::string_view kPrefix = "step-";
   const size_t end = name.find_first_not_of("0123456789", kPrefix.size());
   return name.starts_with(kPrefix) && end == kPrefix.size() + 9 && name.substr(end) == ".h5";
 }
-
-}  // namespace
 
 RunFolder RunFolder::create_new(const fs::path& parent) {
   const std::time_t now = std::time(nullptr);
@@ -67,9 +66,11 @@ std::vector<fs::path> RunFolder::checkpoints() const {
   return found;
 }
 
-void RunFolder::keep_newest(int count) const {
+void RunFolder::keep_newest(int count, const fs::path& spared) const {
   const std::vector<fs::path> all = checkpoints();
-  for (size_t i = count; i < all.size(); ++i) remove_file(all[i]);
+  for (size_t i = count; i < all.size(); ++i) {
+    if (spared.empty() || !is_same_file(all[i], spared)) remove_file(all[i]);
+  }
 }
 
 }  // namespace simclr

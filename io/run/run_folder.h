@@ -3,9 +3,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace simclr {
+
+// Only names that checkpoint() makes count, so a user's copy is never resumed from or removed.
+bool is_checkpoint_name(const std::string& name);
 
 class RunFolder {
  public:
@@ -25,7 +29,8 @@ class RunFolder {
 
   // Newest first.
   std::vector<std::filesystem::path> checkpoints() const;
-  void keep_newest(int count) const;
+  // Removes the others, but for the file `spared`.
+  void keep_newest(int count, const std::filesystem::path& spared = {}) const;
 
  private:
   std::filesystem::path path_;

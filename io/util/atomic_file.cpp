@@ -20,25 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kMark = ".partial-";
 
-// The name that a temporary was to take, or nothing for any other file.
-std::string target_of(const std::string& name) {
-  const size_t mark = name.rfind(kMark);
-  if (mark == std::string::npos || mark + kMark.size() == name.size()) return {};
-  const bool numbered =
-      name.find_first_not_of("0123456789", mark + kMark.size()) == std::string::npos;
-  return numbered ? name.substr(0, mark) : std::string();
-}
-
-void remove_temporaries_of(const fs::path& folder, const std::string& target_or_any) {
-  std::error_code unlisted;
-  for (const FolderEntry& entry : folder_entries(folder, unlisted)) {
-    const std::string target = target_of(entry.name);
-    if (target.empty() || (!target_or_any.empty() && target != target_or_any)) continue;
-    const fs::path path = folder / entry.name;
-    retry_call(path, [&] { return ::unlink(path.c_str()); });  // another user's may stay
-  }
-}
-
 // Some file systems cannot sync a folder, and say so with EINVAL.
 void sync_folder(const fs::path& path, const fs::path& target) {
   const Descriptor folder(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -66,7 +47,7 @@ void write_atomically(const fs::path& target, const std::function<void(const fs:
         "{}: is not a file, so it cannot be written. Give the name of a file.", target.string()));
   }
   const fs::path folder = target.has_parent_path() ? target.parent_path() : ".";
-  remove_temporaries_of(folder, target.filename());
+  remove_temporaries(folder, [&](const std::string& name) { return name == target.filename(); });
   const fs::path temporary = fmt::format("{}{}{}", target.string(), kMark, ::getpid());
   try {
     retry_io([&] {
@@ -92,6 +73,23 @@ void write_atomically(const fs::path& target, std::string_view content) {
   });
 }
 
-void remove_temporaries(const fs::path& folder) { remove_temporaries_of(folder, ""); }
+std::string target_of_temporary(const std::string& name) {
+  const size_t mark = name.rfind(kMark);
+  if (mark == std::string::npos || mark + kMark.size() == name.size()) return {};
+  const bool numbered =
+      name.find_first_not_of("0123456789", mark + kMark.size()) == std::string::npos;
+  return numbered ? name.substr(0, mark) : std::string();
+}
+
+void remove_temporaries(const fs::path& folder,
+                        const std::function<bool(const std::string&)>& is_ours) {
+  std::error_code unlisted;
+  for (const FolderEntry& entry : folder_entries(folder, unlisted)) {
+    const std::string target = target_of_temporary(entry.name);
+    if (target.empty() || (is_ours && !is_ours(target))) continue;
+    const fs::path path = folder / entry.name;
+    retry_call(path, [&] { return ::unlink(path.c_str()); });  // another user's may stay
+  }
+}
 
 }  // namespace simclr

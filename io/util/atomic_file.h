@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace simclr {
@@ -19,7 +20,12 @@ void write_atomically(const std::filesystem::path& target,
 
 void write_atomically(const std::filesystem::path& target, std::string_view content);
 
-// Removes what killed processes left in a folder where nobody is writing now.
-void remove_temporaries(const std::filesystem::path& folder);
+// The name that a temporary was to take, or nothing for any other file.
+std::string target_of_temporary(const std::string& name);
+
+// Removes what killed processes left in a folder where nobody is writing now: with `is_ours`, only
+// the temporaries of the names that it accepts.
+void remove_temporaries(const std::filesystem::path& folder,
+                        const std::function<bool(const std::string& target)>& is_ours = {});
 
 }  // namespace simclr
