@@ -97,7 +97,7 @@ def check_labels(data_set, parts):
     assert [float(name) for name in read] == written, "labels: other classes"
     if data_set.numbers_are_labels:
         assert (np.diff(labels[np.argsort(written)]) >= 0).all(), "labels: not in numeric order"
-        if set(written) == set(range(max(written) + 1)):
+        if len(set(written)) == max(written) + 1:
             assert labels.tolist() == written, "labels: renumbered"
 
 
