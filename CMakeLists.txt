@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(simclr_trainer VERSION 0.1.0 LANGUAGES C CXX
+project(simclr_trainer VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "SimCLR pre-training of ResNets on HPC clusters")
 
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)

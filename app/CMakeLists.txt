@@ -66,6 +66,7 @@ add_library(simclr_app STATIC
   train/trainer.cpp
   train/updater.cpp
   version.cpp
+  training_data.cpp
   weight_import.cpp
 )
 target_link_libraries(simclr_app

@@ -37,6 +37,7 @@ void read_own_metadata(const std::map<std::string, std::string>& metadata, Train
       options.set(key, value, Source::kConfig, "its metadata " + key);
   }
   model.has_head = options.given("head");
+  model.data = read_training_data(metadata);
 }
 
 TrainedModel load_safetensors(const fs::path& path, Console& console) {
@@ -73,7 +74,11 @@ TrainedModel load_model(const fs::path& path, Console& console) {
   } else {
     return load_safetensors(path, console);
   }
-  return {state->recipe.architecture, state->recipe.format, std::move(state->weights)};
+  return {.architecture = state->recipe.architecture,
+          .format = state->recipe.format,
+          .weights = std::move(state->weights),
+          .data = trained_on(state->data_record,
+                             is_folder(path) ? RunFolder(path).checkpoint(state->step) : path)};
 }
 
 TrainedModel load_model_on_root(const World& world, Console& console, const fs::path& path) {
@@ -104,6 +109,7 @@ void export_model(const fs::path& path, const TrainedModel& model, bool with_hea
     file.metadata["proj_hidden"] = std::to_string(architecture.hidden);
     if (model.head_is_classifier) file.metadata["classifier"] = "true";
   }
+  write_training_data(model.data, file.metadata);
   const ModelLayout layout(architecture);
   for (const TensorLayout& place : layout.tensors) {
     if (place.in_head() && !with_head) continue;

@@ -7,6 +7,7 @@
 #include "app/console.h"
 #include "app/input/views.h"
 #include "app/model/weights.h"
+#include "app/training_data.h"
 
 namespace simclr {
 
@@ -16,12 +17,13 @@ struct TrainedModel {
   Weights weights;    // without `has_head`, the head's are zeros
   bool has_head = true;
   bool head_is_classifier = false;  // as fine-tuning leaves it, and so no projection head
+  TrainingData data;
 };
 
 // From a run folder, a checkpoint or a .safetensors file. Throws InputError.
 TrainedModel load_model(const std::filesystem::path& path, Console& console);
 
-// Collective. Rank 0 reads the file, and the others get all of it but the weights.
+// Collective. Rank 0 reads the file, and the others get all of it but the weights and the data.
 TrainedModel load_model_on_root(const World& world, Console& console,
                                 const std::filesystem::path& path);
 

@@ -71,6 +71,15 @@ bool normalizes_pixels(const NamedTensor& tensor) {
          has_word(tensor.name, {"mean*", "std*", "mu", "sigma"}) && !names_head(tensor.name);
 }
 
+// A convolution from a few channels to the three that the encoder takes, or a norm's scale for
+// them.
+bool adapts_pixels(const NamedTensor& tensor) {
+  const std::vector<int64_t>& shape = tensor.shape;
+  const bool is_layer =
+      shape.size() == 4 ? shape[1] <= 16 : shape.size() == 1 && tensor.name.ends_with("weight");
+  return is_layer && shape[0] == 3 && !names_head(tensor.name);
+}
+
 struct Encoder {
   std::string prefix;
   int first_stage = -1;  // its index in an nn.Sequential
@@ -218,7 +227,9 @@ ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
   for (auto& [name, tensor] : file.tensors) {
     if (name.ends_with("num_batches_tracked")) continue;
     if (!name.starts_with(prefix)) {
-      if (normalizes_pixels(tensor) || comes_before(name, prefix)) upstream_.push_back(name);
+      if (normalizes_pixels(tensor) || adapts_pixels(tensor) || name.ends_with("gem.p") ||
+          name.ends_with("pool.p") || comes_before(name, prefix))
+        upstream_.push_back(name);
     } else if (!holds_another_encoder(module_of(own_name(name)))) {
       tensors_[own_name(name)] = std::move(tensor);
     }

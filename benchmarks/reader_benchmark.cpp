@@ -11,6 +11,7 @@
 
 #include "app/comm/pulse.h"
 #include "app/train/batch_split.h"
+#include "io/dataset/open.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {

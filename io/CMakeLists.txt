@@ -4,8 +4,10 @@ add_library(simclr_io STATIC
   dataset/dataset.cpp
   dataset/formats/array_header.cpp
   dataset/formats/array_images.cpp
+  dataset/formats/axes.cpp
   dataset/formats/checksummed_rows.cpp
   dataset/formats/container.cpp
+  dataset/formats/folder_tree.cpp
   dataset/formats/hdf5_array.cpp
   dataset/formats/hdf5_attributes.cpp
   dataset/formats/hdf5_container.cpp
@@ -18,26 +20,40 @@ add_library(simclr_io STATIC
   dataset/formats/records.cpp
   dataset/generated.cpp
   dataset/infer/arrays.cpp
+  dataset/infer/axes.cpp
   dataset/infer/classes.cpp
+  dataset/infer/files.cpp
   dataset/infer/folders.cpp
   dataset/infer/infer.cpp
   dataset/infer/label_arrays.cpp
   dataset/infer/label_files.cpp
+  dataset/infer/label_groups.cpp
   dataset/infer/label_table.cpp
   dataset/infer/names.cpp
+  dataset/infer/pixel_range.cpp
   dataset/infer/pixels.cpp
+  dataset/infer/records.cpp
   dataset/infer/table_cells.cpp
   dataset/infer/table_titles.cpp
   dataset/infer/text_labels.cpp
   dataset/labels/cell_table.cpp
   dataset/labels/image_index.cpp
+  dataset/labels/label_array.cpp
   dataset/labels/labels.cpp
   dataset/labels/numbers.cpp
   dataset/labels/written_labels.cpp
+  dataset/open.cpp
   dataset/pack.cpp
   dataset/parallel_reader.cpp
+  dataset/pixel_stats.cpp
+  dataset/pixel_warnings.cpp
   dataset/prefetcher.cpp
+  dataset/row_sample.cpp
   dataset/sampler.cpp
+  dataset/shards.cpp
+  dataset/source.cpp
+  dataset/spec.cpp
+  dataset/spec_json.cpp
   dataset/stored_images.cpp
   hdf5/driver.cpp
   hdf5/file.cpp
@@ -60,5 +76,5 @@ add_library(simclr_io STATIC
 target_compile_options(simclr_io PRIVATE -fopenmp-simd)
 target_link_libraries(simclr_io
   PUBLIC Threads::Threads
-  PRIVATE fmt::fmt HDF5::HDF5 JPEG::JPEG PNG::PNG simclr::csv simclr::exif simclr::lzf
-    simclr::Random123 simclr::utf8proc simclr::zip ZLIB::ZLIB)
+  PRIVATE fmt::fmt HDF5::HDF5 JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG simclr::csv
+    simclr::exif simclr::lzf simclr::Random123 simclr::utf8proc simclr::zip ZLIB::ZLIB)

@@ -4,6 +4,7 @@
     model = load("encoder.safetensors")   # in eval mode; needs torch and safetensors
     features = model(images)              # [N, 3, H, W], normalised by model.mean and model.std
 
+`model.pixel_range` is the stored values that were 0 and 1 in training, where the file says.
 A file exported --with-head also gives `model.head`.
 """
 
@@ -72,6 +73,7 @@ class ResNet(nn.Module):
         self.head: nn.Module = nn.Identity()
         self.mean = [0.0] * 3
         self.std = [1.0] * 3
+        self.pixel_range: list[float] | None = None
 
     def forward(self, images: Tensor) -> Tensor:
         x: Tensor = self.maxpool(self.bn1(self.conv1(images)).relu_())
@@ -105,5 +107,7 @@ def load(path: str | Path) -> ResNet:
         model.head = make_head(about["head"], model.features, hidden, size)
     model.mean = [float(value) for value in about["mean"].split(",")]
     model.std = [float(value) for value in about["std"].split(",")]
+    if "pixel_range" in about:
+        model.pixel_range = [float(value) for value in about["pixel_range"].split(",")]
     model.load_state_dict(load_file(path), strict=True)
     return model.eval()

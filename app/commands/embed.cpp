@@ -101,16 +101,16 @@ class EmbedCommand final : public Command {
       if (world.is_root()) check_outputs(input_paths(options));
     });
     TrainedModel model = encoder_.load(world, console, options);
-    const Dataset dataset = reading_.open(world, console, data_);
+    const Dataset dataset = reading_.open(world, console, data_, model.data);
     world.together([&] {
       if (!world.is_root()) return;
-      check_not_read(out_, dataset, data_);
+      check_not_read(out_, dataset, data_, console);
       for (const fs::path& path : FeatureFile::companions(out_))
-        check_not_read(path, dataset, data_);
+        check_not_read(path, dataset, data_, console);
       make_output_folder(out_);
     });
     Device device = open_device(world, console, machine_);
-    console.say("Data: " + dataset.description());
+    announce_data(console, "Data", dataset);
     settle_views(model, dataset.format(), console);
 
     EvalContext context(world, console, device, machine_);

@@ -95,14 +95,20 @@ class EvalCommand final : public Command {
     if (json_) console.use_standard_error();
     world.together([&] { check_options(options, world.is_root()); });
     TrainedModel model = encoder_.load(world, console, options);
-    const Dataset train = open(world, console, train_data_, train_labels_);
-    const Dataset test = open(world, console, test_data_, test_labels_);
+    const Dataset train = open(world, console, train_data_, train_labels_, model.data);
+    const Dataset test = open(world, console, test_data_, test_labels_, trained_on(train));
+    world.together([&] {
+      if (out_.empty() || !world.is_root()) return;
+      check_not_read(out_, train, train_data_, console);
+      check_not_read(out_, test, test_data_, console);
+      make_output_folder(out_);
+    });
     Task task{{console, train}, {console, test}};
     world.together([&] { choose_images(task, console); });
     warn_of_training_images(world, console, task);
     Device device = open_device(world, console, machine_);
-    console.say("Training data: " + train.description());
-    console.say("Test data: " + test.description());
+    announce_data(console, "Training data", train);
+    announce_data(console, "Test data", test);
     settle_views(model, train.format(), console);
 
     EvalContext context(world, console, device, machine_);
@@ -151,14 +157,14 @@ class EvalCommand final : public Command {
     }
     if (out_.empty()) return;
     if (!folds_.empty()) throw InputError("--folds makes several models, so leave out --out");
-    if (is_root) check_output_file(out_, {".safetensors"}, {encoder_.from});
+    if (is_root) check_output_path(out_, {".safetensors"}, input_paths(options));
   }
 
   Dataset open(const World& world, Console& console, const std::string& spec,
-               const std::string& labels) const {
+               const std::string& labels, TrainingData training) const {
     DataOptions reading = reading_;
     if (!labels.empty()) reading.labels = labels;
-    return reading.open(world, console, spec);
+    return reading.open(world, console, spec, std::move(training));
   }
 
   void choose_images(Task& task, Console& console) const {
@@ -260,8 +266,9 @@ class EvalCommand final : public Command {
   std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task) const {
     std::vector<FoldResult> results;
     for (const LabelledImages& fold : task.folds) {
-      const TrainedModel tuned =
+      TrainedModel tuned =
           fine_tune(context, model, task.train, fold, task.train_classes, tuning_, seed_);
+      tuned.data = trained_on(task.train.dataset);
       context.world.together([&] {
         if (out_.empty() || !context.world.is_root()) return;
         export_model(out_, tuned, true);

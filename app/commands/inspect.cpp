@@ -59,12 +59,19 @@ void describe_network(Console& console, const Architecture& model, bool has_head
       name_of(model.stem, kStemNames), has_head ? name_of(model.head, kHeadNames) : "no"));
 }
 
+void describe_training(Console& console, const TrainingData& data) {
+  if (data.legacy_range) console.say("Pixel range: " + to_text(*data.legacy_range));
+  if (!data.spec) return;
+  for (const std::string& line : describe(*data.spec)) console.say(line);
+}
+
 // Loading it checks every checksum.
 void describe_checkpoint(Console& console, const fs::path& path, const SavedState& state) {
   console.say(fmt::format("Checkpoint {}: whole, at step {} of {}", path.string(), state.step,
                           state.steps_per_epoch * state.recipe.epochs));
   describe_network(console, state.recipe.architecture, true);
   console.say("Data: " + state.data_description);
+  describe_training(console, trained_on(state.data_record, path));
   console.say("Fingerprint: " + state.data_fingerprint);
   console.result("\n" + state.recipe.to_toml());
 }
@@ -85,6 +92,8 @@ bool describe_model(Console& console, const fs::path& path) {
     console.say("Weights " + path.string());
     describe_network(console, model.architecture, model.has_head);
     if (model.format.size > 0) console.say(fmt::format("Views: {} px", model.format.size));
+    if (model.data.spec && !model.data.spec->shards.empty()) console.say("Trained on:");
+    describe_training(console, model.data);
   } else {
     return false;
   }

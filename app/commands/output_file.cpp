@@ -147,23 +147,34 @@ bool adds_shard(const fs::path& out, const Dataset& dataset, const std::string& 
   });
 }
 
-// Empty if writing `out` leaves the data as it is.
-std::string effect_on_data(const fs::path& out, const Dataset& dataset, const std::string& spec) {
-  for (const std::string& input : dataset.inputs()) {
-    if (is_same_file(out, input)) return "would replace " + input;
-    if (!is_folder(input)) continue;
-    if (passes_for_image(out, dataset) && leads_to(input, existing_folder_of(out), out))
-      return "would be read as an image of " + input;
-    if (adds_class(out, input, dataset)) return "would add a class folder to " + input;
-  }
-  return adds_shard(out, dataset, spec) ? "would be read as a shard of " + spec : "";
-}
-
 void refuse_effect(const fs::path& out, const std::string& effect) {
-  if (effect.empty()) return;
   throw InputError(
       fmt::format("--out {} {}, which is among the inputs of this command; choose another place",
                   out.string(), effect));
+}
+
+// Refuses what would change the images. Returns how else `file`, which is written for `out`, would
+// join the data; nothing if it would not.
+std::string check_effect(const fs::path& file, const fs::path& out, const Dataset& dataset,
+                         const std::string& spec) {
+  std::string effect = adds_shard(file, dataset, spec) ? "adds a shard to " + spec : "";
+  for (const std::string& path : possible_paths(spec)) {
+    if (matches_pattern(file, path)) effect = "matches " + path;
+  }
+  for (const std::string& input : dataset.inputs()) {
+    if (is_same_file(file, input)) refuse_effect(out, "would replace " + input);
+    if (!is_folder(input)) continue;
+    if (passes_for_image(file, dataset) && leads_to(input, existing_folder_of(file), file))
+      refuse_effect(out, "would be read as an image of " + input);
+    if (adds_class(file, input, dataset)) effect = "adds a class folder to " + input;
+  }
+  return effect;
+}
+
+void warn_of_effect(const fs::path& out, const std::string& effect, Console& console) {
+  if (effect.empty()) return;
+  console.warn(fmt::format("--out {} {}, so later commands will find other data there",
+                           out.string(), effect));
 }
 
 }  // namespace
@@ -188,7 +199,6 @@ void check_output_path(const fs::path& out, std::initializer_list<std::string_vi
         throw InputError(
             fmt::format("--out {} is an input of this command; choose another name", out.string()));
       }
-      if (matches_pattern(out, path)) refuse_effect(out, "matches " + path);
       if (is_file_of_run(out, RunFolder(path))) refuse_effect(out, "belongs to the run in " + path);
     }
   }
@@ -204,14 +214,17 @@ void check_output_path(const fs::path& out, std::initializer_list<std::string_vi
   }
 }
 
-void check_not_read(const fs::path& out, const Dataset& dataset, const std::string& spec) {
-  refuse_effect(out, effect_on_data(out, dataset, spec));
+void check_not_read(const fs::path& out, const Dataset& dataset, const std::string& spec,
+                    Console& console) {
+  warn_of_effect(out, check_effect(out, out, dataset, spec), console);
 }
 
-void check_run_not_read(const fs::path& run, const Dataset& dataset, const std::string& spec) {
+void check_run_not_read(const fs::path& run, const Dataset& dataset, const std::string& spec,
+                        Console& console) {
   const RunFolder folder(run);
-  for (const fs::path& file : {folder.config(), folder.metrics(), folder.checkpoint(0)})
-    refuse_effect(run, effect_on_data(file, dataset, spec));
+  for (const fs::path& file : {folder.config(), folder.metrics()})
+    check_effect(file, run, dataset, spec);
+  warn_of_effect(run, check_effect(folder.checkpoint(0), run, dataset, spec), console);
 }
 
 void make_output_folder(const fs::path& out) {

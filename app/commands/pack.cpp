@@ -62,9 +62,9 @@ class PackCommand final : public Command {
 
  private:
   void pack(Console& console, const Dataset& dataset) const {
-    check_not_read(out_, dataset, data_);
+    check_not_read(out_, dataset, data_, console);
     make_output_folder(out_);
-    console.say("Data: " + dataset.description());
+    announce_data(console, "Data", dataset);
     const ImageFormat format = packed_format(dataset, side_);
     if (format != dataset.format()) {
       console.say(fmt::format("Each image's central square is resized to {} px.", format.width));

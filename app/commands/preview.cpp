@@ -40,16 +40,17 @@ class PreviewCommand final : public Command {
       if (world.is_root())
         check_output_path(values_.out, {".png", ".h5", ".hdf5"}, input_paths(options));
     });
-    const Dataset dataset = values_.open_data(world, console, options);
+    TrainedModel initial;
+    if (!values_.init.empty()) initial = load_model_on_root(world, console, values_.init);
+    const Dataset dataset = values_.open_data(world, console, options, initial.data);
     const std::optional<Dataset> validation = open_validation_data(world);
     world.together([&] {
       if (!world.is_root()) return;
-      check_not_read(values_.out, dataset, values_.data);
-      if (validation) check_not_read(values_.out, *validation, values_.validation.data);
+      check_not_read(values_.out, dataset, values_.data, console);
+      if (validation) check_not_read(values_.out, *validation, values_.validation.data, console);
       make_output_folder(values_.out);
     });
-    if (!values_.init.empty())
-      adopt_initial_model(world, console, values_.init, options, values_.recipe);
+    if (!values_.init.empty()) adopt_initial_model(initial, values_.init, options, values_.recipe);
     const Watchdog watchdog(world, values_.start_seconds);
     const Device device = open_device(world, console, values_.machine);
     world.together([&] {

@@ -79,9 +79,10 @@ class Job {
         options_(options),
         values_(values),
         watchdog_(world, values.start_seconds),
+        initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.recipe.sync_bn)) {
-    initial_ = load_initial_model();
+    if (initial_) adopt_initial_model(*initial_, values.init, options, values.recipe);
     world.together([&] {
       values.recipe.resolve(options, dataset_.format());
       values.validation.resolve(options, values.recipe.epochs);
@@ -126,7 +127,7 @@ class Job {
     const DType type = machine.activation_type().value_or(on_gpu ? DType::kBF16 : DType::kF32);
     StepPlan plan;
     world_.together([&] { plan = planner(type).plan(values_.recipe); });
-    console_.say("Data: " + dataset_.description());
+    announce_data(console_, "Data", dataset_);
     console_.say(describe_model(values_.recipe));
     console_.say(fmt::format(
         "Computed for batch {} on {}, with {}-bit activations:", values_.recipe.batch_size,
@@ -138,7 +139,19 @@ class Job {
  private:
   Dataset open_data() {
     check_seen_by_all(world_, values_.data);
-    return values_.open_data(world_, console_, options_);
+    TrainingData training;
+    world_.together([&] {
+      if (!world_.is_root()) return;
+      if (const auto folder = named_folder(values_.out)) training = resumed_data(*folder);
+      if (!training.resumed && initial_) training = initial_->data;
+    });
+    const bool has_legacy_range = training.resumed && training.legacy_range;
+    Dataset dataset = values_.open_data(world_, console_, options_, std::move(training));
+    // Until the next checkpoint only config.toml has it, and that is written anew.
+    if (const PixelSpec& pixels = dataset.spec().pixels;
+        has_legacy_range && pixels.origin == RangeOrigin::kRun)
+      values_.reading.pixel_range = to_text(pixels.range);
+    return dataset;
   }
 
   // A run that has begun can go on when the file has gone.
@@ -147,7 +160,7 @@ class Job {
     bool gone = false;
     world_.together([&] { gone = world_.is_root() && !path_exists(values_.init); });
     if (world_.max(gone ? 1 : 0) == 1 && may_resume()) return std::nullopt;
-    return adopt_initial_model(world_, console_, values_.init, options_, values_.recipe);
+    return load_model_on_root(world_, console_, values_.init);
   }
 
   bool may_resume() const {
@@ -185,8 +198,11 @@ class Job {
     world_.together([&] {
       if (!world_.is_root()) return;
       const std::optional<RunFolder> folder = named_folder(values_.out);
-      check_run_not_read(folder ? folder->path() : std::filesystem::path(kRuns) / "new", dataset_,
-                         values_.data);
+      const std::filesystem::path place =
+          folder ? folder->path() : std::filesystem::path(kRuns) / "new";
+      check_run_not_read(place, dataset_, values_.data, console_);
+      if (monitor_)
+        check_run_not_read(place, monitor_->dataset(), values_.validation.data, console_);
       records_ =
           std::make_unique<RunRecords>(folder ? *folder : RunFolder::create_new(kRuns), console_);
       values_.out = records_->folder().path();
@@ -230,7 +246,7 @@ class Job {
   }
 
   void announce() const {
-    console_.say("Data: " + dataset_.description());
+    announce_data(console_, "Data", dataset_);
     console_.say(describe_model(values_.recipe));
     console_.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world_.size(), "rank"),
                              device_.backend->description(), values_.recipe.batch_size,
@@ -287,9 +303,9 @@ class Job {
   const OptionSet& options_;
   TrainOptions& values_;
   Watchdog watchdog_;
+  std::optional<TrainedModel> initial_;  // of --init, until the run is open
   Dataset dataset_;
   Placement placement_;
-  std::optional<TrainedModel> initial_;  // of --init, until the run is open
   std::unique_ptr<RunRecords> records_;  // on rank 0
   Start start_;
   Device device_;                     // outlives the next two, which hold its memory

@@ -216,6 +216,7 @@ TrainedModel fine_tune(EvalContext& context, const TrainedModel& start, EvalData
   TrainedModel tuned{recipe.architecture, recipe.format,
                      tuner->train(context, data.incidents, start.weights)};
   broadcast(world, tuned.weights);
+  tuned.head_is_classifier = true;
   return tuned;
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "app/eval/overlap.h"
+#include "app/input/data_options.h"
 #include "io/dataset/infer/classes.h"
 
 namespace simclr {
@@ -67,7 +68,7 @@ ValidationImages::ValidationImages(const World& world, Console& console, const D
   classes = static_cast<int>(labels.class_names.size());
   if (options.most_references == 0 || queries.size() < 2) queries = references = {};
 
-  console.say("Validation: " + dataset.description());
+  announce_data(console, "Validation", dataset);
   warn_of_overlap(world, console, {training, {}, "--data"}, {dataset, {}, "--val-data"});
   if (queries.has_one_class()) {
     console.warn(fmt::format(

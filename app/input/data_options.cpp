@@ -7,6 +7,8 @@
 #include <sstream>
 
 #include "app/comm/thread_plan.h"
+#include "io/dataset/formats/axes.h"
+#include "io/dataset/open.h"
 #include "io/dataset/source.h"
 
 namespace simclr {
@@ -39,7 +41,9 @@ class RankPeers final : public Peers {
   const World& world_;
 };
 
-PixelRange parse_range(const std::string& text) {
+}  // namespace
+
+PixelRange parse_pixel_range(const std::string& text) {
   const size_t dots = text.find("..");
   std::istringstream words(dots == std::string::npos
                                ? text
@@ -52,8 +56,6 @@ PixelRange parse_range(const std::string& text) {
   }
   return range;
 }
-
-}  // namespace
 
 Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help) {
   Option& option = options.path(std::move(name), field, "FILE[:PART]", std::move(help));
@@ -71,13 +73,23 @@ void DataOptions::declare(OptionSet& options) {
       .by_default("found with the data");
   Option& range =
       options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
-          .by_default("judged from a sample");
+          .by_default("the training data's, or judged from a sample");
   range.parse = [store = range.parse](const std::string& text) {
-    if (!text.empty()) parse_range(text);
+    if (!text.empty()) parse_pixel_range(text);
     store(text);
   };
   options.choice("channel-axis", channel_axis, kChannelAxisNames,
                  "Where an array's colour channels are");
+  Option& order =
+      options.text("axes", axes, "ORDER", "The stored order of an array's axes, such as NHWC or HW")
+          .by_default("judged from the shape");
+  order.parse = [store = order.parse](const std::string& text) {
+    if (!text.empty() && !are_valid_axes(text)) {
+      throw InputError(
+          "N if there are several images, and then H, W and any C, as in NCHW, HW or N(HWC)");
+    }
+    store(text);
+  };
   options.number("decode-limit", decode_gibibytes, at_least(0, 1e6),
                  "GiB of compressed HDF5 that a node may decode into $TMPDIR");
   options
@@ -90,12 +102,15 @@ void DataOptions::declare(OptionSet& options) {
       .by_default("the rank's cores, at most 16");
 }
 
-Dataset DataOptions::open(const World& world, Console& console, const std::string& spec) const {
+Dataset DataOptions::open(const World& world, Console& console, const std::string& spec,
+                          TrainingData training) const {
   OpenOptions options{.labels = labels,
                       .channel_axis = channel_axis,
+                      .axes = axes,
+                      .training = std::move(training),
                       .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
                       .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
-  if (!pixel_range.empty()) options.pixel_range = parse_range(pixel_range);
+  if (!pixel_range.empty()) options.pixel_range = parse_pixel_range(pixel_range);
   if (reader_threads == 0) {
     options.policy.threads = std::min(plan_threads(world).cores, kMostReaderThreads);
   }
@@ -113,16 +128,13 @@ Dataset DataOptions::open(const World& world, Console& console, const std::strin
   world.together([&] {
     if (failure) std::rethrow_exception(failure);
   });
-  // A copy that is stale or incomplete on one node would otherwise train in silence.
-  std::string first_seen = dataset->description();
-  world.broadcast(first_seen);
-  world.together([&] {
-    if (first_seen == dataset->description()) return;
-    throw InputError(fmt::format("rank 0 sees {}, but another rank sees {}", first_seen,
-                                 dataset->description()));
-  });
   for (const std::string& warning : dataset->warnings()) console.warn(warning);
   return std::move(*dataset);
+}
+
+void announce_data(Console& console, std::string_view title, const Dataset& dataset) {
+  console.say(fmt::format("{}: {}", title, dataset.description()));
+  for (const std::string& note : dataset.notes()) console.say(note);
 }
 
 }  // namespace simclr

@@ -50,9 +50,8 @@ void check_same_encoder(const std::string& path, const Architecture& have, Archi
 
 }  // namespace
 
-TrainedModel adopt_initial_model(const World& world, Console& console, const std::string& path,
-                                 const OptionSet& options, Recipe& recipe) {
-  TrainedModel model = load_model_on_root(world, console, path);
+void adopt_initial_model(TrainedModel& model, const std::string& path, const OptionSet& options,
+                         Recipe& recipe) {
   if (model.head_is_classifier) model.has_head = false;
   const auto adopt = [&](std::string_view option, auto& field, const auto& value) {
     if (!options.given(option)) field = value;
@@ -70,7 +69,6 @@ TrainedModel adopt_initial_model(const World& world, Console& console, const std
   }
   adopt("mean", recipe.format.mean, model.format.mean);
   adopt("std", recipe.format.deviation, model.format.deviation);
-  return model;
 }
 
 Weights starting_weights(const TrainedModel& initial, const Recipe& recipe, Console& console) {

@@ -6,11 +6,11 @@
 
 namespace simclr {
 
-// Collective, before the recipe is resolved. The file decides the options of the model and of its
-// normalisation that were not given. Throws AgreedInputError where its encoder contradicts one that
-// was. Only rank 0 gets the weights.
-TrainedModel adopt_initial_model(const World& world, Console& console, const std::string& path,
-                                 const OptionSet& options, Recipe& recipe);
+// Before the recipe is resolved. The model, from the file at `path`, decides the options of the
+// network and of its normalisation that were not given. Throws AgreedInputError where its encoder
+// contradicts one that was.
+void adopt_initial_model(TrainedModel& model, const std::string& path, const OptionSet& options,
+                         Recipe& recipe);
 
 // The file's encoder, under its head if that is the recipe's, and otherwise under a fresh one.
 Weights starting_weights(const TrainedModel& initial, const Recipe& recipe, Console& console);

@@ -2,16 +2,18 @@
 
 #include <fmt/format.h>
 
+#include "app/training_data.h"
 #include "kernels/tally_backend.h"
 
 namespace simclr {
 namespace {
 
-Dataset open_validation_data(const World& world, Console& console, const TrainOptions& options) {
+Dataset open_validation_data(const World& world, Console& console, const TrainOptions& options,
+                             const Dataset& training) {
   DataOptions reading = options.reading;
   reading.labels = options.validation.labels;
   try {
-    return reading.open(world, console, options.validation.data);
+    return reading.open(world, console, options.validation.data, trained_on(training));
   } catch (const AgreedInputError& error) {
     const bool of_labels = std::string_view(error.what()).find("--labels") != std::string::npos;
     throw AgreedInputError(fmt::format("--val-data: {}{}", error.what(),
@@ -29,7 +31,7 @@ std::string eval_command_line(const TrainOptions& options) {
   add("train-labels", options.reading.labels);
   add("test-data", options.validation.data);
   add("test-labels", options.validation.labels);
-  add("pixel-range", options.reading.pixel_range);
+  add("axes", options.reading.axes);
   if (const ChannelAxis axis = options.reading.channel_axis; axis != ChannelAxis::kAuto)
     add("channel-axis", axis == ChannelAxis::kFirst ? "first" : "last");
   return line + " --method linear";
@@ -42,7 +44,7 @@ Monitor::Monitor(const World& world, Console& console, const TrainOptions& optio
     : world_(world),
       console_(console),
       options_(options),
-      images_(world, console, training, open_validation_data(world, console, options),
+      images_(world, console, training, open_validation_data(world, console, options, training),
               options.validation) {}
 
 int64_t Monitor::bytes(const Recipe& recipe, DType type) {

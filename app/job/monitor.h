@@ -13,6 +13,8 @@ class Monitor {
   Monitor(const World& world, Console& console, const TrainOptions& options,
           const Dataset& training);
 
+  const Dataset& dataset() const { return images_.dataset; }
+
   // Of a rank's memory, with activations of this type.
   int64_t bytes(const Recipe& recipe, DType type);
 

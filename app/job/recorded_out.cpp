@@ -36,9 +36,10 @@ bool holds_a_run(const RunFolder& folder) {
 // The run whose config.toml this is, by its own place or by that of the file that it links to.
 std::optional<RunFolder> run_around(const fs::path& file) {
   fs::path target;
-  retry_operation(file, [&](std::error_code& error) { target = fs::canonical(file, error); });
+  if (retry_operation(file, [&](std::error_code& error) { target = fs::canonical(file, error); }))
+    target.clear();
   for (const fs::path& path : {fs::absolute(file), target}) {
-    const RunFolder folder(path.parent_path());
+    RunFolder folder(path.parent_path());
     if (path == folder.config() && holds_a_run(folder)) return folder;
   }
   return std::nullopt;

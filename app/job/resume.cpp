@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "io/dataset/spec_json.h"
+
 namespace simclr {
 namespace {
 
@@ -28,7 +30,8 @@ Start find_start(RunRecords& records, Console& console, const TrainOptions& valu
                  const std::optional<TrainedModel>& initial) {
   SavedState state{.recipe = values.recipe,
                    .data_fingerprint = dataset.fingerprint(),
-                   .data_description = dataset.description()};
+                   .data_description = dataset.description(),
+                   .data_record = to_record(dataset.spec())};
   std::optional<SavedState> saved = records.load_newest();
   if (!saved) {
     state.weights =
@@ -51,6 +54,7 @@ Start find_start(RunRecords& records, Console& console, const TrainOptions& valu
   }
   saved->recipe = state.recipe;
   saved->data_description = state.data_description;
+  saved->data_record = state.data_record;
   return {std::move(*saved), true};
 }
 

@@ -74,7 +74,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   options.number("keep", keep, at_least(1, 1e6), "Checkpoints to keep");
 }
 
-Dataset TrainOptions::open_data(const World& world, Console& console, const OptionSet& options) {
+Dataset TrainOptions::open_data(const World& world, Console& console, const OptionSet& options,
+                                TrainingData training) {
   if (options.given("batch-size") &&
       options.source("batch-size") == options.source("batch-size-per-rank")) {
     throw AgreedInputError("give --batch-size or --batch-size-per-rank, not both");
@@ -98,7 +99,7 @@ Dataset TrainOptions::open_data(const World& world, Console& console, const Opti
     return generated_dataset(std::max(kDemoImages, recipe.batch_size),
                              options.given("image-size") ? recipe.format.size : kDemoImageSize);
   }
-  return reading.open(world, console, data);
+  return reading.open(world, console, data, std::move(training));
 }
 
 }  // namespace simclr

@@ -13,7 +13,8 @@ struct TrainOptions {
   void declare(OptionSet& options, const std::function<void()>& declare_out);
 
   // Collective. Without --data the images are generated, and the run's defaults are small.
-  Dataset open_data(const World& world, Console& console, const OptionSet& options);
+  Dataset open_data(const World& world, Console& console, const OptionSet& options,
+                    TrainingData training);
 
   std::string config;
   std::string data;

@@ -105,6 +105,15 @@ void read_config_file(OptionSet& options, const std::string& path) {
   read_config(options, text, path);
 }
 
+std::string config_value(const std::string& path, const std::string& key) {
+  try {
+    const toml::table table = toml::parse(read_text(path, kLargestConfig));
+    return table.contains(key) ? text_of(table.at(key)) : "";
+  } catch (const toml::parse_error&) {
+    return {};
+  }
+}
+
 std::string write_config(const OptionSet& options) {
   std::string text;
   for (const std::string& group : options.groups()) {

@@ -54,7 +54,8 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
                                 .clean_steps = state.optimizer.clean_steps,
                                 .recipe = state.recipe.to_toml(),
                                 .data_fingerprint = state.data_fingerprint,
-                                .data_description = state.data_description};
+                                .data_description = state.data_description,
+                                .dataset = state.data_record};
   write_checkpoint(path, header, [&](const TensorSink& write) {
     for_each_tensor(state, ModelLayout(state.recipe.architecture),
                     [&](const char* group, const TensorLayout& place, std::span<const float> flat) {
@@ -79,6 +80,7 @@ SavedState load_state(const std::filesystem::path& path) {
   state.steps_per_epoch = header.steps_per_epoch;
   state.data_fingerprint = header.data_fingerprint;
   state.data_description = header.data_description;
+  state.data_record = header.dataset;
   state.weights.batches_tracked = header.batches_tracked;
   state.optimizer.updates = header.updates;
   state.optimizer.loss_scale_exponent = header.loss_scale_exponent;

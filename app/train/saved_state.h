@@ -16,6 +16,7 @@ struct SavedState {
   int64_t steps_per_epoch = 0;
   std::string data_fingerprint;
   std::string data_description;
+  std::string data_record;  // see to_record(); empty from releases that made none
   Weights weights;
   OptimizerState optimizer;
 };

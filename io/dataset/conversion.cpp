@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "io/dataset/infer/pixels.h"
+#include "io/util/refuse.h"
 
 namespace simclr {
 namespace {
@@ -65,10 +65,10 @@ Fit convert(StoredImage& stored, const PixelRange& range, Image& image) {
 
 class ConvertedImages : public ImageSource {
  public:
-  ConvertedImages(StoredImagesPointer stored, const Survey& survey)
-      : ImageSource(stored->size(), survey.format, stored->sizes_may_vary()),
+  ConvertedImages(StoredImagesPointer stored, const PixelSpec& pixels)
+      : ImageSource(stored->size(), pixels.format, stored->sizes_may_vary()),
         stored_(std::move(stored)),
-        survey_(survey) {}
+        pixels_(pixels) {}
 
   void read(int64_t index, Image& image) const override {
     StoredImage stored{.values = std::move(image.scratch)};
@@ -78,7 +78,7 @@ class ConvertedImages : public ImageSource {
     const Fit fit = format().bits == 8 ? convert<uint8_t>(stored, range, image)
                                        : convert<uint16_t>(stored, range, image);
     if (fit == Fit::kNotFinite) refuse_not_finite(*stored_, index);
-    image.clipped = fit == Fit::kClipped && survey_.range_is_inferred;
+    image.clipped = fit == Fit::kClipped && !pixels_.clips_on_purpose;
     image.scratch = std::move(stored.values);
   }
 
@@ -87,23 +87,24 @@ class ConvertedImages : public ImageSource {
 
  private:
   PixelRange range_of(const StoredImage& stored, int64_t index) const {
-    if (stored.type == survey_.type) return survey_.range;
-    if (stored.type == kUint8) return {0, 255};
-    if (stored.type == kUint16) return {0, 65535};
-    if (stored.type.kind == survey_.type.kind) return survey_.range;
+    if (stored.type == pixels_.type) return pixels_.range;
+    for (const auto& [type, range] : pixels_.others) {
+      if (stored.type == type) return range;
+    }
+    if (stored.type.kind == pixels_.type.kind) return pixels_.range;
     refuse(where(index), "is {} among images that are {}. Store them all as one type.",
-           stored.type.name(), survey_.type.name());
+           stored.type.name(), pixels_.type.name());
   }
 
   StoredImagesPointer stored_;
-  Survey survey_;
+  PixelSpec pixels_;
 };
 
 }  // namespace
 
-std::shared_ptr<const ImageSource> convert_to_rgb(StoredImagesPointer stored, Opening& opening) {
-  const Survey survey = survey_images(*stored, opening);
-  return std::make_shared<ConvertedImages>(std::move(stored), survey);
+std::shared_ptr<const ImageSource> convert_to_rgb(StoredImagesPointer stored,
+                                                  const PixelSpec& pixels) {
+  return std::make_shared<ConvertedImages>(std::move(stored), pixels);
 }
 
 }  // namespace simclr

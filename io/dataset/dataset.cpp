@@ -7,9 +7,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "io/dataset/sampler.h"
 #include "io/image/resize.h"
 #include "io/util/sample.h"
-#include "io/dataset/sampler.h"
 
 namespace simclr {
 namespace {
@@ -21,10 +21,8 @@ constexpr int64_t kReplacementAttempts = 64;
 
 }  // namespace
 
-Dataset::Dataset(Contents contents) : contents_(std::move(contents)) {}
-
 int64_t Dataset::most_unreadable() const {
-  if (contents_.policy.most_unreadable >= 0) return contents_.policy.most_unreadable;
+  if (policy_.most_unreadable >= 0) return policy_.most_unreadable;
   return std::max(size() / 100, std::min<int64_t>(size() / 10, 10));
 }
 
@@ -35,7 +33,7 @@ std::string Dataset::description() const {
       "{} images, {}, {}-bit, {}: {}", size(),
       images.mixed_sizes() ? "mixed sizes" : fmt::format("{}x{}", images.width, images.height),
       images.bits, labels().values.empty() ? "no labels" : fmt::format("{} classes", classes),
-      contents_.origin);
+      spec_.origin);
 }
 
 std::string Dataset::fingerprint() const {
@@ -62,7 +60,7 @@ int64_t Dataset::read_or_replace(int64_t index, Image& image,
   int64_t candidate = index;
   for (int64_t attempt = 0;; ++attempt) {
     try {
-      contents_.images->read(candidate, image);
+      images_->read(candidate, image);
       return candidate;
     } catch (const UnreadableImage& error) {
       if (attempt == std::min(size(), kReplacementAttempts)) throw;
@@ -77,16 +75,16 @@ int64_t Dataset::read(int64_t index, Image& image, std::vector<Incident>* incide
     throw std::out_of_range(fmt::format("image {} of {}", index, size()));
   }
   if (incidents == nullptr) {
-    contents_.images->read(index, image);
+    images_->read(index, image);
     return index;
   }
   const int64_t used = read_or_replace(index, image, *incidents);
   if (image.clipped) {
     incidents->push_back(
         {Incident::Kind::kClipped, used,
-         fmt::format("{}: has values outside the range that the sample showed, and "
+         fmt::format("{}: has values outside the pixel range, {:g} to {:g}, and "
                      "they are clipped. Set --pixel-range LOW,HIGH.",
-                     contents_.images->where(used))});
+                     images_->where(used), spec_.pixels.range.low, spec_.pixels.range.high)});
   }
   return used;
 }
@@ -109,10 +107,10 @@ void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels
 }
 
 Incident Dataset::resized(int64_t index, const ImageFormat& own) const {
-  return {Incident::Kind::kResized, index,
-          fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
-                      contents_.images->where(index), own.width, own.height, format().width,
-                      format().height)};
+  return {
+      Incident::Kind::kResized, index,
+      fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
+                  images_->where(index), own.width, own.height, format().width, format().height)};
 }
 
 }  // namespace simclr

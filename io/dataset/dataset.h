@@ -9,10 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "io/image/image.h"
 #include "io/dataset/image_source.h"
-#include "io/util/peers.h"
-#include "io/dataset/labels/labels.h"
+#include "io/dataset/spec.h"
+#include "io/image/image.h"
 
 namespace simclr {
 
@@ -33,35 +32,28 @@ struct ReadPolicy {
 // only then throws InputError.
 class Dataset {
  public:
-  struct Contents {
-    std::shared_ptr<const ImageSource> images;
-    Labels labels;
-    std::string origin;                 // such as "STL-10 stl10_binary/train_X.bin"
-    std::vector<std::string> notes;     // how it is read
-    std::vector<std::string> warnings;  // what the user should act on
-    std::vector<std::string> inputs;    // files, and folders of images
-    ReadPolicy policy;
-  };
+  Dataset(std::shared_ptr<const ImageSource> images, DatasetSpec spec, ReadPolicy policy = {})
+      : images_(std::move(images)), spec_(std::move(spec)), policy_(policy) {}
 
-  explicit Dataset(Contents contents);
-
-  int64_t size() const { return contents_.images->size(); }
-  const ImageFormat& format() const { return contents_.images->format(); }
+  const DatasetSpec& spec() const { return spec_; }
+  int64_t size() const { return images_->size(); }
+  const ImageFormat& format() const { return images_->format(); }
   // Whether each image carries its own size, as files do. format() then rests on a sample.
-  bool sizes_may_vary() const { return contents_.images->sizes_may_vary(); }
-  const Labels& labels() const { return contents_.labels; }
+  bool sizes_may_vary() const { return images_->sizes_may_vary(); }
+  const Labels& labels() const { return spec_.labels; }
   // The image's file name or key; empty where images have none.
-  std::string name(int64_t index) const { return contents_.images->name(index); }
+  std::string name(int64_t index) const { return images_->name(index); }
 
-  int reader_threads() const { return contents_.policy.threads; }
+  int reader_threads() const { return policy_.threads; }
   // How many different images whoever collects the incidents should let be unreadable.
   int64_t most_unreadable() const;
-  const std::vector<std::string>& inputs() const { return contents_.inputs; }
+  const std::vector<std::string>& inputs() const { return spec_.inputs; }
 
   // One line: the count, size, depth, classes and origin.
   std::string description() const;
-  const std::vector<std::string>& notes() const { return contents_.notes; }
-  const std::vector<std::string>& warnings() const { return contents_.warnings; }
+  // How it is read, a line for each decision.
+  std::vector<std::string> notes() const { return describe(spec_); }
+  const std::vector<std::string>& warnings() const { return spec_.warnings; }
 
   // A hash of the count and of the pixels of a fixed sample, which it reads. Neither the path nor
   // the container is part of it.
@@ -82,30 +74,10 @@ class Dataset {
  private:
   int64_t read_or_replace(int64_t index, Image& image, std::vector<Incident>& incidents) const;
 
-  Contents contents_;
+  std::shared_ptr<const ImageSource> images_;
+  DatasetSpec spec_;
+  ReadPolicy policy_;
 };
-
-// The stored values that mean black and white.
-struct PixelRange {
-  double low = 0;
-  double high = 255;
-  bool operator==(const PixelRange&) const = default;
-};
-
-enum class ChannelAxis : uint8_t { kAuto, kFirst, kLast };
-
-struct OpenOptions {
-  std::string labels;                     // FILE[:PART], an array of the data's own file, or "none"
-  std::optional<PixelRange> pixel_range;  // worked out from a sample when absent
-  ChannelAxis channel_axis = ChannelAxis::kAuto;
-  // HDF5 that is slow to shuffle is decoded into a temporary file when it is at most this large.
-  int64_t decode_limit = int64_t{4} << 30;
-  ReadPolicy policy;
-};
-
-// `spec` is PATH[:PART]. Throws InputError.
-Dataset open_dataset(const std::string& spec, const OpenOptions& options = {},
-                     const Peers& peers = {});
 
 // Labelled shapes on textured grounds. Each image is a function of its index and size alone.
 Dataset generated_dataset(int64_t count, int size = 32);

@@ -116,9 +116,9 @@ Dataset generated_dataset(int64_t count, int size) {
   Labels labels{.values = std::vector<int32_t>(count),
                 .class_names = {kShapeNames.begin(), kShapeNames.end()}};
   for (int64_t i = 0; i < count; ++i) labels.values[i] = static_cast<int32_t>(i % kShapes);
-  return Dataset({.images = std::make_shared<GeneratedImages>(count, ImageFormat{size, size}),
-                  .labels = std::move(labels),
-                  .origin = "built-in generated images"});
+  const ImageFormat format{size, size};
+  return {std::make_shared<GeneratedImages>(count, format),
+          {.origin = "built-in generated images", .pixels = {format}, .labels = std::move(labels)}};
 }
 
 }  // namespace simclr

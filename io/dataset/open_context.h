@@ -24,7 +24,9 @@ struct OpenContext {
 
  private:
   static void add(std::vector<std::string>& lines, std::string text) {
-    if (std::find(lines.begin(), lines.end(), text) == lines.end()) {
+    // Only the first are shown, and there may be one for each of a million files.
+    const auto end = lines.begin() + std::min<int64_t>(std::ssize(lines), 16);
+    if (std::find(lines.begin(), end, text) == end) {
       lines.push_back(std::move(text));
     }
   }

@@ -9,6 +9,7 @@
 #include "io/dataset/labels/written_labels.h"
 #include "io/dataset/open_context.h"
 #include "io/dataset/parallel_reader.h"
+#include "io/dataset/spec_json.h"
 #include "io/hdf5/file.h"
 #include "io/image/resize.h"
 #include "io/util/atomic_file.h"
@@ -103,6 +104,9 @@ void pack_dataset(const Dataset& data, const std::string& path, int side,
     check_room(temporary, path, data.size() * format.bytes());
     Hdf5File file = Hdf5File::create(temporary);
     file.set_attribute(kPackedVersionAttribute, kPackedVersion);
+    if (const std::optional<TypedRange> source = data.spec().pixels.unpacked_range()) {
+      file.set_attribute(kPackedFromAttribute, to_record(*source));
+    }
     write_labels_and_names(data,
                            format.bits == 8 ? write_images<uint8_t>(data, format, report, file)
                                             : write_images<uint16_t>(data, format, report, file),

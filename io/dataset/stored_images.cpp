@@ -1,9 +1,9 @@
 #include "io/dataset/stored_images.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
+
+#include "io/util/refuse.h"
 
 namespace simclr {
 namespace {
@@ -61,6 +61,27 @@ class Concatenation : public StoredImages {
 StoredImagesPointer concatenate(std::vector<StoredImagesPointer> pieces) {
   if (pieces.size() == 1) return pieces.front();
   return std::make_shared<Concatenation>(std::move(pieces));
+}
+
+void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image) {
+  try {
+    images.read(index, detail, image);
+  } catch (const UnreadableImage& error) {
+    throw UnreadableImage(
+        fmt::format("{}: {}. Replace or remove it.", images.where(index), error.what()));
+  }
+}
+
+void refuse_not_finite(const StoredImages& images, int64_t index) {
+  refuse(
+      images.where(index),
+      "has NaN or infinite pixels. Replace them, as numpy.nan_to_num does, or remove the image.");
+}
+
+void refuse_other_copy(const std::string& where, const std::string& described,
+                       const std::string& found) {
+  refuse(where, "rank 0 sees {}, but another rank sees {}. Give every node the same files.",
+         described, found);
 }
 
 }  // namespace simclr

@@ -35,4 +35,13 @@ using StoredImagesPointer = std::shared_ptr<const StoredImages>;
 // One after the other.
 StoredImagesPointer concatenate(std::vector<StoredImagesPointer> pieces);
 
+// Reads, and completes the message of an UnreadableImage with the image's place and the cure.
+void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image);
+
+[[noreturn]] void refuse_not_finite(const StoredImages& images, int64_t index);
+
+// For a file that is not as the description says, which rank 0 made from its own node's copy.
+[[noreturn]] void refuse_other_copy(const std::string& where, const std::string& described,
+                                    const std::string& found);
+
 }  // namespace simclr

@@ -43,7 +43,7 @@ struct StoredImage {
   std::vector<std::byte> values;  // in this machine's byte order
   ElementType type;
   PixelLayout layout;
-  bool full_range = false;  // its format says that its type's whole range is black to white
+  bool full_range = false;   // its format says that its type's whole range is black to white
   bool has_padding = false;  // its fourth channel is left over from decoding, and means nothing
 };
 

@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFormat = "simclr-checkpoint";
+constexpr const char* kDatasetAttribute = "dataset";
 
 // HDF5's own checksums cover the tensors alone, and damage to the rest can crash the library. So
 // the file ends, past what HDF5 looks at, in this mark and a CRC-32 of all before, as hexadecimal.
@@ -111,6 +112,7 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header,
     file.set_attribute("format_version", kCheckpointVersion);
     for_each_field(header,
                    [&](const char* name, const auto& field) { file.set_attribute(name, field); });
+    file.set_attribute(kDatasetAttribute, header.dataset);
     tensors([&](const std::string& group, const NamedTensor& tensor) {
       file.write(group + "/" + tensor.name, std::span(tensor.values), tensor.shape,
                  Checksum::kFletcher32);
@@ -145,6 +147,8 @@ CheckpointReader::CheckpointReader(const fs::path& path)
   }
   as_damage(path, [&] {
     for_each_field(header_, [&](const char* name, auto& field) { read_field(file_, name, field); });
+    if (file_.has_attribute(kDatasetAttribute))
+      read_field(file_, kDatasetAttribute, header_.dataset);
   });
 }
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "io/hdf5/file.h"
-#include "io/util/input_error.h"
 #include "io/run/named_tensor.h"
+#include "io/util/input_error.h"
 
 namespace simclr {
 
@@ -29,6 +29,7 @@ struct CheckpointHeader {
   std::string recipe;  // TOML
   std::string data_fingerprint;
   std::string data_description;
+  std::string dataset;  // the data set's record; empty from releases that made none
 };
 
 using TensorSink = std::function<void(const std::string& group, const NamedTensor& tensor)>;

@@ -9,9 +9,9 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "io/util/file_system.h"
 #include "io/util/limits.h"
 #include "io/util/refuse.h"
-#include "io/util/file_system.h"
 #include "io/util/retry.h"
 
 namespace simclr {

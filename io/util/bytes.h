@@ -13,9 +13,9 @@
 #include <string>
 #include <string_view>
 
-#include "io/util/peers.h"
 #include "io/util/describe_bytes.h"
 #include "io/util/descriptor.h"
+#include "io/util/peers.h"
 
 namespace simclr {
 

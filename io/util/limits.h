@@ -1,4 +1,5 @@
-// Checked against what a header claims, before anything is allocated. docs/data.md lists them.
+// Checked against what a header claims, before anything is allocated. docs/large-data.md lists
+// them.
 #pragma once
 
 #include <cstdint>

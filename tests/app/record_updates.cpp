@@ -17,7 +17,7 @@ int main(int count, char** arguments) {
   OptionSet options;
   values.declare(options, [&] { options.path("out", values.out, "F.h5", ""); });
   parse_command_line(options, std::vector<std::string>(arguments + 1, arguments + count));
-  const Dataset dataset = values.open_data(world, console, options);
+  const Dataset dataset = values.open_data(world, console, options, {});
   Recipe& recipe = values.recipe;
   recipe.resolve(options, dataset.format());
 

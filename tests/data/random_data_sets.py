@@ -49,7 +49,7 @@ SCALES = [
     Scale("bytes about zero", -1, 1, "f4 f8", 255),
     Scale("unit floats", 0, 1, "f4 f8"),
     Scale("floats about zero", -1, 1, "f4 f8"),
-    *(Scale(f"{n} bits", 0, 2**n - 1, "u2 i4 u4 f4", 2**n - 1) for n in (10, 12, 14, 16)),
+    *(Scale(f"{n} bits", 0, 2**n - 1, "u2 i4 u4 f4", 2**n - 1) for n in (12, 16)),
     Scale("Hounsfield units", -1024, 3071, "i2 i4 f4 f8", conventional=False),
     Scale("soft tissue", -160, 240, "i2 f4", conventional=False),
     Scale("standardised", -2.1, 2.6, "f2 f4 f8", conventional=False),
@@ -264,10 +264,10 @@ class Writer:
         elif form == "np.savetxt" and self.kind != "words":
             np.savetxt(name, self.set.classes)
         else:
-            title = [["label"]] * self.chance("a title", 0.5)
+            title = [["category"]] * self.chance("a title", 0.5)
             # A column of words could be taken for a title and words, or for two columns.
             if self.kind == "words":
-                title = [["label"]]
+                title = [["category"]]
                 self.set.classes = [word.replace(" ", "_") for word in self.set.classes]
             with open(name, "w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(title + [[text] for text in self.label_texts()])

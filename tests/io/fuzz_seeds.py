@@ -1,6 +1,7 @@
 """Writes a small valid file of each kind into a folder, for the fuzzer to start from."""
 
 import gzip
+import json
 import sys
 from pathlib import Path
 
@@ -19,6 +20,19 @@ idx = b"\0\0\x08\x03" + np.array([6, 5, 6], ">u4").tobytes() + pixels.tobytes()
 (folder / "idx").write_bytes(idx)
 (folder / "idx.gz").write_bytes(gzip.compress(idx))
 (folder / "cifar.bin").write_bytes(bytes([3]) + bytes(3072))
+
+np.save(folder / "no-data.npy", np.where(pixels > 9, pixels / 7, -9999).astype("f4")[..., 0])
+
+header = json.dumps({"w": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]}}).encode()
+(folder / "weights").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
+shard = dict.fromkeys(["format", "path", "array", "stored", "axes", "shapes", "names"], "a")
+shard |= {"storage": "pixel_rows", "first": 0, "count": 2, "label_file": "", "label_part": "y"}
+typed = {"type": "uint16", "range": [0, 4095]}
+stats = {"format": {"height": 5, "width": 6, "bits": 16}, "channels": 3, "origin": "sample"}
+stats |= {"clips_on_purpose": False, "others": [typed], "spread": 1, "inside": 1}
+stats |= typed | {"packed": True, "packed_from": typed}
+record = {"shards": [shard], "pixels": stats, "class_names": ["a"], "class_numbers": [3]}
+(folder / "record").write_text(json.dumps(record | {"legacy_rules": False}))
 
 image = Image.fromarray(pixels[0])
 exif = Image.Exif()

@@ -8,14 +8,14 @@
 #include <numeric>
 #include <set>
 
-#include "io/util/atomic_file.h"
-#include "io/util/bytes.h"
-#include "io/dataset/dataset.h"
+#include "io/dataset/open.h"
 #include "io/dataset/parallel_reader.h"
 #include "io/dataset/prefetcher.h"
 #include "io/dataset/sampler.h"
 #include "io/hdf5/file.h"
 #include "io/image/png_writer.h"
+#include "io/util/atomic_file.h"
+#include "io/util/bytes.h"
 
 namespace simclr {
 namespace {

@@ -168,4 +168,6 @@ def test_a_rank_whose_copy_has_larger_images_is_noticed(trainer):
     )
     wrapper.chmod(0o755)
     trainer.program = wrapper
-    assert "another rank sees 24 images, 16x16" in trainer.refuses("inspect", "images.npy", ranks=2)
+    assert "another rank sees uint8 [24, 16, 16, 3]" in trainer.refuses(
+        "inspect", "images.npy", ranks=2
+    )

@@ -1,4 +1,4 @@
-"""No output replaces or joins an input, and one that cannot be written is an error."""
+"""No output replaces an input or joins it unnoticed, and one that cannot be written is an error."""
 
 import os
 import resource
@@ -64,21 +64,20 @@ def test_every_path_option_is_an_input(trainer, images):
     refused_untouched(trainer, *preview, "--out", "options.png")
 
 
-def test_no_output_becomes_a_shard(trainer, run):
+def test_an_output_that_becomes_a_shard_gets_a_warning(trainer, run):
     Path("shards").mkdir()
     for number in range(2):
         np.save(f"shards/part{number}.npy", pictures(6, 8, seed=number))
     os.symlink("shards", "linked")
-    for data, out in [("shards", "shards/all.h5"), ("shards/", "linked/all.h5")]:
-        assert "shard" in refused_untouched(trainer, "pack", "--data", data, "--out", out)
+    assert "adds a shard" in trainer("pack", "--data", "shards/", "--out", "linked/all.h5").stderr
+    refused_untouched(trainer, "pack", "--data", "shards", "--out", "shards/all.h5")
     embed = ["embed", "--from", run, "--data", "shards/part*.npy", "--out"]
-    assert "matches" in refused_untouched(trainer, *embed, "linked/part_features.npy")
+    assert trainer(*embed, "shards/features.h5").stderr == ""
+    assert trainer("pack", "--data", "shards/part0.npy", "--out", "shards/one.h5").stderr == ""
+    assert "matches" in trainer(*embed, "linked/part_features.npy").stderr
 
-    trainer(*embed, "shards/features.h5")
-    trainer("pack", "--data", "shards/part0.npy", "--out", "shards/one.h5")
 
-
-def test_no_output_becomes_an_image_or_a_class(trainer):
+def test_no_output_becomes_an_image_and_a_new_class_gets_a_warning(trainer):
     write_photos("photos")
     Path("photos/ant/0.png").rename("original.png")
     os.symlink("../../original.png", "photos/ant/0.png")
@@ -87,12 +86,11 @@ def test_no_output_becomes_an_image_or_a_class(trainer):
     for out in ("original.png", "bees/views.png", "photos/new/views.png"):
         assert "image" in refused_untouched(trainer, "preview", "--data", "photos", "--out", out)
     pack = ["pack", "--data", "photos", "--out"]
-    assert "class" in refused_untouched(trainer, *pack, "photos/packed/all.h5")
+    assert trainer(*pack, "photos/all.h5").stderr == ""
+    assert "adds a class" in trainer(*pack, "photos/packed/all.h5").stderr
     train = ["--data", "photos", *SMALL, "--max-steps", 0, "--out"]
     for out in ("photos", "photos/run"):
-        assert "class" in refused_untouched(trainer, *train, out)
-
-    trainer(*pack, "photos/all.h5")
+        assert "adds a class" in trainer(*train, out).stderr
     for _ in range(2):
         trainer("preview", "--data", "photos", "--out", "views.png")
 

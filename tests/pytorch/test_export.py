@@ -4,6 +4,8 @@ from driver import require
 
 require("torch", "torchvision", "safetensors")
 
+import json
+
 import peer
 import pytest
 import simclr_model
@@ -31,7 +33,9 @@ def test_loads_strictly_into_torchvision(trainer, arch):
     ours = simclr_model.load("encoder.safetensors")
     torch.testing.assert_close(ours.train()(images), model.train()(images))
     with safe_open("encoder.safetensors", "pt") as file:
-        assert file.metadata() == {
+        metadata = file.metadata()
+        assert json.loads(metadata.pop("dataset"))["shards"] == []
+        assert metadata == {
             "format": "pt",
             "arch": arch,
             "width": "64",

@@ -121,3 +121,10 @@ def test_init_does_not_take_a_classifier_for_the_projection_head(trainer, small)
     trainer(*options, "--init", "again.safetensors", "--out", "run", ranks=2)
     assert tensors("run")["head.3.weight"].shape == (128, 64)
     assert 'head = "mlp"' in Path("run/config.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("input_bn.weight", [3]), ("adapter.weight", [3, 1, 1, 1]), ("gem.p", [1])]
+)
+def test_a_layer_outside_the_prefix_that_changes_the_features(trainer, small, name, shape):
+    assert name in refusal(trainer, small.state_dict(prefix="encoder.") | {name: torch.ones(shape)})

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "io/util/bytes.h"
 #include "io/dataset/formats/container.h"
+#include "io/util/bytes.h"
 
 namespace simclr {
 

@@ -1,133 +1,58 @@
 #include "io/dataset/formats/array_images.h"
 
-#include <cmath>
-
+#include "io/dataset/formats/axes.h"
 #include "io/image/decode.h"
-#include "io/util/sample.h"
 #include "io/util/text.h"
 
 namespace simclr {
 namespace {
 
-constexpr int64_t kSmallestSquareSide = 4;
-
-// Of [H, W], [H, W, C] or [C, H, W].
-PixelLayout layout_of(std::span<const int64_t> shape, ChannelAxis axis) {
-  if (shape.size() == 2) return PixelLayout::interleaved(shape[0], shape[1], 1);
-  if (shape.size() != 3) throw UnreadableImage("has neither two axes nor three");
-  if (axis == ChannelAxis::kAuto) {
-    const bool first =
-        shape[2] > 4 ? shape[0] <= 4 || shape[1] == shape[2] : shape[0] == 3 && shape[2] % 2 == 0;
-    axis = first ? ChannelAxis::kFirst : ChannelAxis::kLast;
-  }
-  return axis == ChannelAxis::kFirst ? PixelLayout::planar(shape[1], shape[2], shape[0])
-                                     : PixelLayout::interleaved(shape[0], shape[1], shape[2]);
-}
-
-double roughness(const std::vector<std::byte>& values, const ElementType& type,
-                 const PixelLayout& layout) {
-  double sum = 0;
-  with_numbers(values.data(), type, [&](auto load) {
-    for (int y = 1; y < layout.height; ++y) {
-      for (int x = 1; x < layout.width; ++x) {
-        const double here = load(layout.at(y, x, 0));
-        sum += std::abs(here - load(layout.at(y - 1, x, 0))) +
-               std::abs(here - load(layout.at(y, x - 1, 0)));
-      }
-    }
-  });
-  return sum;
-}
-
-// A flattened colour image does not say where its channels are. Read the wrong way, it is rougher.
-PixelLayout flattened_layout(const ArrayInfo& array, const Rows& rows, const std::string& where,
-                             Opening& opening) {
-  if (const int64_t side = square_side(array.shape[1])) {
-    return PixelLayout::interleaved(side, side, 1);
-  }
-  const int64_t side = square_side(array.shape[1] / 3);
-  const PixelLayout planar = PixelLayout::planar(side, side, 3);
-  const PixelLayout interleaved = PixelLayout::interleaved(side, side, 3);
-  if (opening.options.channel_axis != ChannelAxis::kAuto) {
-    return opening.options.channel_axis == ChannelAxis::kFirst ? planar : interleaved;
-  }
-  double as_planar = 0;
-  double as_interleaved = 0;
-  std::vector<std::byte> values;
-  for (const int64_t row : spread_sample(array.rows(), rows.bytes_a_seek() > 0 ? 2 : 32)) {
-    rows.read(row, values);
-    const ElementType type = make_native(values, array.type);
-    as_planar += roughness(values, type, planar);
-    as_interleaved += roughness(values, type, interleaved);
-  }
-  if (as_interleaved < 0.9 * as_planar) return interleaved;
-  if (as_planar >= 0.9 * as_interleaved) {
-    opening.warn(where +
-                 ": its flattened rows are read as three planes, but may be interleaved. Look at "
-                 "`trainer preview`, and set --channel-axis first or last.");
-  }
-  return planar;
-}
-
-PixelLayout stack_layout(const ArrayInfo& array, const Rows& rows, const std::string& where,
-                         Opening& opening) {
-  const PixelLayout layout = array.rank() == 2 ? flattened_layout(array, rows, where, opening)
-                                               : layout_of(std::span(array.shape).subspan(1),
-                                                           opening.options.channel_axis);
-  constexpr std::string_view kContents[] = {"grey", "grey and an ignored channel", "RGB",
-                                            "RGB and an ignored alpha"};
-  opening.note(fmt::format("Images: {}, {}, read as {}x{} {}{}.", where, array.describe(),
-                           layout.width, layout.height, kContents[layout.channels - 1],
-                           layout.channels == 1         ? ""
-                           : layout.channel_stride == 1 ? ", channels last"
-                                                        : ", channels first"));
-  if (layout.channels == 2) {
-    opening.warn(where + ": only the first of its two channels is used. Store three to use both.");
-  }
-  return layout;
-}
-
 class RowImages : public StoredImages {
  public:
-  RowImages(const Container& container, const RowsOfImages& arrays, Opening& opening)
-      : where_(container.where(arrays.images->name)),
-        type_(arrays.images->type),
-        range_(arrays.range),
-        encoded_(arrays.encoded),
+  RowImages(const Container& container, const ShardSpec& shard, OpenContext& context)
+      : where_(container.where(shard.array)),
+        first_(shard.first),
+        count_(shard.count),
+        encoded_(shard.storage == Storage::kEncodedRows),
         packed_(container.is_packed()),
-        axis_(opening.options.channel_axis) {
-    const ArrayInfo& array = *arrays.images;
-    // Before anything is decoded or allocated.
-    if (!encoded_ && array.rank() > 2) layout_of(std::span(array.shape).subspan(1), axis_);
-    rows_ = container.open_rows(array, opening);
-    if (arrays.names != nullptr) {
-      names_ = container.open_rows(*arrays.names, opening);
-      name_type_ = arrays.names->type;
+        axes_(shard.axes) {
+    const std::vector<ArrayInfo> arrays = container.list();
+    const auto named = [&](const std::string& name) -> const ArrayInfo& {
+      for (const ArrayInfo& array : arrays) {
+        if (array.name == name) return array;
+      }
+      refuse_other_copy(container.where(name), "an array", "none");
+    };
+    const ArrayInfo& array = named(shard.array);
+    if (array.describe() != shard.stored) refuse_other_copy(where_, shard.stored, array.describe());
+    type_ = array.type;
+    if (shard.storage == Storage::kPixelRows) {
+      layout_ = layout_of(axes_, std::span(array.shape).subspan(1));
     }
-    if (encoded_) {
-      opening.note(fmt::format("Images: {}, one JPEG or PNG a row.", where_));
-    } else if (arrays.shapes != nullptr) {
-      shapes_ = container.open_rows(*arrays.shapes, opening);
-      shape_type_ = arrays.shapes->type;
-      opening.note(
-          fmt::format("Images: {}, raw pixels in the shapes of {}.", where_, arrays.shapes->name));
-    } else {
-      layout_ = stack_layout(array, *rows_, where_, opening);
+    rows_ = container.open_rows(array, context);
+    if (!shard.names.empty()) {
+      names_ = container.open_rows(named(shard.names), context);
+      name_type_ = named(shard.names).type;
+    }
+    if (shard.storage == Storage::kRaggedRows) {
+      shapes_ = container.open_rows(named(shard.shapes), context);
+      shape_type_ = named(shard.shapes).type;
     }
   }
 
-  int64_t size() const override { return range_.count; }
+  int64_t size() const override { return count_; }
   bool sizes_may_vary() const override { return encoded_ || shapes_; }
   int64_t bytes_a_seek() const override { return rows_->bytes_a_seek(); }
 
   void read(int64_t index, Detail detail, StoredImage& image) const override {
-    const int64_t row = range_.first + index;
+    const int64_t row = first_ + index;
     if (encoded_) {
       std::vector<std::byte> file;
       rows_->read(row, file);
       return decode_image(file, detail, image);
     }
     image.full_range = packed_;
+    image.has_padding = false;
     image.layout = shapes_ ? own_layout(row) : layout_;
     image.type = make_native({}, type_);
     if (detail == Detail::kHeader) return;
@@ -140,13 +65,13 @@ class RowImages : public StoredImages {
   }
 
   std::string where(int64_t index) const override {
-    return fmt::format("{}[{}]", where_, range_.first + index);
+    return fmt::format("{}[{}]", where_, first_ + index);
   }
 
   std::string name(int64_t index) const override {
     if (!names_) return {};
     std::vector<std::byte> bytes;
-    names_->read(range_.first + index, bytes);
+    names_->read(first_ + index, bytes);
     return decode_text(bytes, name_type_);
   }
 
@@ -158,15 +83,16 @@ class RowImages : public StoredImages {
     with_numbers(bytes.data(), make_native(bytes, shape_type_), [&](auto load) {
       for (size_t i = 0; i < shape.size(); ++i) shape[i] = std::min(load(i), 0x1p40);
     });
-    return layout_of(shape, axis_);
+    return layout_of(axes_, shape);
   }
 
   std::string where_;
   ElementType type_;
-  RowRange range_;
+  int64_t first_;
+  int64_t count_;
   bool encoded_;
   bool packed_;
-  ChannelAxis axis_;
+  std::string axes_;
   PixelLayout layout_;
   std::shared_ptr<const Rows> rows_;
   std::shared_ptr<const Rows> shapes_;
@@ -175,56 +101,61 @@ class RowImages : public StoredImages {
   ElementType name_type_;
 };
 
+// Files of one image are opened as they are read, since there may be millions.
 class ArrayImages : public StoredImages {
  public:
-  ArrayImages(std::shared_ptr<const Container> container, NameList arrays, ChannelAxis axis)
-      : container_(std::move(container)), arrays_(std::move(arrays)), axis_(axis) {
-    arrays_.shrink_to_fit();
+  explicit ArrayImages(const ShardSpec& shard)
+      : shard_(shard),
+        container_(shard.storage == Storage::kImageArrays ? open_container(shard.path) : nullptr) {}
+
+  int64_t size() const override { return shard_.count; }
+  bool sizes_may_vary() const override { return true; }
+  std::string name(int64_t index) const override { return std::string((*shard_.items)[index]); }
+  std::string where(int64_t index) const override {
+    return container_ ? container_->where(name(index)) : shard_.path + name(index);
   }
 
-  int64_t size() const override { return arrays_.size(); }
-  bool sizes_may_vary() const override { return true; }
-  std::string where(int64_t index) const override { return container_->where(arrays_[index]); }
-  std::string name(int64_t index) const override { return std::string(arrays_[index]); }
-
   void read(int64_t index, Detail detail, StoredImage& image) const override {
-    const ArrayInfo array = container_->read_all(name(index), image.values);
+    const ArrayInfo array =
+        container_ ? container_->read_all(name(index), image.values)
+                   : open_container(where(index))->read_all(shard_.array, image.values);
     if (array.rank() < 2 || !array.type.is_number()) {
       return decode_image(std::exchange(image.values, {}), detail, image);
     }
-    image.full_range = false;
+    image.full_range = image.has_padding = false;
     image.type = make_native(image.values, array.type);
-    image.layout = layout_of(array.shape, axis_);
+    image.layout = layout_of(shard_.axes, array.shape);
   }
 
  private:
+  ShardSpec shard_;
   std::shared_ptr<const Container> container_;
-  NameList arrays_;
-  ChannelAxis axis_;
 };
 
 }  // namespace
 
-int64_t square_side(int64_t pixels) {
-  const int64_t side = std::llround(std::sqrt(std::min<double>(pixels, 0x1p60)));
-  return side >= kSmallestSquareSide && side * side == pixels ? side : 0;
+std::shared_ptr<const Container> open_container(const std::string& path) {
+  std::shared_ptr<const Container> container = open_container(path, kind_of_file(path));
+  if (!container) refuse(path, "is not HDF5, NumPy or IDX. Check that it is the right file.");
+  return container;
 }
 
-StoredImagesPointer open_row_images(const Container& container, const RowsOfImages& arrays,
-                                    Opening& opening) {
-  try {
-    return std::make_shared<RowImages>(container, arrays, opening);
-  } catch (const UnreadableImage& error) {
-    refuse(container.where(arrays.images->name),
-           "is {}, so each image {}. Store [N, H, W, C] or [N, C, H, W] with up to four channels, "
-           "within the limits.",
-           arrays.images->describe(), error.what());
+std::string describe_arrays(const std::vector<const ArrayInfo*>& arrays) {
+  std::vector<std::string> lines;
+  lines.reserve(arrays.size());
+  for (const ArrayInfo* array : arrays) {
+    lines.push_back(array->name.empty() ? array->describe()
+                                        : fmt::format("{} ({})", array->name, array->describe()));
   }
+  return listed(lines);
 }
 
-StoredImagesPointer open_array_images(std::shared_ptr<const Container> container, NameList arrays,
-                                      ChannelAxis axis) {
-  return std::make_shared<ArrayImages>(std::move(container), std::move(arrays), axis);
+StoredImagesPointer open_row_images(const ShardSpec& shard, OpenContext& context) {
+  return std::make_shared<RowImages>(*open_container(shard.path), shard, context);
+}
+
+StoredImagesPointer open_array_images(const ShardSpec& shard) {
+  return std::make_shared<ArrayImages>(shard);
 }
 
 }  // namespace simclr

@@ -9,7 +9,7 @@
 namespace simclr {
 namespace {
 
-constexpr int64_t kBlockBytes = int64_t{1} << 20;
+constexpr int64_t kChecksumBlockBytes = int64_t{1} << 20;
 
 class ChecksummedRows : public ContiguousRows {
  public:
@@ -43,8 +43,8 @@ class ChecksummedRows : public ContiguousRows {
   uint32_t share(int64_t first, int64_t end) const {
     uint32_t sum = 0;
     std::vector<std::byte> block;
-    for (; first < end; first += kBlockBytes) {
-      block.resize(std::min(kBlockBytes, end - first));
+    for (; first < end; first += kChecksumBlockBytes) {
+      block.resize(std::min(kChecksumBlockBytes, end - first));
       bytes_->read(first, block);
       sum ^= share(first, block);
     }

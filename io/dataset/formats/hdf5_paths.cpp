@@ -66,9 +66,10 @@ std::string find_virtual_source(const std::string& name, const std::string& owne
     if (std::string path = joined(folder, relative); is_file(path)) return path;
   }
   std::string real;  // if the owner is a symbolic link
-  retry_operation(owner, [&](std::error_code& error) {
+  const std::error_code unresolved = retry_operation(owner, [&](std::error_code& error) {
     real = std::filesystem::canonical(owner, error).string();
   });
+  if (unresolved) real.clear();
   const std::string path = joined(folder_of(real), relative);
   return is_file(path) ? path : "";
 }

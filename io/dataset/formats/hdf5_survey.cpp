@@ -14,7 +14,7 @@ namespace {
 
 using hdf5::Handle;
 using hdf5::Lock;
-using Gaps = std::vector<Interval>;  // of rows
+using RowGaps = std::vector<Interval>;  // of rows
 
 constexpr int kMaxNesting = 16;
 // How far past the end of a numbered series of sources a later one is looked for.
@@ -31,7 +31,7 @@ std::string_view rows_word(const ArrayInfo& info) {
 }
 
 // Each chunk is looked up by its corner: H5Dget_chunk_info() walks the whole index at each call.
-Gaps unwritten_chunks(const Hdf5Array& array, const Handle& creation) {
+RowGaps unwritten_chunks(const Hdf5Array& array, const Handle& creation) {
   const ArrayInfo& info = array.info();
   const hid_t dataset = array.dataset().get();
   std::array<hsize_t, H5S_MAX_RANK> chunk{};
@@ -39,9 +39,10 @@ Gaps unwritten_chunks(const Hdf5Array& array, const Handle& creation) {
   double all = 1;
   for (int axis = 0; axis < info.rank(); ++axis) {
     chunk[axis] = std::max<hsize_t>(chunk[axis], 1);
-    all *= (info.shape[axis] + chunk[axis] - 1) / chunk[axis];
+    const auto chunks = (info.shape[axis] + chunk[axis] - 1) / chunk[axis];
+    all *= chunks;
   }
-  Gaps gaps;
+  RowGaps gaps;
   hdf5::run_retried(array.where(), [&] {
     gaps.clear();
     const Handle space(H5Dget_space(dataset));
@@ -118,7 +119,7 @@ class Surveyor {
   Surveyor(const Hdf5Array& top, SurveyDepth depth) : top_(top), depth_(depth) {}
 
   Survey run() {
-    Gaps gaps;
+    RowGaps gaps;
     keep_fault([&] { gaps = gaps_of(top_); });
     survey_.files.assign(files_.begin(), files_.end());
     if (gaps.empty()) return survey_;
@@ -136,13 +137,13 @@ class Surveyor {
   struct Source {
     ArrayInfo info;
     std::string where;
-    Gaps gaps;
+    RowGaps gaps;
   };
 
   // What the mappings of one virtual dataset add up to.
   struct Coverage {
     std::vector<Band> mapped;
-    Gaps gaps;
+    RowGaps gaps;
   };
 
   // The survey goes on after a fault, so that it lists every file.
@@ -159,7 +160,7 @@ class Surveyor {
     }
   }
 
-  Gaps gaps_of(const Hdf5Array& array) {
+  RowGaps gaps_of(const Hdf5Array& array) {
     const Handle creation = array.creation();
     const H5D_layout_t layout = H5Pget_layout(creation.get());
     if (layout == H5D_VIRTUAL) return gaps_of_virtual(array, creation);
@@ -171,7 +172,7 @@ class Surveyor {
     if (layout == H5D_CONTIGUOUS && H5Dget_storage_size(array.dataset().get()) == 0) {
       refuse_unwritten(array);
     }
-    Gaps gaps = layout == H5D_CHUNKED ? unwritten_chunks(array, creation) : Gaps();
+    RowGaps gaps = layout == H5D_CHUNKED ? unwritten_chunks(array, creation) : RowGaps();
     // The rows of a source of lower rank are lines of an image.
     if (gaps.empty() && depth_ == SurveyDepth::kLastRows && survey_.doubt.empty() &&
         array.info().rank() == top_.info().rank()) {
@@ -195,7 +196,7 @@ class Surveyor {
     }
   }
 
-  Gaps gaps_of_virtual(const Hdf5Array& array, const Handle& creation) {
+  RowGaps gaps_of_virtual(const Hdf5Array& array, const Handle& creation) {
     const ArrayInfo& info = array.info();
     size_t count = 0;
     H5Pget_virtual_count(creation.get(), &count);
@@ -209,7 +210,7 @@ class Surveyor {
         keep_fault([&] { add(array, mapping, 0, mapping.target, coverage); });
       }
     }
-    Gaps gaps = uncovered(coverage.mapped, info.rows(), info.row_elements());
+    RowGaps gaps = uncovered(coverage.mapped, info.rows(), info.row_elements());
     if (!gaps.empty() && gap_cause_.empty()) gap_cause_ = ": no source is mapped to them";
     for (const Interval& gap : coverage.gaps) {
       gaps.push_back({gap.first, std::min(gap.end, info.rows())});
@@ -256,7 +257,7 @@ class Surveyor {
     }
     coverage.mapped.insert(coverage.mapped.end(), bands.begin(), bands.end());
     if (source.gaps.empty()) return;
-    const Gaps gaps = project(source.gaps, taken.bands(), bands);
+    const RowGaps gaps = project(source.gaps, taken.bands(), bands);
     coverage.gaps.insert(coverage.gaps.end(), gaps.begin(), gaps.end());
     if (!gaps.empty() && gap_cause_.empty()) gap_cause_ = ", as in its source " + source.where;
   }
@@ -291,7 +292,7 @@ class Surveyor {
     const std::vector<std::string> linked =
         hdf5::files_opened_by([&] { source.emplace(file, name, where); });
     files_.insert(linked.begin(), linked.end());
-    Gaps gaps;
+    RowGaps gaps;
     ++nesting_;
     keep_fault([&] { gaps = gaps_of(*source); });
     --nesting_;

@@ -1,8 +1,8 @@
 #include "io/dataset/formats/image_files.h"
 
-#include "io/util/bytes.h"
-#include "io/image/decode.h"
 #include "io/dataset/image_source.h"
+#include "io/image/decode.h"
+#include "io/util/bytes.h"
 #include "io/util/file_system.h"
 
 namespace simclr {
@@ -13,11 +13,11 @@ constexpr int64_t kHeaderBytes = 128 << 10;
 
 class ImageFiles : public StoredImages {
  public:
-  ImageFiles(std::string root, NameList names) : root_(std::move(root)), names_(std::move(names)) {}
+  explicit ImageFiles(const ShardSpec& shard) : root_(shard.path), names_(shard.items) {}
 
-  int64_t size() const override { return names_.size(); }
+  int64_t size() const override { return names_->size(); }
   bool sizes_may_vary() const override { return true; }
-  std::string name(int64_t index) const override { return std::string(names_[index]); }
+  std::string name(int64_t index) const override { return std::string((*names_)[index]); }
   std::string where(int64_t index) const override { return root_ + name(index); }
 
   void read(int64_t index, Detail detail, StoredImage& image) const override {
@@ -50,13 +50,13 @@ class ImageFiles : public StoredImages {
   }
 
   std::string root_;
-  NameList names_;
+  std::shared_ptr<const NameList> names_;
 };
 
 }  // namespace
 
-StoredImagesPointer open_image_files(std::string root, NameList names) {
-  return std::make_shared<ImageFiles>(std::move(root), std::move(names));
+StoredImagesPointer open_image_files(const ShardSpec& shard) {
+  return std::make_shared<ImageFiles>(shard);
 }
 
 }  // namespace simclr

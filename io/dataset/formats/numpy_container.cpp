@@ -185,7 +185,8 @@ class SingleArray : public HeadedArrays {
   explicit SingleArray(const std::string& path) : HeadedArrays(path) {}
 
   std::vector<ArrayInfo> list() const override {
-    return {checked_header(open_member(""), "").array};
+    const ArrayInfo array = read_array_header(open_member("").stream, path()).array;
+    return {array.unread.empty() ? checked_header(open_member(""), "").array : array};
   }
 
  private:

@@ -211,7 +211,7 @@ class LabelReader {
         refuse(where_, "its column '{}' is empty for these images. Fill it, or use --labels none.",
                title(column));
       }
-      if (unused || (column == matching_.key_column && !(in_row_order_ && !wanted.empty())))
+      if (unused || (column == matching_.key_column && (!in_row_order_ || wanted.empty())))
         continue;
       columns.push_back(column);
       names.push_back(name_of(column));
@@ -238,7 +238,7 @@ class LabelReader {
     });
     if (columns.empty()) refuse(where_, "has no column of labels. Add one, titled 'label'.");
     if (columns.size() == 1) return columns;
-    const Indices usual = titled_as_labels(matching_.titles, columns);
+    Indices usual = titled_as_labels(matching_.titles, columns);
     const bool one_hot = is_one_hot(table_, rows_, columns);
     // A comment such as "# one hot labels" only seems to be titles.
     if (usual.size() == 1 && !(one_hot && table_.is_comment(matching_.titles.row))) return usual;
@@ -258,10 +258,7 @@ class LabelReader {
     // ImageNet's boxes, each a class and four coordinates.
     if (title(columns[0]) == "PredictionString")
       label.resize(std::min(label.size(), label.find(' ')));
-    const bool repeats_title = label == title(columns[0]) && !parse_number(label);
-    return repeats_title || is_among(label, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"})
-               ? ""
-               : composed(label);
+    return is_among(label, {"NA", "N/A", "#N/A", "NaN", "nan", "NULL"}) ? "" : composed(label);
   }
 
   StoredLabels collect(const Indices& columns, int64_t images,
@@ -277,7 +274,8 @@ class LabelReader {
       if (label.empty()) continue;
       if (image == kNone) {
         // Rows of other splits name classes too. A value that comes once is more likely a total.
-        if (table_.is_comment(row) || ++unmatched[label] != 2) continue;
+        if (table_.is_comment(row) || label == title(columns[0]) || ++unmatched[label] != 2)
+          continue;
         texts.push_back(std::move(label));
         sources.push_back(row);
       } else if (texts[image].empty()) {

@@ -19,6 +19,7 @@ bool is_name_word(const std::string& word) {
 
 std::vector<std::string> titles_in(const CellTable& table, int64_t row, int64_t columns) {
   std::vector<std::string> titles;
+  titles.reserve(table.cells(row));
   for (int64_t column = 0; column < table.cells(row); ++column) {
     titles.emplace_back(table.cell(row, column));
   }

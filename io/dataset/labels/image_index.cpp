@@ -6,8 +6,9 @@
 namespace simclr {
 
 bool is_image_name(std::string_view name) {
-  return is_among(extension_of(name), {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "dcm",
-                                       "ppm", "pgm", "bmp", "gif", "webp"});
+  return is_among(extension_of(name),
+                  {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "dcm", "ppm", "pgm", "bmp",
+                   "gif", "webp", "npy", "npz", "h5", "hdf5", "mat"});
 }
 
 std::vector<ImageIndex> ImageIndex::shortest(const ImagesToLabel& images, bool folders) {

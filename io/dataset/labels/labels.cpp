@@ -10,7 +10,7 @@ namespace simclr {
 std::optional<int64_t> whole_number(std::string_view text) {
   const std::optional<SpeltNumber> number = parse_number(text);
   // A lone "1,000" is as likely a thousand as one.
-  return number && !(number->may_be_thousands && number->mark == ',') ? number->whole
+  return number && (!number->may_be_thousands || number->mark != ',') ? number->whole
                                                                       : std::nullopt;
 }
 

@@ -1,0 +1,140 @@
+#include "io/dataset/formats/folder_tree.h"
+
+#include <dirent.h>
+
+#include "io/util/bytes.h"
+#include "io/util/file_kind.h"
+#include "io/util/file_system.h"
+#include "io/util/other_formats.h"
+#include "io/util/refuse.h"
+#include "io/util/text.h"
+
+namespace simclr {
+namespace {
+
+bool is_system_file(std::string_view name) {
+  return name.starts_with('.') || name.starts_with("~$") || name == "Icon\r" ||
+         is_among(lower_case(name),
+                  {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin",
+                   "lost+found", "system volume information"});
+}
+
+bool has_image_extension(const std::string& extension) {
+  return is_among(extension, {"jpg", "jpeg", "jpe", "jfif", "png"});
+}
+
+bool has_array_extension(std::string_view name) {
+  if (name.ends_with(".gz")) name.remove_suffix(3);
+  return lower_case(name).ends_with("-ubyte") ||
+         is_among(extension_of(name),
+                  {"h5", "hdf5", "hdf", "he5", "npy", "npz", "idx", "idx1", "idx3", "bin"});
+}
+
+using Identity = std::pair<dev_t, ino_t>;
+
+Identity identity_of(const std::string& path) {
+  const auto status = status_of(path);
+  return status ? Identity{status->st_dev, status->st_ino} : Identity{};
+}
+
+void descend(const std::string& path, std::vector<Identity>& ancestors,
+             std::vector<FolderContents>& out) {
+  const Identity identity = identity_of(path);
+  if (std::find(ancestors.begin(), ancestors.end(), identity) != ancestors.end()) return;
+  FolderContents contents(path);
+  ancestors.push_back(identity);
+  for (const std::string& name : contents.folders) descend(contents.path + name, ancestors, out);
+  ancestors.pop_back();
+  out.push_back(std::move(contents));
+}
+
+std::vector<FolderContents> folder_tree(const std::string& parent, const std::string& name) {
+  std::vector<FolderContents> tree;
+  std::vector<Identity> ancestors{identity_of(parent)};
+  descend(parent + name, ancestors, tree);
+  // torchvision sorts on paths that have no slash at the end.
+  std::sort(tree.begin(), tree.end(), [](const FolderContents& left, const FolderContents& right) {
+    return parent_of(left.path) < parent_of(right.path);
+  });
+  return tree;
+}
+
+}  // namespace
+
+FolderContents::FolderContents(std::string folder) : path(std::move(folder)) {
+  if (!path.ends_with('/')) path += '/';
+  std::error_code error;
+  const std::vector<FolderEntry> entries = folder_entries(path, error);
+  if (error) refuse(path, "cannot be listed ({}). Check its permissions.", error.message());
+  for (const auto& [name, type] : entries) {
+    if (const std::string_view format = explain_marker_file(name); !format.empty()) {
+      ++others;
+      first_other = fmt::format("{}{} {}", path, name, format);
+    }
+    if (!is_system_file(name)) add(name, type);
+  }
+  for (auto* names : {&folders, &images, &arrays}) std::sort(names->begin(), names->end());
+}
+
+// A file with an image's extension costs no system call; its content is judged when it is read.
+void FolderContents::add(const std::string& name, unsigned char type) {
+  const std::string extension = extension_of(name);
+  if (type != DT_DIR && has_image_extension(extension)) return images.push_back(name);
+  if (type != DT_DIR && type != DT_REG) {
+    const auto status = status_of(path + name);
+    if (status) type = IFTODT(status->st_mode);
+  }
+  if (type == DT_DIR) return folders.push_back(name);
+  if (type != DT_REG) return;
+  if (has_array_extension(name)) return arrays.push_back(name);
+  if (is_among(extension, {"csv", "tsv", "txt", "json", "xml", "md", "html", "yaml", "py"})) return;
+  const std::string head = is_readable(path + name) ? File(path + name).head(512) : "";
+  const FileKind kind = kind_of_bytes(head);
+  if (kind == FileKind::kJpeg || kind == FileKind::kPng) return images.push_back(name);
+  if (extension == "mat" && !head.starts_with("MATLAB 5")) return arrays.push_back(name);
+  std::string_view mistake = head.empty() ? "" : explain_mistake(head);
+  if (kind == FileKind::kZip || head.starts_with("\x1f\x8b")) mistake = "is an archive. Unpack it";
+  if (is_among(extension, {"bmp", "heic", "avif", "ppm", "pgm", "jp2"})) {
+    mistake = "is an image but not JPEG or PNG. Convert it to PNG";
+  }
+  if (kind == FileKind::kNumpy || head.starts_with("\x89HDF")) {
+    mistake = "holds arrays under an unusual extension. Rename it, or give a quoted pattern";
+  }
+  if (mistake.empty()) return;
+  ++others;
+  const std::string text = fmt::format("{}{} {}", path, name, mistake);
+  if (first_other.empty() || text < first_other) first_other = text;
+}
+
+ImageFolder::ImageFolder(const FolderContents& top, std::vector<std::string> classes,
+                         std::string top_of_names)
+    : root(std::move(top_of_names)), labels{.names = std::move(classes)} {
+  add_others(top);
+  for (size_t label = 0; label < labels.names.size(); ++label) {
+    if (!std::binary_search(top.folders.begin(), top.folders.end(), labels.names[label])) continue;
+    for (const FolderContents& each : folder_tree(top.path, labels.names[label])) {
+      add_others(each);
+      add_images(each);
+    }
+    labels.values.resize(images->size(), label);
+  }
+}
+
+void ImageFolder::flatten(const FolderContents& top) {
+  *images = {};
+  labels = {};
+  add_images(top);
+}
+
+void ImageFolder::add_images(const FolderContents& contents) {
+  const std::string prefix = contents.path.substr(root.size());
+  for (const std::string& name : contents.images) images->push_back(prefix + name);
+}
+
+void ImageFolder::add_others(const FolderContents& contents) {
+  others += contents.others;
+  if (first_other.empty()) first_other = contents.first_other;
+  for (const std::string& name : contents.arrays) arrays.push_back(contents.path + name);
+}
+
+}  // namespace simclr

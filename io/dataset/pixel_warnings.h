@@ -1,0 +1,11 @@
+#pragma once
+
+#include "io/dataset/pixel_stats.h"
+
+namespace simclr {
+
+// Adds a warning for what the sample shows to be dropped, blank or constant under `spec.pixels`.
+void warn_of_what_is_not_seen(const StoredImages& images, const PixelStats& stats,
+                              DatasetSpec& spec);
+
+}  // namespace simclr

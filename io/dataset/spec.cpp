@@ -1,0 +1,103 @@
+#include "io/dataset/spec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace simclr {
+namespace {
+
+std::string place(const std::string& file, const std::string& part) {
+  return part.empty() ? file : fmt::format("{}:{}", file, part);
+}
+
+std::string describe_images(const ShardSpec& shard, int channels) {
+  constexpr std::string_view kContents[] = {"grey", "grey and an ignored channel", "RGB",
+                                            "RGB and an ignored channel"};
+  const std::string array = place(shard.path, shard.array);
+  const std::string axes = fmt::format("read as {}, {}", shard.axes, kContents[channels - 1]);
+  std::string items;  // a record has none
+  if (shard.items && !(*shard.items)[0].empty()) {
+    items = fmt::format(", from {} to {}", (*shard.items)[0], (*shard.items)[shard.count - 1]);
+  }
+  switch (shard.storage) {
+    case Storage::kPixelRows:
+      return fmt::format("{}, {}, {} (PATH:ARRAY and --axes override this)", array, shard.stored,
+                         axes);
+    case Storage::kEncodedRows:
+      return fmt::format("{}, one JPEG or PNG per row (PATH:ARRAY overrides this)", array);
+    case Storage::kRaggedRows:
+      return fmt::format("{}, in the shapes of {}, {} (PATH:ARRAY and --axes override this)", array,
+                         shard.shapes, axes);
+    case Storage::kImageArrays:
+      return fmt::format("{}, one per array{}, {} (PATH:GROUP and --axes override this)",
+                         shard.path, items, axes);
+    case Storage::kArrayFiles:
+      return fmt::format("one per file{}, {} (--axes overrides this)", items, axes);
+    case Storage::kImageFiles:
+      return fmt::format("JPEG or PNG files{} (PATH:FOLDER overrides this)", items);
+    default:
+      return fmt::format("{}, records of {} (PATH:stl10, :cifar10 or :cifar100 overrides this)",
+                         shard.path, shard.format);
+  }
+}
+
+}  // namespace
+
+std::optional<TypedRange> PixelSpec::unpacked_range() const {
+  if (!packed) return TypedRange{type, range};
+  if (!packed_from) return std::nullopt;
+  const PixelRange& whole = packed_from->range;
+  const double white = type == kUint8 ? 255 : 65535;
+  return TypedRange{packed_from->type,
+                    {std::lerp(whole.low, whole.high, range.low / white),
+                     std::lerp(whole.low, whole.high, range.high / white)}};
+}
+
+std::string describe(const PixelSpec& pixels) {
+  constexpr std::string_view kOrigins[] = {"as given",
+                                           "as the format defines it",
+                                           "judged from a sample",
+                                           "judged from the training split",
+                                           "as for the training data",
+                                           "as the run began"};
+  std::string before;
+  if (pixels.packed_from) {
+    const auto [type, range] = *pixels.unpacked_range();
+    before =
+        fmt::format(" ({} from {:g} to {:g} before packing)", type.name(), range.low, range.high);
+  }
+  return fmt::format("Pixels: {} from {:g} to {:g}{}, {}, kept at {} bits{}.", pixels.type.name(),
+                     pixels.range.low, pixels.range.high, before,
+                     kOrigins[static_cast<int>(pixels.origin)], pixels.format.bits,
+                     pixels.origin == RangeOrigin::kGiven ? "" : " (--pixel-range overrides this)");
+}
+
+std::vector<std::string> describe(const DatasetSpec& spec) {
+  if (spec.shards.empty()) return {};
+  std::vector<std::string> lines;
+  const ShardSpec& first = spec.shards.front();
+  if (first.path != spec.shards.back().path) {
+    lines.push_back(fmt::format("Files: {}, from {} to {} (a quoted pattern chooses others).",
+                                spec.shards.size(), first.path, spec.shards.back().path));
+  }
+  lines.push_back(fmt::format("Images: {}.", describe_images(first, spec.pixels.channels)));
+  lines.push_back(describe(spec.pixels));
+  const auto labelled = std::find_if(spec.shards.begin(), spec.shards.end(), [](const auto& shard) {
+    return !shard.label_file.empty() || !shard.label_part.empty();
+  });
+  std::string labels = "none";
+  if (labelled != spec.shards.end()) {
+    labels = place(labelled->label_file.empty() ? labelled->path : labelled->label_file,
+                   labelled->label_part);
+  } else if (!spec.labels.class_names.empty()) {
+    labels = first.storage == Storage::kRecords      ? "in the records"
+             : first.storage == Storage::kImageFiles ? "the class folders"
+                                                     : "from each image's group or file";
+  }
+  lines.push_back(fmt::format("Labels: {} (--labels overrides this).", labels));
+  lines.insert(lines.end(), spec.notes.begin(), spec.notes.end());
+  return lines;
+}
+
+}  // namespace simclr

@@ -1,0 +1,158 @@
+#include "io/dataset/spec_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "io/util/bytes.h"
+#include "io/util/input_error.h"
+#include "io/util/text.h"
+
+namespace simclr {
+
+using Json = nlohmann::json;
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Storage, {{Storage::kPixelRows, "pixel_rows"},
+                                       {Storage::kEncodedRows, "encoded_rows"},
+                                       {Storage::kRaggedRows, "ragged_rows"},
+                                       {Storage::kImageArrays, "image_arrays"},
+                                       {Storage::kArrayFiles, "array_files"},
+                                       {Storage::kImageFiles, "image_files"},
+                                       {Storage::kRecords, "records"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(RangeOrigin, {{RangeOrigin::kGiven, "given"},
+                                           {RangeOrigin::kFormat, "format"},
+                                           {RangeOrigin::kSample, "sample"},
+                                           {RangeOrigin::kTrainingSplit, "training_split"},
+                                           {RangeOrigin::kTrainingData, "training_data"},
+                                           {RangeOrigin::kRun, "run"}})
+
+void to_json(Json& json, const ElementType& type) { json = type.name(); }
+
+void from_json(const Json& json, ElementType& type) {
+  using Kind = ElementType::Kind;
+  for (const Kind kind : {Kind::kUnsigned, Kind::kSigned, Kind::kFloat}) {
+    for (const int bytes : {1, 2, 4, 8}) {
+      type = {kind, bytes};
+      if (json == type.name()) return;
+    }
+  }
+  throw InputError("it has an unknown pixel type");
+}
+
+void to_json(Json& json, const PixelRange& range) { json = {range.low, range.high}; }
+
+void from_json(const Json& json, PixelRange& range) {
+  range = {json.at(0), json.at(1)};
+  if (range.width() <= 0 || !std::isfinite(range.width())) {
+    throw InputError("its pixel range is not two rising numbers");
+  }
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TypedRange, type, range)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFormat, height, width, bits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardSpec, storage, format, path, array, stored, axes, shapes,
+                                   names, first, count, label_file, label_part)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PixelSpec, format, channels, type, range, origin,
+                                   clips_on_purpose, others, packed, spread, inside)
+
+namespace {
+
+Json common_fields(const DatasetSpec& spec) {
+  Json json{{"shards", spec.shards},
+            {"pixels", spec.pixels},
+            {"class_names", spec.labels.class_names},
+            {"class_numbers", spec.labels.class_numbers},
+            {"legacy_rules", spec.legacy_rules}};
+  if (spec.pixels.packed_from) json["pixels"]["packed_from"] = *spec.pixels.packed_from;
+  return json;
+}
+
+DatasetSpec from_common_fields(const Json& json) {
+  DatasetSpec spec{
+      .shards = json.at("shards"),
+      .pixels = json.at("pixels"),
+      .labels = {.class_names = json.at("class_names"), .class_numbers = json.at("class_numbers")},
+      .legacy_rules = json.at("legacy_rules")};
+  const Json& pixels = json.at("pixels");
+  if (spec.pixels.packed && pixels.contains("packed_from"))
+    spec.pixels.packed_from = pixels["packed_from"];
+  if ((spec.pixels.format.bits != 8 && spec.pixels.format.bits != 16) || spec.pixels.channels < 1 ||
+      spec.pixels.channels > 4) {
+    throw InputError("its depth or its channel count is impossible");
+  }
+  return spec;
+}
+
+template <typename Read>
+auto parse(const std::string& record, const Read& read) {
+  try {
+    return read(Json::parse(record));
+  } catch (const std::runtime_error& error) {
+    throw InputError(std::string("its description of the data is damaged: ") + error.what());
+  } catch (const Json::exception& error) {
+    throw InputError(std::string("its description of the data is damaged: ") + error.what());
+  }
+}
+
+}  // namespace
+
+// MessagePack carries names that are not UTF-8 as they are. Long lists go as one string each.
+std::string to_message(const DatasetSpec& spec) {
+  Json json = common_fields(spec);
+  json.update({{"origin", spec.origin},
+               {"notes", spec.notes},
+               {"warnings", spec.warnings},
+               {"inputs", spec.inputs}});
+  json["labels"] = as_text(std::as_bytes(std::span(spec.labels.values)));
+  for (size_t i = 0; i < spec.shards.size(); ++i) {
+    const NameList* items = spec.shards[i].items.get();
+    if (items == nullptr) continue;
+    std::string names;
+    for (int64_t item = 0; item < items->size(); ++item) (names += (*items)[item]) += '\0';
+    json["shards"][i]["items"] = std::move(names);
+  }
+  std::string message;
+  Json::to_msgpack(json, message);
+  return message;
+}
+
+DatasetSpec from_message(const std::string& message) {
+  const Json json = Json::from_msgpack(message);
+  DatasetSpec spec = from_common_fields(json);
+  json["origin"].get_to(spec.origin);
+  json["notes"].get_to(spec.notes);
+  json["warnings"].get_to(spec.warnings);
+  json["inputs"].get_to(spec.inputs);
+  const auto& labels = json["labels"].get_ref<const std::string&>();
+  spec.labels.values.resize(labels.size() / sizeof(int32_t));
+  labels.copy(reinterpret_cast<char*>(spec.labels.values.data()), labels.size());
+  for (size_t i = 0; i < spec.shards.size(); ++i) {
+    if (!json["shards"][i].contains("items")) continue;
+    const auto items = std::make_shared<NameList>();
+    std::string_view names = json["shards"][i]["items"].get_ref<const std::string&>();
+    for (; !names.empty(); names.remove_prefix(names.find('\0') + 1)) {
+      items->push_back(names.substr(0, names.find('\0')));
+    }
+    items->shrink_to_fit();
+    spec.shards[i].items = items;
+  }
+  return spec;
+}
+
+std::string to_record(const DatasetSpec& spec) {
+  Json json = common_fields(spec);
+  for (Json& shard : json["shards"]) {
+    for (const char* path : {"path", "label_file"}) {
+      shard[path] = std::string(last_component(shard[path].get_ref<const std::string&>()));
+    }
+  }
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+DatasetSpec from_record(const std::string& record) { return parse(record, from_common_fields); }
+
+std::string to_record(const TypedRange& range) { return Json(range).dump(); }
+
+TypedRange range_from_record(const std::string& record) {
+  return parse(record, [](const Json& json) { return json.get<TypedRange>(); });
+}
+
+}  // namespace simclr
