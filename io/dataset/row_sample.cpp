@@ -50,6 +50,14 @@ RowSample::RowSample(const Container& container, const ArrayInfo& array) {
   }
 }
 
+double RowSample::at_line_ends(PixelLayout layout) const {
+  layout.origin = layout.at(0, layout.width - 1, 0);
+  layout.column_stride = layout.row_stride - layout.origin;
+  layout.width = 2;
+  --layout.height;
+  return difference(layout);
+}
+
 double RowSample::difference(const PixelLayout& layout) const {
   double sum = 0;
   for (const std::vector<double>& row : rows_) {

@@ -17,6 +17,8 @@ class RowSample {
   double between_rows() const { return between_rows_; }
   double down(const PixelLayout& layout) const { return difference(layout.transposed()); }
   double across(const PixelLayout& layout) const { return difference(layout); }
+  // Of the last pixel of each line from the first of the next.
+  double at_line_ends(PixelLayout layout) const;
 
   int64_t distinct_values() const { return distinct_values_; }
 

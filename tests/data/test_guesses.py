@@ -134,11 +134,14 @@ def test_shards_of_flattened_images_are_not_one_image_each(reader):
 
 
 def test_matrices_that_could_be_either_are_not_read_in_silence(reader):
-    frames = SQUARES[0, ..., 0].ravel() // 2 + noise(40, 64) // 64
+    frames = {"film": smooth(1, 20, 20)[0, ..., 0], "static": noise(20, 20)}
+    frames = {name: still // 2 + noise(60, 20, 20) // 128 for name, still in frames.items()}
     for i in range(2):
-        save(reader / f"film/{i}.npy", frames[20 * i :][:20])
+        for name, values in frames.items():
+            save(reader / f"{name}/{i}.npy", values[30 * i :][:30].reshape(30, -1))
         save(reader / f"strips/{i}.npy", noise(20, 144, seed=i))
-    assert "--axes HW" in reader.refusal("film")
+    assert_same(reader.pack("film").images, as_rgb(frames["film"]))
+    assert "--axes HW" in reader.refusal("static")
     assert "--axes HW" in reader.pack("strips").log
 
 

@@ -54,15 +54,17 @@ struct Flattened {
            : as_planes < 0.9 * as_pixels ? "N(CHW)"
                                          : "";
     const PixelLayout& best = as_pixels < as_planes ? pixels : planes;
-    // Read the right way, a picture changes about as fast down as across.
-    is_stretched = sample.down(best) > 2 * sample.across(best);
-    rows_differ = sample.down(best) < kClearlySmoother * sample.between_rows();
+    // A flattened picture jumps from the end of one line to the start of the next. One line of a
+    // larger picture does not, and seems to change much faster down than across.
+    const bool has_seams = sample.at_line_ends(best) > 2 * sample.across(best);
+    is_stretched = !has_seams && sample.down(best) > 2 * sample.across(best);
+    rows_differ = has_seams || sample.down(best) < kClearlySmoother * sample.between_rows();
     rows_are_alike = sample.between_rows() < kClearlySmoother * sample.down(best);
   }
 
   std::string axes;  // empty if the order of the colours does not show
   bool is_stretched = false;
-  bool rows_differ = false;     // more than neighbouring rows of one picture would
+  bool rows_differ = false;     // each seems a picture of its own
   bool rows_are_alike = false;  // as those of one picture, or as frames of a film
 };
 
