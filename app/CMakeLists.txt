@@ -1,76 +1,78 @@
-add_subdirectory(comm)
+add_subdirectory(runtime)
 
 # All of the program but main() and the choice of GPU support, so that tests can link it too.
 add_library(simclr_app STATIC
-  commands/doctor.cpp
-  commands/embed.cpp
-  commands/eval.cpp
-  commands/export.cpp
-  commands/inspect.cpp
-  commands/job_note.cpp
-  commands/output_file.cpp
-  commands/pack.cpp
-  commands/preview.cpp
-  commands/train.cpp
-  console.cpp
+  cli/commands/doctor.cpp
+  cli/commands/embed.cpp
+  cli/commands/eval.cpp
+  cli/commands/export.cpp
+  cli/commands/inspect.cpp
+  cli/commands/job_note.cpp
+  cli/commands/output_file.cpp
+  cli/commands/pack.cpp
+  cli/commands/preview.cpp
+  cli/commands/train.cpp
+  cli/console.cpp
   eval/context.cpp
-  eval/encoder_options.cpp
+  cli/commands/encoder_options.cpp
   eval/feature_file.cpp
   eval/feature_reader.cpp
-  eval/fine_tuning.cpp
+  train/fine_tuning.cpp
   eval/folded_encoder.cpp
   eval/knn.cpp
-  eval/labelled_images.cpp
+  loader/labelled_images.cpp
   eval/linear_classifier.cpp
   eval/linear_probe.cpp
   eval/loaded_encoder.cpp
   eval/overlap.cpp
   eval/report.cpp
-  eval/validation_options.cpp
-  eval/validator.cpp
-  input/batch_loader.cpp
-  input/data_options.cpp
-  input/incident_log.cpp
-  input/read_time.cpp
-  input/slot_filler.cpp
-  input/view_sample.cpp
-  input/views.cpp
-  job/initial_model.cpp
-  job/input_watch.cpp
-  job/loop.cpp
-  job/monitor.cpp
-  job/plan.cpp
-  job/recorded_out.cpp
-  job/reporter.cpp
-  job/resume.cpp
-  job/run_records.cpp
-  job/stop_signals.cpp
-  job/train_options.cpp
-  machine.cpp
-  model/block.cpp
-  model/contrastive_loss.cpp
-  model/layout.cpp
-  model/network.cpp
-  model/parameters.cpp
-  model/unit.cpp
-  model/weights.cpp
-  model_file.cpp
-  options/command_line.cpp
-  options/config_file.cpp
-  options/option_set.cpp
+  train/validation_options.cpp
+  train/validator.cpp
+  loader/batch_loader.cpp
+  loader/prefetcher.cpp
+  loader/sampler.cpp
+  loader/data_options.cpp
+  loader/read_warning_log.cpp
+  loader/read_time.cpp
+  loader/slot_filler.cpp
+  loader/view_sample.cpp
+  loader/augmentation.cpp
+  nn/initial_model.cpp
+  train/input_watch.cpp
+  train/loop.cpp
+  train/monitor.cpp
+  train/plan.cpp
+  train/recorded_out.cpp
+  train/reporter.cpp
+  train/resume.cpp
+  train/run_records.cpp
+  runtime/stop_signals.cpp
+  train/train_options.cpp
+  runtime/device_options.cpp
+  nn/conv_block.cpp
+  objectives/contrastive.cpp
+  nn/layout.cpp
+  nn/network.cpp
+  nn/parameter_store.cpp
+  nn/conv_bn.cpp
+  nn/weights.cpp
+  train/load_model.cpp
+  cli/command_line.cpp
+  cli/config_file.cpp
+  cli/option_set.cpp
   train/batch_split.cpp
-  train/profiler.cpp
-  train/recipe.cpp
+  runtime/profiler.cpp
+  train/train_config.cpp
   train/saved_state.cpp
   train/step.cpp
   train/trainer.cpp
-  train/updater.cpp
-  version.cpp
-  training_data.cpp
-  weight_import.cpp
+  train/optimizer.cpp
+  cli/commands/version.cpp
+  loader/training_data.cpp
+  nn/resnet_import.cpp
 )
 target_link_libraries(simclr_app
-  PUBLIC simclr_comm simclr_kernels simclr_run_files simclr::Random123 fmt::fmt
+  PUBLIC simclr_runtime simclr_kernels simclr_run_files simclr::Random123 fmt::fmt
   PRIVATE cxxopts::cxxopts simclr::lbfgs nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # std::regex overflows the stack on a long argument.
 target_compile_definitions(simclr_app PRIVATE CXXOPTS_NO_REGEX)
@@ -89,8 +91,8 @@ if(SIMCLR_HAS_CUDA)
 endif()
 set(libraries "HDF5 ${HDF5_VERSION}, Highway ${hwy_VERSION}, libjpeg ${JPEG_VERSION}")
 string(APPEND libraries ", libpng ${PNG_VERSION_STRING}, zlib ${ZLIB_VERSION_STRING}")
-set_source_files_properties(version.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
-set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
+set_source_files_properties(cli/commands/version.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_property(SOURCE cli/commands/version.cpp PROPERTY COMPILE_DEFINITIONS
   SIMCLR_VERSION="${PROJECT_VERSION}" "SIMCLR_BACKENDS=\"${backends}\""
   "SIMCLR_LIBRARIES=\"${libraries}\""
   "SIMCLR_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")

@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <thread>
 
-#include "app/comm/agreed_io_error.h"
-#include "app/comm/describe_failure.h"
-#include "app/comm/device.h"
-#include "app/comm/launch.h"
-#include "app/commands/command.h"
-#include "app/commands/job_note.h"
-#include "app/job/stop_signals.h"
-#include "app/options/command_line.h"
-#include "app/version.h"
+#include "app/cli/command_line.h"
+#include "app/cli/commands/command.h"
+#include "app/cli/commands/job_note.h"
+#include "app/cli/commands/version.h"
+#include "app/runtime/agreed_io_error.h"
+#include "app/runtime/describe_failure.h"
+#include "app/runtime/device.h"
+#include "app/runtime/launch.h"
+#include "app/runtime/stop_signals.h"
 #include "io/hdf5/start.h"
 #include "io/util/retry.h"
 
@@ -78,9 +78,9 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
   ExitStatus status = kFinished;
   try {
     for (const std::string& warning : check_launch(world)) console.warn(warning);
-    world.together([&] { parse_command_line(options, arguments); });
+    world.sync_errors([&] { parse_command_line(options, arguments); });
     status = command->run(world, console, options);
-    if (status == kFinished) world.together([&] { console.check_written(); });
+    if (status == kFinished) world.sync_errors([&] { console.check_written(); });
   } catch (const AgreedInputError& error) {
     console.error(error.what());
     status = leave_job_note("bad-input", kBadInput);
@@ -99,7 +99,7 @@ ExitStatus run_on_all_ranks(std::unique_ptr<Command> command, OptionSet& options
   }
   // A launcher kills all ranks when the first one exits, so everything is finished before any may.
   command.reset();
-  world.max(0);
+  world.all_reduce_max(0);
   return status;
 }
 

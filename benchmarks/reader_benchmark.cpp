@@ -9,7 +9,7 @@
 #include <fstream>
 #include <map>
 
-#include "app/comm/pulse.h"
+#include "app/runtime/heartbeat.h"
 #include "app/train/batch_split.h"
 #include "io/dataset/open.h"
 #include "kernels/cpu/backend.h"
@@ -29,13 +29,13 @@ std::map<std::string, double> counters(const char* path) {
 
 void read_only(const Dataset& dataset, const BatchSource& source, int64_t steps,
                const std::function<void(int64_t)>& before_step) {
-  SlotFiller filler(dataset, source.format.size, source.views_an_image);
-  std::vector<std::byte> slots(filler.slot_format().bytes() * filler.slots_an_image() *
+  SlotFiller filler(dataset, source.format.size, source.views_per_image);
+  std::vector<std::byte> slots(filler.slot_format().bytes() * filler.slots_per_image() *
                                source.most_images);
-  std::vector<ViewDraw> draws(source.most_images * source.views_an_image);
+  std::vector<AugmentParams> params(source.most_images * source.views_per_image);
   for (int64_t step = 0; step < steps; ++step) {
     before_step(step);
-    filler.fill(source.images(step), std::bind_front(source.draw, step), slots, draws);
+    filler.fill(source.images(step), std::bind_front(source.aug, step), slots, params);
   }
 }
 
@@ -46,26 +46,26 @@ void make_views(const Dataset& dataset, const BatchSource& source, int64_t steps
   BatchLoader loader(memory, dataset, source);
   const int size = source.format.size;
   const Tensor views = memory.tensor(
-      Use::kInput, {source.most_images * source.views_an_image, size, size, kViewChannels});
+      Use::kInput, {source.most_images * source.views_per_image, size, size, kViewChannels});
   for (int64_t step = 0; step < steps; ++step) {
     before_step(step);
     if (step == 0) loader.start(0, steps);
     const Batch batch = loader.next();
-    backend->run(source.format.operation(batch.images, batch.draws, views));
+    backend->run(source.format.operation(batch.images, batch.params, views));
     loader.release();
   }
 }
 
 void run(const std::vector<std::string>& arguments) {
-  Recipe recipe;
-  recipe.format.size = std::stoi(arguments.at(1));
-  recipe.batch_size = std::stoi(arguments.at(2));
+  TrainConfig config;
+  config.format.size = std::stoi(arguments.at(1));
+  config.batch_size = std::stoi(arguments.at(2));
   const int64_t steps = std::stoll(arguments.at(3));
   const Stopwatch since_start;
   const Dataset dataset =
       open_dataset(arguments[0], {.policy = {.threads = std::stoi(arguments.at(4))}});
   const double open_seconds = since_start.seconds();
-  const BatchSource source = training_batches(recipe, dataset.size(), BatchSplit(recipe, {}));
+  const BatchSource source = training_batches(config, dataset.size(), BatchSplit(config, {}));
 
   Stopwatch clock;
   std::clock_t first_tick = 0;
@@ -89,11 +89,11 @@ void run(const std::vector<std::string>& arguments) {
              R"("bytes_per_read": {}, "disk_bytes_per_step": {}, "early_mb": {}, "late_mb": {}, )"
              R"("peak_mb": {}, "images_per_core_s": {}}})"
              "\n",
-             dataset.size(), open_seconds, steps * recipe.batch_size / seconds,
+             dataset.size(), open_seconds, steps * config.batch_size / seconds,
              used("syscr") / steps, used("rchar") / std::max(used("syscr"), 1.0),
              used("read_bytes") / steps, early_kilobytes / 1024, late_kilobytes / 1024,
              counters("/proc/self/status")["VmHWM"] / 1024,
-             steps * recipe.batch_size / core_seconds);
+             steps * config.batch_size / core_seconds);
 }
 
 }  // namespace

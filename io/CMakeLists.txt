@@ -47,9 +47,7 @@ add_library(simclr_io STATIC
   dataset/parallel_reader.cpp
   dataset/pixel_stats.cpp
   dataset/pixel_warnings.cpp
-  dataset/prefetcher.cpp
   dataset/row_sample.cpp
-  dataset/sampler.cpp
   dataset/shards.cpp
   dataset/source.cpp
   dataset/spec.cpp
@@ -68,6 +66,7 @@ add_library(simclr_io STATIC
   util/file_kind.cpp
   util/file_system.cpp
   util/other_formats.cpp
+  util/permutation.cpp
   util/retry.cpp
   util/text.cpp
   util/writable_file.cpp

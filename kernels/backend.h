@@ -67,7 +67,7 @@ class Backend {
   // Calling the result has the effect of calling `work`, but may replay what an earlier call
   // queued. So `work` queues the same operations and messages every time, and does nothing else.
   // The result must not outlive the collectives that it uses.
-  virtual std::function<void()> make_replay(std::function<void()> work) { return work; }
+  virtual std::function<void()> capture_graph(std::function<void()> work) { return work; }
   // For profilers: names the part of a step that the next operations belong to. Null ends the step.
   virtual void enter_phase(const char* /*name*/) {}
 
@@ -89,8 +89,8 @@ class Backend {
   virtual void run(const MaxPoolBackward& op) = 0;
   virtual void run(const AveragePool& op) = 0;
   virtual void run(const AveragePoolBackward& op) = 0;
-  virtual void run(const UnitRows& op) = 0;
-  virtual void run(const UnitRowsBackward& op) = 0;
+  virtual void run(const L2Normalize& op) = 0;
+  virtual void run(const L2NormalizeBackward& op) = 0;
   virtual void run(const LossForward& op) = 0;
   virtual void run(const LossBackward& op) = 0;
   virtual void run(const Convert& op) = 0;

@@ -1,5 +1,5 @@
 // Owns a set of buffers, made once before the first step, and counts them by what they are for.
-// Building against a TallyBackend gives the plan without the memory.
+// Building against a DryRunBackend gives the plan without the memory.
 #pragma once
 
 #include <array>

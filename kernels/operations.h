@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/math/augment_params.h"
 #include "kernels/math/update_rules.h"
-#include "kernels/math/view_draw.h"
 #include "kernels/tensor.h"
 
 namespace simclr {
@@ -20,11 +20,11 @@ namespace simclr {
 
 // Crop, resize, flip, jitter, grey, blur, then (value - mean) / deviation; all in floating point.
 struct Augment {
-  Tensor images;                    // [images, H, W, 3]; kU8 or kU16, whose full range is 0..1
-  std::span<const ViewDraw> draws;  // one a view
-  int blur_size = 1;                // odd, and blur_size / 2 < S
+  Tensor images;  // [images, H, W, 3]; kU8 or kU16, whose full range is 0..1
+  std::span<const AugmentParams> params;  // one a view
+  int blur_size = 1;                      // odd, and blur_size / 2 < S
   std::array<float, 3> mean{0, 0, 0};
-  std::array<float, 3> deviation{1, 1, 1};
+  std::array<float, 3> stddev{1, 1, 1};
   Tensor views;  // out: [views, S, S, kViewChannels]
 };
 
@@ -32,10 +32,10 @@ struct Augment {
 
 // A norm's `statistics` are four rows of C floats, in this order. The norm of y is
 // y * scale + shift.
-enum StatisticsRow : int { kMean, kInverseDeviation, kScale, kShift, kStatisticsRows };
+enum StatisticsRow : int { kMean, kInvStd, kScale, kShift, kStatisticsRows };
 
 // A convolution's raw output, and the statistics that normalise it.
-struct Normed {
+struct BnInput {
   Tensor y;
   std::span<const float> statistics;
 };
@@ -54,8 +54,8 @@ struct NormFinalize {
 // or normalised too. Bit (i % 8) of mask[i / 8] says whether element i was positive before the
 // ReLU. Every ReLU here passes NaN on, so that a fault reaches the loss.
 struct NormRelu {
-  Normed main;
-  Normed residual;
+  BnInput main;
+  BnInput residual;
   Tensor out;
   std::span<uint8_t> mask;
 };
@@ -63,30 +63,30 @@ struct NormRelu {
 // What a norm's backward pass needs of the gradient g at its output: C sums of g, then C sums of
 // g * (y - mean).
 struct GradientSums {
-  Normed input;
+  BnInput input;
   std::span<double> sums;  // out
 };
 
 // The way back through NormRelu, done by whichever operation produces the gradient of its `out`:
 // zero the gradient where the mask is clear, store that, and take the sums for each norm. The gate
 // is absent (all empty), or has a mask and `main`, or has all three.
-struct Gate {
+struct ReluBackward {
   std::span<const uint8_t> mask;
   GradientSums main;
   GradientSums residual;
 };
 
-// dy = scale * (g - sum_g / count - (y - mean) * inverse_deviation^2 * sum_gy / count)
+// dy = scale * (g - sum_g / count - (y - mean) * invstd^2 * sum_gy / count)
 struct NormBackward {
   Tensor gradient;  // g
-  Normed input;
+  BnInput input;
   std::span<const double> sums;  // as in GradientSums, over all ranks that share the norm
   double count = 0;
   // 1 / (ranks that share the norm). Each of them holds the whole sums, and parameter gradients
   // are summed over ranks later.
   double share = 1;
   Tensor dy;                        // out; may be `gradient` or `input.y` itself
-  std::span<float> gamma_gradient;  // out: share * sum_gy * inverse_deviation
+  std::span<float> gamma_gradient;  // out: share * sum_gy * invstd
   std::span<float> beta_gradient;   // out: share * sum_g
 };
 
@@ -147,7 +147,7 @@ struct ConvInputGradient {
   // Absent, or a tensor of its own: of dx's shape, or of halved(that), and then added to the pixels
   // of even row and column. That is how a strided shortcut's gradient arrives, without its zeros.
   Tensor skip;
-  Gate gate;
+  ReluBackward relu_backward;
   Tensor dx;  // out
 };
 
@@ -159,7 +159,7 @@ constexpr Shape max_pooled(Shape s) { return halved(s); }
 
 // out = the maximum of relu(norm(input)) over 3x3 windows, at stride 2 with padding 1.
 struct MaxPool {
-  Normed input;
+  BnInput input;
   Tensor out;
   // Out, one an element: 3 * row + column of the window's first maximum, or kNoTap where nothing
   // in the window is positive.
@@ -180,27 +180,27 @@ struct AveragePool {
 
 struct AveragePoolBackward {
   Tensor out_gradient;
-  Gate gate;  // never absent
-  Tensor dx;  // out
+  ReluBackward relu_backward;  // never absent
+  Tensor dx;                   // out
 };
 
 // ---- Loss ----
 
-// u = projection + bias, through a ReLU if asked; z = u / max(|u|, kSmallestLength).
-struct UnitRows {
+// u = projection + bias, through a ReLU if asked; z = u / max(|u|, kSmallestNorm).
+struct L2Normalize {
   Tensor projection;  // kF32 [rows, 1, 1, D]
   std::span<const float> bias;
   bool relu = false;
-  std::span<float> z;                // out
-  std::span<float> inverse_lengths;  // out, one a row
+  std::span<float> z;              // out
+  std::span<float> inverse_norms;  // out, one a row
 };
 
-inline constexpr float kSmallestLength = 1e-12F;
+inline constexpr float kSmallestNorm = 1e-12F;
 
-// du = (dz - z (z . dz)) * inverse_length, and zero where `relu` and z is not positive.
-struct UnitRowsBackward {
+// du = (dz - z (z . dz)) * inverse_norm, and zero where `relu` and z is not positive.
+struct L2NormalizeBackward {
   std::span<const float> z;
-  std::span<const float> inverse_lengths;
+  std::span<const float> inverse_norms;
   std::span<const float> dz;
   bool relu = false;
   Tensor projection_gradient;      // out: du
@@ -221,9 +221,9 @@ enum LossTotal : int { kLossSum, kCorrectCount, kLossTotals };
 struct LossForward {
   LossShape shape;
   float temperature = 1;
-  std::span<const float> z;   // [rows, width]
-  std::span<float> log_sums;  // [rows]; out for owned i: log of the sum over j != i of exp(s_ij)
-  // Out, over owned rows: the sum of log_sum_i - s_i,partner, and the count of rows whose partner
+  std::span<const float> z;    // [rows, width]
+  std::span<float> logsumexp;  // [rows]; out for owned i: log of the sum over j != i of exp(s_ij)
+  // Out, over owned rows: the sum of lse_i - s_i,partner, and the count of rows whose partner
   // scores strictly higher than every negative.
   std::span<double> totals;
 };
@@ -233,7 +233,7 @@ struct LossBackward {
   LossShape shape;
   float temperature = 1;
   std::span<const float> z;
-  std::span<const float> log_sums;     // of all rows
+  std::span<const float> logsumexp;    // of all rows
   const UpdateState* state = nullptr;  // for its loss_scale
   std::span<float> dz;                 // out: [owned, width]
 };
@@ -243,7 +243,7 @@ struct LossBackward {
 // working[i] = values[i], rounded to nearest even.
 struct Convert {
   std::span<const float> values;
-  Tensor working;
+  Tensor low_precision;
 };
 
 // sums[i] += values[i]; the count is a multiple of 8.
@@ -265,7 +265,7 @@ struct Update {
   std::span<float> weights;
   std::span<float> first_moments;
   std::span<float> second_moments;  // empty unless has_second_moment(rule.optimizer)
-  Tensor working;                   // out: the new weights, rounded; absent at kF32
+  Tensor low_precision;             // out: the new weights, rounded; absent at kF32
 };
 
 }  // namespace simclr

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "app/comm/world.h"
+#include "app/runtime/world.h"
 
 namespace simclr {
 
@@ -29,7 +29,7 @@ struct Accuracy {
 
   // Collective.
   void sum_over_ranks(const World& world) {
-    for (std::vector<double>* counts : {&images, &first, &in_five}) world.sum(*counts);
+    for (std::vector<double>* counts : {&images, &first, &in_five}) world.all_reduce_sum(*counts);
   }
 
   double count() const { return total(images); }

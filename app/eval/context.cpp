@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "app/comm/thread_plan.h"
+#include "app/runtime/thread_plan.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {
@@ -18,12 +18,12 @@ Tensor matrix(std::span<const float> values, int64_t width) {
 }  // namespace
 
 EvalContext::EvalContext(const World& world, Console& console, Device& device,
-                         const MachineOptions& machine)
+                         const DeviceOptions& hardware)
     : world(world),
       console(console),
       device(device),
-      host_(make_cpu_backend(machine.threads > 0 ? machine.threads : plan_threads(world).threads)) {
-}
+      host_(make_cpu_backend(hardware.threads > 0 ? hardware.threads
+                                                  : plan_threads(world).threads)) {}
 
 void EvalContext::dot_products(std::span<const float> x, std::span<const float> y, int width,
                                std::span<float> out) const {

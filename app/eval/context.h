@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "app/machine.h"
+#include "app/runtime/device_options.h"
 
 namespace simclr {
 
@@ -14,7 +14,7 @@ namespace simclr {
 class EvalContext {
  public:
   // Collective.
-  EvalContext(const World& world, Console& console, Device& device, const MachineOptions& machine);
+  EvalContext(const World& world, Console& console, Device& device, const DeviceOptions& hardware);
 
   Backend& host() const { return *host_; }
   // out[i, j] = x[i] . y[j], over rows of `width`. The width and the rows of y are multiples of 8.
@@ -39,10 +39,10 @@ class EvalContext {
 
 // Collective. Each rank's values, on every rank, in rank order.
 template <class T>
-std::vector<std::vector<T>> gather_values(const World& world, std::span<const T> own) {
+std::vector<std::vector<T>> all_gather_values(const World& world, std::span<const T> own) {
   std::vector<std::vector<T>> all;
   const std::string text(reinterpret_cast<const char*>(own.data()), own.size_bytes());
-  for (const std::string& bytes : world.gather(text)) {
+  for (const std::string& bytes : world.all_gather(text)) {
     std::vector<T>& values = all.emplace_back(bytes.size() / sizeof(T));
     if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
   }

@@ -9,7 +9,7 @@ namespace simclr {
 namespace {
 
 // Enough blocks to share out, each large enough for a fast matrix product.
-int64_t passes_a_block(int64_t images, int pass_images) {
+int64_t passes_per_block(int64_t images, int pass_images) {
   constexpr int64_t kLeastBlocks = 32;
   constexpr int64_t kMostRows = 4096;
   return std::max<int64_t>(std::min(images / kLeastBlocks, kMostRows) / pass_images, 1);
@@ -26,13 +26,13 @@ bool has_several_classes(const World& world, const Features& features) {
       highest = std::max(highest, label);
     }
   }
-  const int64_t lowest_of_all = -world.max(-lowest);
-  return world.max(highest) > lowest_of_all;
+  const int64_t lowest_of_all = -world.all_reduce_max(-lowest);
+  return world.all_reduce_max(highest) > lowest_of_all;
 }
 
 FeatureReader::FeatureReader(EvalContext& context, const FoldedEncoder& encoder,
                              const ViewFormat& format, EvalData& data, LabelledImages list,
-                             const Draw& draw_pair)
+                             const SampleParams& sample_pair)
     : context_(context),
       encoder_(encoder),
       format_(format),
@@ -40,32 +40,32 @@ FeatureReader::FeatureReader(EvalContext& context, const FoldedEncoder& encoder,
       list_(std::move(list)),
       rank_(context.world.rank()),
       ranks_(context.world.size()),
-      views_an_image_(draw_pair ? 2 : 1),
-      width_(draw_pair ? 2 * encoder.layout().projection.stored.n
-                       : encoder.layout().architecture.features()),
-      pass_images_(std::min<int64_t>(encoder.most_views() / views_an_image_, list_.size())),
-      passes_a_block_(passes_a_block(list_.size(), pass_images_)),
+      views_per_image_(sample_pair ? 2 : 1),
+      width_(sample_pair ? 2 * encoder.layout().projection.stored.n
+                         : encoder.layout().architecture.features()),
+      pass_images_(std::min<int64_t>(encoder.most_views() / views_per_image_, list_.size())),
+      passes_per_block_(passes_per_block(list_.size(), pass_images_)),
       memory_(*context.device.backend),
       loader_(memory_, data.dataset,
-              {pass_images_, views_an_image_, format,
+              {pass_images_, views_per_image_, format,
                [this](int64_t round) {
                  const int64_t first = first_position(round, rank_);
                  const auto begin = list_.images.begin();
                  return std::vector(begin + first,
                                     begin + std::min(first + pass_images_, list_.size()));
                },
-               [draw_pair](int64_t /*round*/, int64_t image, int view, int height, int width) {
-                 return draw_pair ? draw_pair(image, view, height, width)
-                                  : centre_view(height, width);
+               [sample_pair](int64_t /*round*/, int64_t image, int view, int height, int width) {
+                 return sample_pair ? sample_pair(image, view, height, width)
+                                    : center_crop_params(height, width);
                }}) {
-  encoder.prepare(views_an_image_ * pass_images_);
+  encoder.prepare(views_per_image_ * pass_images_);
   if (const auto rest = static_cast<int>(list_.size() % pass_images_); rest > 0)
-    encoder.prepare(views_an_image_ * rest);
+    encoder.prepare(views_per_image_ * rest);
 }
 
 int64_t FeatureReader::first_position(int64_t round, int rank) const {
-  const int64_t block = round / passes_a_block_ * ranks_ + rank;
-  return (block * passes_a_block_ + round % passes_a_block_) * pass_images_;
+  const int64_t block = round / passes_per_block_ * ranks_ + rank;
+  return (block * passes_per_block_ + round % passes_per_block_) * pass_images_;
 }
 
 int64_t FeatureReader::rounds(int rank) const {
@@ -80,15 +80,15 @@ int64_t FeatureReader::host_bytes() const {
 
 FeatureBlock FeatureReader::run_pass(const Batch& batch, int64_t first) const {
   Backend& backend = *context_.device.backend;
-  const auto views = static_cast<int>(batch.draws.size());
-  backend.run(format_.operation(batch.images, batch.draws, encoder_.views(views)));
+  const auto views = static_cast<int>(batch.params.size());
+  backend.run(format_.operation(batch.images, batch.params, encoder_.views(views)));
   Tensor out = encoder_.encode(views);
-  if (views_an_image_ == 2) out = encoder_.project(views);
+  if (views_per_image_ == 2) out = encoder_.project(views);
 
   const auto labels = std::span(list_.labels).subspan(first, batch.indices.size());
   FeatureBlock block{first, download_as_floats(backend, out), {labels.begin(), labels.end()}};
   for (int row = 0; row < block.rows(); ++row) {
-    if (!is_replaced(batch.incidents, batch.indices[row])) continue;
+    if (!is_replaced(batch.read_warnings, batch.indices[row])) continue;
     block.labels[row] = kNoLabel;
     std::fill_n(&block.values[int64_t{row} * width_], width_, 0.0F);
   }
@@ -102,11 +102,11 @@ void FeatureReader::stream(const std::function<void(const FeatureBlock&)>& use) 
   loader_.start(0, own_rounds);
   for (int64_t round = 0, done = 0; round < all_rounds; ++round) {
     Batch batch;
-    world.together([&] {
-      const Pulse::During reading(world.pulse(), Activity::kReadingData);
+    world.sync_errors([&] {
+      const Heartbeat::During reading(world.heartbeat(), Activity::kReadingData);
       if (round < own_rounds) batch = loader_.next();
     });
-    data_.incidents.record(world, batch.incidents);
+    data_.read_warnings.record(world, batch.read_warnings);
     FeatureBlock block;
     if (round < own_rounds) {
       block = run_pass(batch, first_position(round, rank_));
@@ -114,20 +114,20 @@ void FeatureReader::stream(const std::function<void(const FeatureBlock&)>& use) 
     }
     const bool finite = std::all_of(block.values.begin(), block.values.end(),
                                     [](float value) { return std::isfinite(value); });
-    if (world.max(finite ? 0 : 1) != 0) {
+    if (world.all_reduce_max(finite ? 0 : 1) != 0) {
       throw NonFiniteFeatures(
           context_.device.backend->activation_type() == DType::kF16
               ? "the features overflow fp16; use --precision fp32 or bf16"
               : "the features are not finite: the weights or running statistics are damaged");
     }
     use(block);
-    done += world.sum(block.rows());
+    done += world.all_reduce_sum(block.rows());
     context_.advance("Encoding images", done, list_.size());
   }
 }
 
 Features FeatureReader::read() {
-  Features features{list_.size(), width_, passes_a_block_ * pass_images_};
+  Features features{list_.size(), width_, passes_per_block_ * pass_images_};
   stream([&](const FeatureBlock& pass) {
     if (pass.rows() == 0) return;
     if (pass.first % features.block_rows == 0) {

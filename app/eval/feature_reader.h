@@ -6,9 +6,9 @@
 
 #include "app/eval/context.h"
 #include "app/eval/folded_encoder.h"
-#include "app/eval/labelled_images.h"
-#include "app/input/batch_loader.h"
-#include "app/input/incident_log.h"
+#include "app/loader/batch_loader.h"
+#include "app/loader/labelled_images.h"
+#include "app/loader/read_warning_log.h"
 
 namespace simclr {
 
@@ -42,20 +42,20 @@ class NonFiniteFeatures : public AgreedInputError {
 // A data set, with the log of its unreadable images, which evaluation leaves out.
 struct EvalData {
   EvalData(Console& console, const Dataset& dataset)
-      : dataset(dataset), incidents(console, dataset, "It is left out") {}
+      : dataset(dataset), read_warnings(console, dataset, "It is left out") {}
 
   const Dataset& dataset;
-  IncidentLog incidents;
+  ReadWarningLog read_warnings;
 };
 
 class FeatureReader {
  public:
-  using Draw = std::function<ViewDraw(int64_t image, int view, int height, int width)>;
+  using SampleParams = std::function<AugmentParams(int64_t image, int view, int height, int width)>;
 
-  // Without `draw_pair`, a row is the features of the image's centre. With it, a row is the
+  // Without `sample_pair`, a row is the features of the image's centre. With it, a row is the
   // projections of two views. Allocates and prepares all that reading will need on the device.
   FeatureReader(EvalContext& context, const FoldedEncoder& encoder, const ViewFormat& format,
-                EvalData& data, LabelledImages list, const Draw& draw_pair = {});
+                EvalData& data, LabelledImages list, const SampleParams& sample_pair = {});
 
   int width() const { return width_; }
   const Memory& memory() const { return memory_; }
@@ -80,10 +80,10 @@ class FeatureReader {
   LabelledImages list_;
   int rank_;
   int ranks_;
-  int views_an_image_;
+  int views_per_image_;
   int width_;
   int pass_images_;
-  int64_t passes_a_block_;
+  int64_t passes_per_block_;
   Memory memory_;
   BatchLoader loader_;
 };

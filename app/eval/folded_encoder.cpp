@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "app/model/parameters.h"
+#include "app/nn/parameter_store.h"
 #include "kernels/math/norm.h"
 
 namespace simclr {
@@ -32,7 +32,7 @@ FoldedEncoder::FoldedEncoder(Memory& memory, const ModelLayout& layout, int most
       last_map_{kViews, times(1, views_.shape)},
       features_{kFeatures, {1, 1, 1, layout.architecture.features()}},
       folded_(memory.array<float>(Use::kWeights, layout.weight_count)),
-      working_{folded_.data(), DType::kF32} {
+      low_precision_{folded_.data(), DType::kF32} {
   for (const BlockLayout& block : layout.encoder)
     last_map_ = add_block(block, last_map_, last_map_.place == kEvenOut ? kOddOut : kEvenOut);
   encoder_layers_ = layers_.size();
@@ -52,7 +52,7 @@ FoldedEncoder::FoldedEncoder(Memory& memory, const ModelLayout& layout, int most
       memory.tensor(Use::kActivations, {most_views, 1, 1, layout.projection.stored.n}, DType::kF32);
 
   if (backend_.activation_type() != DType::kF32)
-    working_ = memory.tensor(Use::kWeights, flat_shape(layout.weight_count));
+    low_precision_ = memory.tensor(Use::kWeights, flat_shape(layout.weight_count));
   if (const Activation& pooled = layers_.front().pooled; pooled.place != kNowhere) {
     identity_ = memory.array<float>(Use::kWeights, kStatisticsRows * pooled.shape.c);
     taps_ = memory.array<uint8_t>(Use::kActivations, most_views * pooled.shape.elements());
@@ -103,13 +103,12 @@ void FoldedEncoder::load(const Weights& weights) const {
   std::vector<float> folded = weights.trained;
   for (const Layer& layer : layers_) fold(layer.unit, weights.running, folded);
   backend_.upload(std::as_writable_bytes(folded_), std::as_bytes(std::span(folded)));
-  if (working_.type != DType::kF32) backend_.run(Convert{folded_, working_});
+  if (low_precision_.type != DType::kF32) backend_.run(Convert{folded_, low_precision_});
   if (identity_.empty()) return;
 
   const size_t channels = identity_.size() / kStatisticsRows;
   std::vector<float> identity(identity_.size());
-  for (const int row : {kInverseDeviation, kScale})
-    std::fill_n(&identity[row * channels], channels, 1.0F);
+  for (const int row : {kInvStd, kScale}) std::fill_n(&identity[row * channels], channels, 1.0F);
   backend_.upload(std::as_writable_bytes(identity_), std::as_bytes(std::span(identity)));
 }
 
@@ -124,7 +123,7 @@ void FoldedEncoder::run(const Layer& layer, int count) const {
   const Tensor out = tensor(layer.out, count);
   backend_.run(FoldedConv{.shape = layer.unit.conv.on(x.shape),
                           .x = x,
-                          .weights = weights_in(working_, layer.unit.conv),
+                          .weights = weights_in(low_precision_, layer.unit.conv),
                           .bias = layer.unit.beta.of(folded_),
                           .residual = tensor(layer.residual, count),
                           .relu = layer.relu,
@@ -144,7 +143,7 @@ Tensor FoldedEncoder::project(int count) const {
   const Tensor x = tensor(last_input_, count);
   const Tensor projection = projection_.reshaped(times(count, projection_.shape));
   backend_.run(ConvForward{layout_.projection.on(x.shape), x,
-                           weights_in(working_, layout_.projection), projection});
+                           weights_in(low_precision_, layout_.projection), projection});
   return projection;
 }
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "app/model/weights.h"
+#include "app/nn/weights.h"
 #include "kernels/memory.h"
 
 namespace simclr {
@@ -64,7 +64,7 @@ class FoldedEncoder {
   std::array<Tensor, kNowhere + 1> buffers_;
   Tensor projection_;
   std::span<float> folded_;  // laid out as the trained weights, with each bias in its beta's place
-  Tensor working_;
+  Tensor low_precision_;
   std::span<float> identity_;  // statistics that leave the pool's input as it is
   std::span<uint8_t> taps_;
 };

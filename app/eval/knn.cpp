@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include "app/model/layout.h"
+#include "app/nn/layout.h"
 
 namespace simclr {
 namespace {
@@ -41,8 +41,8 @@ FeatureBlock share_tile(const World& world, const Features& queries, int64_t fir
     values = std::span(block.values).subspan(row * queries.width, int64_t{rows} * queries.width);
     labels = std::span(block.labels).subspan(row, rows);
   }
-  FeatureBlock tile{first, gather_values(world, values)[owner],
-                    gather_values(world, labels)[owner]};
+  FeatureBlock tile{first, all_gather_values(world, values)[owner],
+                    all_gather_values(world, labels)[owner]};
   tile.values.resize(int64_t{padded_channels(rows)} * queries.width);
   return tile;
 }
@@ -103,7 +103,7 @@ void normalise_rows(Features& features) {
           std::span(block.values).subspan(row * features.width, features.width);
       double squares = 0;
       for (const double value : values) squares += value * value;
-      const double scale = 1 / std::max<double>(std::sqrt(squares), kSmallestLength);
+      const double scale = 1 / std::max<double>(std::sqrt(squares), kSmallestNorm);
       for (float& value : values) value = static_cast<float>(value * scale);
     }
   }
@@ -119,7 +119,7 @@ Accuracy knn_accuracy(EvalContext& context, const Features& references, const Fe
     const auto rows =
         static_cast<int>(std::min({first + kTileQueries, block_end, queries.count}) - first);
     const FeatureBlock tile = share_tile(world, queries, first, rows);
-    const auto found = gather_values<Neighbour>(
+    const auto found = all_gather_values<Neighbour>(
         world, search(context, references, tile, count, &references == &queries));
 
     for (int query = world.rank(); query < rows; query += world.size()) {

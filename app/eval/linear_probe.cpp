@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <exception>
-#include "app/model/layout.h"
+#include "app/nn/layout.h"
 
 namespace simclr {
 namespace {
@@ -38,8 +38,8 @@ std::vector<double> column_means(const World& world, const Features& features, c
       for (int i = 0; i < width; ++i) sum[i] += term(block.values[row * width + i], i);
     }
   }
-  world.sum(sums);
-  const double count = std::max<int64_t>(world.sum(rows), 1);
+  world.all_reduce_sum(sums);
+  const double count = std::max<int64_t>(world.all_reduce_sum(rows), 1);
   std::vector<double> means(width);
   for (size_t i = 0; i < sums.size(); ++i) means[i % width] += sums[i] / count;
   return means;
@@ -55,8 +55,8 @@ class Standardiser {
         })) {
     // A feature that varies by no more than its rounding is left out.
     for (size_t i = 0; i < scale_.size(); ++i) {
-      const double deviation = std::sqrt(scale_[i]);
-      scale_[i] = deviation > 1e-6 * std::abs(mean_[i]) + 1e-20 ? 1 / deviation : 0;
+      const double stddev = std::sqrt(scale_[i]);
+      scale_[i] = stddev > 1e-6 * std::abs(mean_[i]) + 1e-20 ? 1 / stddev : 0;
     }
     for (FeatureBlock& block : features.own) {
       for (float* value = block.values.data(); value != std::to_address(block.values.end());) {
@@ -151,8 +151,8 @@ class Regression {
       context_.weighted_sums(block.values, logits, features_.width, gradient);
       for (int64_t i = 0; i < weight_count_; ++i) sums[i] += on_grid(gradient[i]);
     }
-    context_.world.sum(sums);
-    const double count = std::max<int64_t>(context_.world.sum(rows), 1);
+    context_.world.all_reduce_sum(sums);
+    const double count = std::max<int64_t>(context_.world.all_reduce_sum(rows), 1);
     for (double& sum : sums) sum /= count;
     return sums;
   }

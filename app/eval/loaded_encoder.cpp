@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "kernels/tally_backend.h"
+#include "kernels/dry_run_backend.h"
 
 namespace simclr {
 namespace {
@@ -13,11 +13,11 @@ int checked_views(const EvalContext& context, const ModelLayout& layout, int vie
   if (wanted == 0) wanted = FoldedEncoder::usual_views(layout.architecture, view_size, type);
   const auto views = static_cast<int>(std::min<int64_t>(wanted, images));
 
-  Tally unused;
-  const std::unique_ptr<Backend> tally = make_tally_backend(type, unused);
+  OpCosts unused;
+  const std::unique_ptr<Backend> tally = make_dry_run_backend(type, unused);
   Memory plan(*tally);
   const FoldedEncoder rehearsal(plan, layout, views, view_size);
-  context.world.together([&] {
+  context.world.sync_errors([&] {
     if (plan.total_bytes() <= context.device.free_bytes) return;
     throw InputError(
         fmt::format("a pass of {} needs {} of memory a rank, but {} is free; lower --image-size, "

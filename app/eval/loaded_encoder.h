@@ -2,7 +2,7 @@
 
 #include "app/eval/context.h"
 #include "app/eval/folded_encoder.h"
-#include "app/model_file.h"
+#include "app/train/load_model.h"
 
 namespace simclr {
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "app/eval/context.h"
-#include "app/eval/labelled_images.h"
+#include "app/loader/labelled_images.h"
 #include "io/dataset/parallel_reader.h"
 #include "io/image/resize.h"
 
@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kFewestCompared = 4096;
 constexpr int64_t kMostCompared = 1 << 17;
 constexpr int64_t kBytesCompared = int64_t{512} << 20;
-constexpr int64_t kImagesARound = 512;
+constexpr int64_t kImagesPerRound = 512;
 
 struct Digest {
   int64_t image = 0;
@@ -66,13 +66,13 @@ std::vector<Digest> digests_of(const World& world, const ImageSelection& side,
   ParallelReader reader(side.dataset);
   std::vector<Digest> own;
   const int64_t count = std::ssize(images);
-  for (int64_t start = 0; start < count; start += kImagesARound * world.size()) {
-    const int64_t first = std::min(start + kImagesARound * world.rank(), count);
-    const auto round = std::span(images).subspan(first, std::min(kImagesARound, count - first));
+  for (int64_t start = 0; start < count; start += kImagesPerRound * world.size()) {
+    const int64_t first = std::min(start + kImagesPerRound * world.rank(), count);
+    const auto round = std::span(images).subspan(first, std::min(kImagesPerRound, count - first));
     own.resize(own.size() + round.size());
     const std::span<Digest> out = std::span(own).last(round.size());
-    world.together([&] {
-      const Pulse::During reading(world.pulse(), Activity::kReadingData);
+    world.sync_errors([&] {
+      const Heartbeat::During reading(world.heartbeat(), Activity::kReadingData);
       // Unreadable images are reported when their features are wanted.
       reader.read(round, [&](int64_t position, int64_t used, const Image& image) {
         out[position] =
@@ -81,7 +81,7 @@ std::vector<Digest> digests_of(const World& world, const ImageSelection& side,
     });
   }
   std::vector<Digest> all;
-  for (const std::vector<Digest>& part : gather_values<Digest>(world, own))
+  for (const std::vector<Digest>& part : all_gather_values<Digest>(world, own))
     all.insert(all.end(), part.begin(), part.end());
   std::ranges::sort(all, {},
                     [](const Digest& digest) { return std::pair(digest.hash, digest.image); });

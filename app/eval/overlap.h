@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "app/comm/world.h"
-#include "app/console.h"
+#include "app/cli/console.h"
+#include "app/runtime/world.h"
 #include "io/dataset/dataset.h"
 
 namespace simclr {

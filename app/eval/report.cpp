@@ -24,7 +24,7 @@ Accuracy mean_of(const std::vector<FoldResult>& folds) {
 }
 
 // The sample standard deviation, of two folds or more.
-double deviation_of(const std::vector<FoldResult>& folds, double mean) {
+double stddev_of(const std::vector<FoldResult>& folds, double mean) {
   double squares = 0;
   for (const FoldResult& fold : folds) squares += std::pow(fold.accuracy.top1() - mean, 2);
   return std::sqrt(squares / (folds.size() - 1));
@@ -79,7 +79,7 @@ void Report::print(Console& console) const {
       counted(std::llround(mean.count()), "test image"),
       folds.size() == 1 ? describe(folds.front())
                         : fmt::format("mean of {} folds, standard deviation {:.2f}", folds.size(),
-                                      100 * deviation_of(folds, mean.top1()))));
+                                      100 * stddev_of(folds, mean.top1()))));
 }
 
 std::string Report::json() const {
@@ -92,7 +92,7 @@ std::string Report::json() const {
   if (folds.size() == 1) {
     object.update(to_json(folds.front()));
   } else {
-    object["top1_std"] = deviation_of(folds, mean.top1());
+    object["top1_std"] = stddev_of(folds, mean.top1());
     for (const FoldResult& fold : folds) object["folds"].push_back(to_json(fold));
   }
   for (size_t label = 0; label < class_names.size(); ++label) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "app/console.h"
+#include "app/cli/console.h"
 #include "app/eval/accuracy.h"
 
 namespace simclr {

@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "app/input/batch_loader.h"
-#include "app/model/pass.h"
-#include "app/train/recipe.h"
+#include "app/loader/batch_loader.h"
+#include "app/nn/context.h"
+#include "app/train/train_config.h"
 
 namespace simclr {
 
@@ -19,7 +19,7 @@ struct Placement {
 };
 
 // This rank's images in one pass; possibly none.
-struct BatchPiece {
+struct MicroBatch {
   int first = 0;  // among the rank's own
   int images = 0;
   NormGroup group;
@@ -30,16 +30,17 @@ struct BatchPiece {
 // in every pass. Either way the lower ranks take what does not divide.
 struct BatchSplit {
   // Throws InputError if a rank would get no image.
-  BatchSplit(const Recipe& recipe, const Placement& placement);
+  BatchSplit(const TrainConfig& config, const Placement& placement);
 
   std::vector<int64_t> positions;   // of this rank's images in the global batch
   std::vector<int64_t> row_bounds;  // as ContrastiveLoss takes them
-  std::vector<BatchPiece> pieces;
-  int largest_piece = 0;
+  std::vector<MicroBatch> micro_batches;
+  int largest_micro_batch = 0;
   int rank = 0;
 };
 
 // Two random views of this rank's images, reshuffled each epoch.
-BatchSource training_batches(const Recipe& recipe, int64_t dataset_size, const BatchSplit& split);
+BatchSource training_batches(const TrainConfig& config, int64_t dataset_size,
+                             const BatchSplit& split);
 
 }  // namespace simclr

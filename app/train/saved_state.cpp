@@ -14,13 +14,13 @@ void for_each_tensor(State& state, const ModelLayout& layout, const Visit& visit
     visit("model", tensor, state.weights.buffer_of(tensor));
     if (tensor.is_running()) continue;
     visit("optimizer/first_moment", tensor, std::span(state.optimizer.first_moments));
-    if (has_second_moment(state.recipe.optimizer))
+    if (has_second_moment(state.config.optimizer))
       visit("optimizer/second_moment", tensor, std::span(state.optimizer.second_moments));
   }
 }
 
 void broadcast(const World& world, std::vector<float>& values) {
-  values.resize(world.max(world.is_root() ? std::ssize(values) : 0));
+  values.resize(world.all_reduce_max(world.is_root() ? std::ssize(values) : 0));
   world.broadcast(std::as_writable_bytes(std::span(values)));
 }
 
@@ -30,18 +30,18 @@ void broadcast(const World& world, int64_t& value) {
 
 }  // namespace
 
-SavedState blank_state(const Recipe& recipe) {
-  const ModelLayout layout(recipe.architecture);
-  SavedState state{.recipe = recipe, .weights = Weights(layout)};
+SavedState blank_state(const TrainConfig& config) {
+  const ModelLayout layout(config.architecture);
+  SavedState state{.config = config, .weights = Weights(layout)};
   state.optimizer.first_moments.resize(layout.weight_count);
-  if (has_second_moment(recipe.optimizer))
+  if (has_second_moment(config.optimizer))
     state.optimizer.second_moments.resize(layout.weight_count);
   return state;
 }
 
-int64_t state_bytes(const Recipe& recipe) {
-  const ModelLayout layout(recipe.architecture);
-  const int64_t copies = has_second_moment(recipe.optimizer) ? 3 : 2;
+int64_t state_bytes(const TrainConfig& config) {
+  const ModelLayout layout(config.architecture);
+  const int64_t copies = has_second_moment(config.optimizer) ? 3 : 2;
   return int64_t{sizeof(float)} * (copies * layout.weight_count + layout.running_count);
 }
 
@@ -52,12 +52,12 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
                                 .updates = state.optimizer.updates,
                                 .loss_scale_exponent = state.optimizer.loss_scale_exponent,
                                 .clean_steps = state.optimizer.clean_steps,
-                                .recipe = state.recipe.to_toml(),
+                                .recipe = state.config.to_toml(),
                                 .data_fingerprint = state.data_fingerprint,
                                 .data_description = state.data_description,
                                 .dataset = state.data_record};
   write_checkpoint(path, header, [&](const TensorSink& write) {
-    for_each_tensor(state, ModelLayout(state.recipe.architecture),
+    for_each_tensor(state, ModelLayout(state.config.architecture),
                     [&](const char* group, const TensorLayout& place, std::span<const float> flat) {
                       const NamedTensor tensor = to_torch(place, flat);
                       if (!all_finite(tensor)) {
@@ -75,7 +75,7 @@ SavedState load_state(const std::filesystem::path& path) {
   const CheckpointReader reader(path);
   const CheckpointHeader& header = reader.header();
   SavedState state =
-      blank_state(Recipe::from_toml(header.recipe, "the recipe in " + path.string()));
+      blank_state(TrainConfig::from_toml(header.recipe, "the recipe in " + path.string()));
   state.step = header.step;
   state.steps_per_epoch = header.steps_per_epoch;
   state.data_fingerprint = header.data_fingerprint;
@@ -85,7 +85,7 @@ SavedState load_state(const std::filesystem::path& path) {
   state.optimizer.updates = header.updates;
   state.optimizer.loss_scale_exponent = header.loss_scale_exponent;
   state.optimizer.clean_steps = header.clean_steps;
-  for_each_tensor(state, ModelLayout(state.recipe.architecture),
+  for_each_tensor(state, ModelLayout(state.config.architecture),
                   [&](const char* group, const TensorLayout& place, std::span<float> flat) {
                     from_torch(place, reader.read(group, place.name, torch_shape(place)), flat);
                   });
@@ -118,9 +118,9 @@ void broadcast(const World& world, Weights& weights) {
 }
 
 void broadcast(const World& world, SavedState& state) {
-  std::string recipe = world.is_root() ? state.recipe.to_toml() : "";
-  world.broadcast(recipe);
-  state.recipe = Recipe::from_toml(recipe, "rank 0's recipe");
+  std::string config = world.is_root() ? state.config.to_toml() : "";
+  world.broadcast(config);
+  state.config = TrainConfig::from_toml(config, "rank 0's recipe");
   OptimizerState& optimizer = state.optimizer;
   for (int64_t* number : {&state.step, &state.steps_per_epoch, &optimizer.updates,
                           &optimizer.loss_scale_exponent, &optimizer.clean_steps}) {

@@ -4,14 +4,14 @@
 #include <filesystem>
 #include <optional>
 
-#include "app/console.h"
-#include "app/train/updater.h"
+#include "app/cli/console.h"
+#include "app/train/optimizer.h"
 #include "io/run/run_folder.h"
 
 namespace simclr {
 
 struct SavedState {
-  Recipe recipe;
+  TrainConfig config;
   int64_t step = 0;
   int64_t steps_per_epoch = 0;
   std::string data_fingerprint;
@@ -22,9 +22,9 @@ struct SavedState {
 };
 
 // The recipe's tensors, all zeros.
-SavedState blank_state(const Recipe& recipe);
+SavedState blank_state(const TrainConfig& config);
 // Their size on the host, which is nearly that of a checkpoint.
-int64_t state_bytes(const Recipe& recipe);
+int64_t state_bytes(const TrainConfig& config);
 
 // Throws, and writes nothing, if any number is not finite.
 void save_state(const std::filesystem::path& path, const SavedState& state);

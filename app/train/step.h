@@ -1,9 +1,9 @@
 #pragma once
 
-#include "app/model/contrastive_loss.h"
-#include "app/model/network.h"
+#include "app/nn/network.h"
+#include "app/objectives/contrastive.h"
 #include "app/train/batch_split.h"
-#include "app/train/updater.h"
+#include "app/train/optimizer.h"
 
 namespace simclr {
 
@@ -21,7 +21,8 @@ struct StepTuning {
 class Step {
  public:
   Step(Memory& memory, Collectives& collectives, const Parameters& parameters,
-       const Updater& updater, const Recipe& recipe, const BatchSplit& split, StepTuning tuning);
+       const Optimizer& optimizer, const TrainConfig& config, const BatchSplit& split,
+       StepTuning tuning);
 
   // Only queues work, and the same work for the same slot every time.
   void run(const Batch& batch, const float* learning_rate) const;
@@ -29,20 +30,20 @@ class Step {
   const ContrastiveLoss& loss() const { return loss_; }
   // Of the last step, summed over the ranks and times the loss scale.
   std::span<const float> gradients() const { return gradients_; }
-  int passes() const { return static_cast<int>(pieces_.size()); }
+  int passes() const { return static_cast<int>(micro_batches_.size()); }
 
  private:
-  Pass pass_of(const BatchPiece& piece, bool replay) const;
-  Tensor forward(const Batch& batch, const BatchPiece& piece, const Pass& pass) const;
-  void backward(const BatchPiece& piece, const Network::GradientsReady& ready) const;
+  Context pass_of(const MicroBatch& micro_batch, bool replay) const;
+  Tensor forward(const Batch& batch, const MicroBatch& micro_batch, const Context& context) const;
+  void backward(const MicroBatch& micro_batch, const Network::GradientsReady& ready) const;
   void accumulate_gradients(const Batch& batch) const;
 
   Backend& backend_;
   Collectives& collectives_;
   const Parameters& parameters_;
-  const Updater& updater_;
+  const Optimizer& optimizer_;
   ViewFormat format_;
-  std::vector<BatchPiece> pieces_;
+  std::vector<MicroBatch> micro_batches_;
   int64_t bucket_bytes_;
   Network network_;
   ContrastiveLoss loss_;

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "app/machine.h"
+#include "app/runtime/device_options.h"
 
 namespace simclr {
 namespace {
@@ -21,31 +21,32 @@ double spread_of(std::span<const float> z, const LossShape& shape) {
 
 }  // namespace
 
-Model::Model(Backend& backend, const Recipe& recipe)
-    : layout(recipe.architecture),
+Model::Model(Backend& backend, const TrainConfig& config)
+    : layout(config.architecture),
       memory(backend),
       parameters(memory, layout),
-      updater(memory, parameters, recipe) {}
+      optimizer(memory, parameters, config) {}
 
 void Model::upload(const SavedState& state) {
   parameters.upload(state.weights);
-  updater.upload(state.optimizer);
+  optimizer.upload(state.optimizer);
 }
 
 Trainer::Trainer(const World& world, Device& device, Model& model, const Dataset& dataset,
-                 const Recipe& recipe, const Placement& placement, StepTuning tuning)
+                 const TrainConfig& config, const Placement& placement, StepTuning tuning)
     : world_(world),
       device_(device),
       model_(model),
       eager_(tuning.eager),
       reader_threads_(dataset.reader_threads()),
       memory_(*device.backend),
-      split_(recipe, placement),
-      step_(memory_, *device.collectives, model.parameters, model.updater, recipe, split_, tuning),
-      loader_(memory_, dataset, training_batches(recipe, dataset.size(), split_)) {
+      split_(config, placement),
+      step_(memory_, *device.collectives, model.parameters, model.optimizer, config, split_,
+            tuning),
+      loader_(memory_, dataset, training_batches(config, dataset.size(), split_)) {
   for (Lane& lane : lanes_) {
-    lane = {.pinned_rate = memory_.pinned<float>(1),
-            .rate = memory_.array<float>(Use::kInput, 1),
+    lane = {.pinned_lr = memory_.pinned<float>(1),
+            .lr = memory_.array<float>(Use::kInput, 1),
             .totals = memory_.pinned<double>(kLossTotals),
             .state = memory_.pinned<UpdateState>(1),
             .unit_vectors = memory_.pinned<float>(step_.loss().unit_vectors().size()),
@@ -65,8 +66,8 @@ bool Trainer::device_is_busy() const {
 StepInput Trainer::launch(double learning_rate, bool measure_spread) {
   Batch batch;
   double idle_seconds = 0;
-  world_.together([&] {
-    const Pulse::During reading(world_.pulse(), Activity::kReadingData);
+  world_.sync_errors([&] {
+    const Heartbeat::During reading(world_.heartbeat(), Activity::kReadingData);
     // Waiting costs nothing while the device still works on the step before.
     while (!loader_.is_ready() && device_is_busy())
       std::this_thread::sleep_for(std::chrono::microseconds(100));
@@ -77,18 +78,18 @@ StepInput Trainer::launch(double learning_rate, bool measure_spread) {
   });
   Backend& backend = *device_.backend;
   Lane& lane = lanes_[batch.slot];
-  lane.pinned_rate[0] = static_cast<float>(learning_rate);
-  backend.start_upload(std::as_writable_bytes(lane.rate), std::as_bytes(lane.pinned_rate));
+  lane.pinned_lr[0] = static_cast<float>(learning_rate);
+  backend.start_upload(std::as_writable_bytes(lane.lr), std::as_bytes(lane.pinned_lr));
 
   if (!lane.run_step) {
-    lane.run_step = [this, batch, rate = lane.rate.data()] { step_.run(batch, rate); };
-    if (!eager_) lane.run_step = backend.make_replay(lane.run_step);
+    lane.run_step = [this, batch, lr = lane.lr.data()] { step_.run(batch, lr); };
+    if (!eager_) lane.run_step = backend.capture_graph(lane.run_step);
   }
   lane.run_step();
 
   backend.start_download(std::as_writable_bytes(lane.totals), std::as_bytes(step_.loss().totals()));
   backend.start_download(std::as_writable_bytes(lane.state),
-                         std::as_bytes(std::span(model_.updater.state(), 1)));
+                         std::as_bytes(std::span(model_.optimizer.state(), 1)));
   if (measure_spread) {
     backend.start_download(std::as_writable_bytes(lane.unit_vectors),
                            std::as_bytes(step_.loss().unit_vectors()));
@@ -97,7 +98,7 @@ StepInput Trainer::launch(double learning_rate, bool measure_spread) {
   model_.parameters.batches_tracked += step_.passes();
   launched_.push_back(
       {{.step = ++steps_launched_, .learning_rate = learning_rate}, batch.slot, measure_spread});
-  return {batch.incidents, batch.read_time, idle_seconds};
+  return {batch.read_warnings, batch.read_time, idle_seconds};
 }
 
 bool Trainer::oldest_has_finished() const {

@@ -3,7 +3,7 @@
 #include <array>
 #include <deque>
 
-#include "app/comm/device.h"
+#include "app/runtime/device.h"
 #include "app/train/saved_state.h"
 #include "app/train/step.h"
 
@@ -11,14 +11,14 @@ namespace simclr {
 
 // What is trained: the parameters and the optimizer's state, in a back end's memory.
 struct Model {
-  Model(Backend& backend, const Recipe& recipe);
+  Model(Backend& backend, const TrainConfig& config);
 
   void upload(const SavedState& state);
 
   ModelLayout layout;
   Memory memory;
   Parameters parameters;
-  Updater updater;
+  Optimizer optimizer;
 };
 
 struct StepResult {
@@ -35,7 +35,7 @@ struct StepResult {
 
 // How a step came by its batch.
 struct StepInput {
-  std::span<const Incident> incidents;  // what reading went on past
+  std::span<const ReadWarning> read_warnings;  // what reading went on past
   ReadTime read_time;
   double idle_seconds = 0;  // for which the device had nothing to do, and the batch was not ready
 };
@@ -45,7 +45,7 @@ struct StepInput {
 class Trainer {
  public:
   Trainer(const World& world, Device& device, Model& model, const Dataset& dataset,
-          const Recipe& recipe, const Placement& placement, StepTuning tuning);
+          const TrainConfig& config, const Placement& placement, StepTuning tuning);
 
   void start(int64_t steps_taken, int64_t end_step);
 
@@ -60,13 +60,13 @@ class Trainer {
   const Memory& memory() const { return memory_; }
   const Step& step() const { return step_; }
   // One step on no data, for a back end that only counts.
-  void rehearse() const { step_.run(loader_.blank(), lanes_[0].rate.data()); }
+  void dry_run() const { step_.run(loader_.blank(), lanes_[0].lr.data()); }
 
  private:
   // What differs between two steps in flight.
   struct Lane {
-    std::span<float> pinned_rate;
-    std::span<float> rate;
+    std::span<float> pinned_lr;
+    std::span<float> lr;
     std::span<double> totals;  // pinned, like the next two
     std::span<UpdateState> state;
     std::span<float> unit_vectors;

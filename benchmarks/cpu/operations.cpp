@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "app/model/layout.h"
+#include "app/nn/layout.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/memory.h"
 
@@ -50,14 +50,15 @@ void convolution(benchmark::State& state, const ConvShape& shape, std::string_vi
   const std::span<uint8_t> mask =
       memory.array<uint8_t>(Use::kActivations, shape.input.elements() / 8);
   std::fill(mask.begin(), mask.end(), 0x55);
-  const Gate gate{mask,
-                  {{noise(memory, shape.input), noise(memory, kStatisticsRows * shape.input.c)},
-                   sums.first(2 * shape.input.c)}};
+  const ReluBackward relu_backward{
+      mask,
+      {{noise(memory, shape.input), noise(memory, kStatisticsRows * shape.input.c)},
+       sums.first(2 * shape.input.c)}};
   backend->prepare(shape);
   while (state.KeepRunning()) {
     if (pass == "forward")
       backend->run(ConvForward{shape, x, weights, y, sums.first(2 * shape.filters)});
-    if (pass == "input") backend->run(ConvInputGradient{shape, y, weights, {}, gate, x});
+    if (pass == "input") backend->run(ConvInputGradient{shape, y, weights, {}, relu_backward, x});
     if (pass == "weight") backend->run(ConvWeightGradient{shape, x, y, flat_weights});
   }
   report(state, 2.0 * shape.output().pixels() * shape.weights().elements(),
@@ -70,16 +71,16 @@ void loss(benchmark::State& state, int views, int threads) {
   const LossShape shape{views, 128, 0, views};
   const std::span<float> z = noise(memory, int64_t{views} * shape.width);
   const std::vector<float> bias(shape.width);
-  const std::span<float> log_sums = noise(memory, views);
+  const std::span<float> logsumexp = noise(memory, views);
   backend->run(
-      UnitRows{{z.data(), DType::kF32, {views, 1, 1, shape.width}}, bias, false, z, log_sums});
+      L2Normalize{{z.data(), DType::kF32, {views, 1, 1, shape.width}}, bias, false, z, logsumexp});
   const std::span<float> dz = noise(memory, z.size());
   std::array<double, kLossTotals> totals{};
   const UpdateState unscaled;
   backend->prepare(shape);
   while (state.KeepRunning()) {
-    backend->run(LossForward{shape, 0.2F, z, log_sums, totals});
-    backend->run(LossBackward{shape, 0.2F, z, log_sums, &unscaled, dz});
+    backend->run(LossForward{shape, 0.2F, z, logsumexp, totals});
+    backend->run(LossBackward{shape, 0.2F, z, logsumexp, &unscaled, dz});
   }
   report(state, 6.0 * views * views * shape.width, totals[kLossSum] * dz[0]);
 }

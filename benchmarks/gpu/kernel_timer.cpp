@@ -116,8 +116,8 @@ std::vector<double> time_passes(Trial& trial, const ConvShape& one, int images, 
     forward.push_back({shape, x, weights, batch.repeat(y), sums(one.filters)});
     to_weights.push_back({shape, x, dy, gradient});
     if (is_stem) continue;
-    const Gate gate{batch.repeat(one_mask), {{x, statistics}, sums(one.input.c)}};
-    to_input.push_back({shape, dy, weights, {}, gate, batch.repeat(dx)});
+    const ReluBackward relu_backward{batch.repeat(one_mask), {{x, statistics}, sums(one.input.c)}};
+    to_input.push_back({shape, dy, weights, {}, relu_backward, batch.repeat(dx)});
   }
 
   std::vector times{milliseconds(backend, forward), milliseconds(backend, to_weights)};
@@ -168,7 +168,7 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
   const LossBackward backward{shape,
                               kTemperature,
                               forward.z,
-                              forward.log_sums,
+                              forward.logsumexp,
                               trial.input(std::vector<UpdateState>(1)).data(),
                               trial.output<float>("dz", host.size())};
   const double times[] = {milliseconds(backend, std::vector{forward}),

@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "io/dataset/sampler.h"
 #include "io/image/resize.h"
+#include "io/util/permutation.h"
 #include "io/util/sample.h"
 
 namespace simclr {
@@ -42,7 +42,7 @@ std::string Dataset::fingerprint() const {
     sum = crc32_z(sum, static_cast<const Bytef*>(bytes), count);
   };
   Image image;
-  std::vector<Incident> ignored;
+  std::vector<ReadWarning> ignored;
   for (const int64_t index : spread_sample(size(), kFingerprintImages)) {
     read(index, image, &ignored);
     const std::string shape =
@@ -54,7 +54,7 @@ std::string Dataset::fingerprint() const {
 }
 
 int64_t Dataset::read_or_replace(int64_t index, Image& image,
-                                 std::vector<Incident>& incidents) const {
+                                 std::vector<ReadWarning>& read_warnings) const {
   // Damage comes in runs, as from an interrupted copy, so the stand-ins are not neighbours.
   const Permutation stand_ins(size(), /*seed=*/index, /*epoch=*/0);
   int64_t candidate = index;
@@ -64,24 +64,24 @@ int64_t Dataset::read_or_replace(int64_t index, Image& image,
       return candidate;
     } catch (const UnreadableImage& error) {
       if (attempt == std::min(size(), kReplacementAttempts)) throw;
-      incidents.push_back({Incident::Kind::kReplaced, candidate, error.what()});
+      read_warnings.push_back({ReadWarning::Kind::kReplaced, candidate, error.what()});
       candidate = stand_ins(attempt);
     }
   }
 }
 
-int64_t Dataset::read(int64_t index, Image& image, std::vector<Incident>* incidents) const {
+int64_t Dataset::read(int64_t index, Image& image, std::vector<ReadWarning>* read_warnings) const {
   if (index < 0 || index >= size()) {
     throw std::out_of_range(fmt::format("image {} of {}", index, size()));
   }
-  if (incidents == nullptr) {
+  if (read_warnings == nullptr) {
     images_->read(index, image);
     return index;
   }
-  const int64_t used = read_or_replace(index, image, *incidents);
+  const int64_t used = read_or_replace(index, image, *read_warnings);
   if (image.clipped) {
-    incidents->push_back(
-        {Incident::Kind::kClipped, used,
+    read_warnings->push_back(
+        {ReadWarning::Kind::kClipped, used,
          fmt::format("{}: has values outside the pixel range, {:g} to {:g}, and "
                      "they are clipped. Set --pixel-range LOW,HIGH.",
                      images_->where(used), spec_.pixels.range.low, spec_.pixels.range.high)});
@@ -90,25 +90,25 @@ int64_t Dataset::read(int64_t index, Image& image, std::vector<Incident>* incide
 }
 
 void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels,
-                   std::vector<Incident>* incidents) const {
+                   std::vector<ReadWarning>* read_warnings) const {
   const int64_t bytes = format().bytes();
   if (format().mixed_sizes() || std::ssize(pixels) != std::ssize(indices) * bytes) {
     throw std::logic_error("the buffer is not the size of the images");
   }
   Image image;
   for (size_t i = 0; i < indices.size(); ++i) {
-    const int64_t used = read(indices[i], image, incidents);
+    const int64_t used = read(indices[i], image, read_warnings);
     resize_crop(image, central_crop(image.format, format()), format(), format().width,
                 pixels.subspan(i * bytes, bytes));
-    if (incidents != nullptr && image.format != format()) {
-      incidents->push_back(resized(used, image.format));
+    if (read_warnings != nullptr && image.format != format()) {
+      read_warnings->push_back(resized(used, image.format));
     }
   }
 }
 
-Incident Dataset::resized(int64_t index, const ImageFormat& own) const {
+ReadWarning Dataset::resized(int64_t index, const ImageFormat& own) const {
   return {
-      Incident::Kind::kResized, index,
+      ReadWarning::Kind::kResized, index,
       fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
                   images_->where(index), own.width, own.height, format().width, format().height)};
 }

@@ -16,7 +16,7 @@
 namespace simclr {
 
 // Something that reading went on past, and that the user should hear of.
-struct Incident {
+struct ReadWarning {
   enum class Kind : uint8_t { kReplaced, kClipped, kResized };
   Kind kind;
   int64_t index;
@@ -59,20 +59,23 @@ class Dataset {
   // the container is part of it.
   std::string fingerprint() const;
 
-  // One image at its own size. With `incidents`, an unreadable image is recorded there and gives
-  // way to another, chosen by its index alone; without, it throws. Returns the index that was read.
-  int64_t read(int64_t index, Image& image, std::vector<Incident>* incidents = nullptr) const;
+  // One image at its own size. With `read_warnings`, an unreadable image is recorded there and
+  // gives way to another, chosen by its index alone; without, it throws. Returns the index that was
+  // read.
+  int64_t read(int64_t index, Image& image,
+               std::vector<ReadWarning>* read_warnings = nullptr) const;
 
   // Fills dense [indices.size(), height, width, 3]; not for mixed sizes. An image of another size
   // than the sample's is resized.
   void read(std::span<const int64_t> indices, std::span<std::byte> pixels,
-            std::vector<Incident>* incidents = nullptr) const;
+            std::vector<ReadWarning>* read_warnings = nullptr) const;
 
   // For an image whose size is not the one that the sample showed.
-  Incident resized(int64_t index, const ImageFormat& own) const;
+  ReadWarning resized(int64_t index, const ImageFormat& own) const;
 
  private:
-  int64_t read_or_replace(int64_t index, Image& image, std::vector<Incident>& incidents) const;
+  int64_t read_or_replace(int64_t index, Image& image,
+                          std::vector<ReadWarning>& read_warnings) const;
 
   std::shared_ptr<const ImageSource> images_;
   DatasetSpec spec_;

@@ -54,16 +54,16 @@ class Draws {
 // Stripes or checks between a dark and a light colour.
 class Texture {
  public:
-  explicit Texture(Draws& draws) {
-    const float angle = draws.uniform(0, kTurn);
-    const float frequency = kTurn * draws.uniform(2, 8);
+  explicit Texture(Draws& params) {
+    const float angle = params.uniform(0, kTurn);
+    const float frequency = kTurn * params.uniform(2, 8);
     along_x_ = frequency * std::cos(angle);
     along_y_ = frequency * std::sin(angle);
-    checks_ = draws.uniform(0, 1) < 0.4F;
-    const float contrast = draws.uniform(0.1F, 0.6F);
+    checks_ = params.uniform(0, 1) < 0.4F;
+    const float contrast = params.uniform(0.1F, 0.6F);
     for (int channel = 0; channel < 3; ++channel) {
-      dark_[channel] = draws.uniform(0, 1 - contrast);
-      light_[channel] = dark_[channel] + contrast * draws.uniform(0.5F, 1);
+      dark_[channel] = params.uniform(0, 1 - contrast);
+      light_[channel] = dark_[channel] + contrast * params.uniform(0.5F, 1);
     }
   }
 
@@ -91,12 +91,12 @@ class GeneratedImages : public ImageSource {
 
   void read(int64_t index, Image& image) const override {
     image.resize(format());
-    Draws draws(index);
-    const Texture ground(draws);
-    const Texture figure(draws);
-    const float centre_x = draws.uniform(0.4F, 0.6F);
-    const float centre_y = draws.uniform(0.4F, 0.6F);
-    const float radius = draws.uniform(0.28F, 0.4F);
+    Draws params(index);
+    const Texture ground(params);
+    const Texture figure(params);
+    const float centre_x = params.uniform(0.4F, 0.6F);
+    const float centre_y = params.uniform(0.4F, 0.6F);
+    const float radius = params.uniform(0.28F, 0.4F);
     const int side = format().width;
     for (int row = 0; row < side; ++row) {
       for (int column = 0; column < side; ++column) {

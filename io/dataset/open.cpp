@@ -18,10 +18,10 @@ void append(std::vector<std::string>& lines, const std::vector<std::string>& mor
 // The pixels are judged last, so that data which each node must decode is decoded only once.
 Dataset open_dataset(const std::string& source, const OpenOptions& options, const Peers& peers) {
   DatasetSpec spec = from_message(
-      peers.once_a_job([&] { return to_message(infer_shards_and_labels(source, options)); }));
+      peers.once_per_job([&] { return to_message(infer_shards_and_labels(source, options)); }));
   OpenContext context{peers, options.decode_limit, std::move(spec.notes), std::move(spec.warnings)};
   StoredImagesPointer stored = open_shards(spec.shards, context);
-  const DatasetSpec sampled = from_message(peers.once_a_job([&] {
+  const DatasetSpec sampled = from_message(peers.once_per_job([&] {
     DatasetSpec own{.origin = source, .shards = spec.shards};
     infer_pixels(
         *stored, options, [&] { return pixels_of_training_split(source, options, own.inputs); },

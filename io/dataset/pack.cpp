@@ -50,7 +50,7 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
         std::span(sources).subspan(first, std::min(step, data.size() - first));
     filling.resize(indices.size() * format.samples());
     std::vector<ImageFormat> sizes(indices.size());
-    std::vector<Incident> incidents =
+    std::vector<ReadWarning> read_warnings =
         reader.read(indices, [&](int64_t position, int64_t used, const Image& image) {
           indices[position] = used;
           sizes[position] = image.format;
@@ -60,14 +60,14 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
                       std::as_writable_bytes(out));
         });
     for (size_t i = 0; i < indices.size() && format == data.format(); ++i) {
-      if (sizes[i] != format) incidents.push_back(data.resized(indices[i], sizes[i]));
+      if (sizes[i] != format) read_warnings.push_back(data.resized(indices[i], sizes[i]));
     }
     if (written.valid()) written.get();
     std::swap(filling, writing);
     written = std::async(std::launch::async, [&file, &writing, first] {
       file.write_rows("images", first, std::span(writing));
     });
-    report(first + std::ssize(indices), incidents);
+    report(first + std::ssize(indices), read_warnings);
   }
   written.get();
   return sources;

@@ -15,7 +15,7 @@ inline constexpr int kDefaultPackedSide = 256;
 
 // After each block, on the calling thread. If it throws, nothing is written. The count starts
 // again if a write meets a transient error.
-using PackReport = std::function<void(int64_t images_done, std::span<const Incident>)>;
+using PackReport = std::function<void(int64_t images_done, std::span<const ReadWarning>)>;
 
 // Each image's central square is resized to `side`; 0 keeps a size that the images share.
 ImageFormat packed_format(const Dataset& data, int side);

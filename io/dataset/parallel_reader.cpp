@@ -9,9 +9,9 @@
 
 namespace simclr {
 
-std::vector<Incident> ParallelReader::read(std::span<const int64_t> indices, const Use& use) {
+std::vector<ReadWarning> ParallelReader::read(std::span<const int64_t> indices, const Use& use) {
   struct Outcome {
-    std::vector<Incident> incidents;
+    std::vector<ReadWarning> read_warnings;
     std::exception_ptr failure;
   };
   std::vector<Outcome> outcomes(indices.size());
@@ -19,7 +19,8 @@ std::vector<Incident> ParallelReader::read(std::span<const int64_t> indices, con
   const auto work = [&](Image& image) {
     for (size_t position = next++; position < indices.size(); position = next++) {
       try {
-        use(position, data_.read(indices[position], image, &outcomes[position].incidents), image);
+        use(position, data_.read(indices[position], image, &outcomes[position].read_warnings),
+            image);
       } catch (...) {
         outcomes[position].failure = std::current_exception();
         // Every earlier position has been taken, and will be finished.
@@ -43,12 +44,13 @@ std::vector<Incident> ParallelReader::read(std::span<const int64_t> indices, con
     }
     work(images_[0]);
   }
-  std::vector<Incident> incidents;
+  std::vector<ReadWarning> read_warnings;
   for (const Outcome& outcome : outcomes) {
     if (outcome.failure) std::rethrow_exception(outcome.failure);
-    incidents.insert(incidents.end(), outcome.incidents.begin(), outcome.incidents.end());
+    read_warnings.insert(read_warnings.end(), outcome.read_warnings.begin(),
+                         outcome.read_warnings.end());
   }
-  return incidents;
+  return read_warnings;
 }
 
 }  // namespace simclr

@@ -172,7 +172,7 @@ Stream open_stream(const std::string& path) {
 std::shared_ptr<const File> decode_once_a_node(const std::string& what, int64_t size,
                                                const Peers& peers,
                                                const std::function<void(const File&)>& fill) {
-  const std::string path = peers.once_a_node([&] {
+  const std::string path = peers.once_per_node([&] {
     return retry_io([&] {
       struct statvfs space {};
       if (::statvfs(temporary_folder().c_str(), &space) != 0) fail_to_decode(what, size);
@@ -188,7 +188,7 @@ std::shared_ptr<const File> decode_once_a_node(const std::string& what, int64_t 
   auto file = std::make_shared<const File>(what, std::move(descriptor), size);
   // The name goes before the slow part, so that a kill leaves nothing behind.
   try {
-    peers.once_a_node([&] {
+    peers.once_per_node([&] {
       retry_call(path, [&] { return ::unlink(path.c_str()); });
       retry_io([&] {
         fill(*file);

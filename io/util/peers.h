@@ -15,8 +15,8 @@ class Peers {
 
   // Once every process has made the call, one of the job (or of each node) runs `work`, and the
   // others get its result or its InputError.
-  virtual std::string once_a_job(const Work& work) const { return work(); }
-  virtual std::string once_a_node(const Work& work) const { return work(); }
+  virtual std::string once_per_job(const Work& work) const { return work(); }
+  virtual std::string once_per_node(const Work& work) const { return work(); }
 };
 
 }  // namespace simclr

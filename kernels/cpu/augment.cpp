@@ -33,28 +33,28 @@ void resize_row(const float* row, const float* weights, const int32_t* firsts, i
 
 // Down the columns first, where the crop's rows are contiguous, then along the row.
 template <class Pixel>
-void resized_crop(const Tensor& images, const ViewDraw& draw, int size, float* planes,
+void resized_crop(const Tensor& images, const AugmentParams& aug, int size, float* planes,
                   float* spare) {
   const Shape shape = images.shape;
-  const int taps = std::min(draw.width, draw.width <= size ? 2 : 2 * draw.width / size + 2);
+  const int taps = std::min(aug.width, aug.width <= size ? 2 : 2 * aug.width / size + 2);
   float* row = spare;
-  float* weights = row + 3 * draw.width;
+  float* weights = row + 3 * aug.width;
   auto* firsts = reinterpret_cast<int32_t*>(weights + taps * size);
   for (int x = 0; x < size; ++x) {
-    const ResizeWindow window = resize_window(draw.flip ? size - 1 - x : x, draw.width, size);
-    firsts[x] = std::min(window.first, draw.width - taps);
+    const ResizeWindow window = resize_window(aug.flip ? size - 1 - x : x, aug.width, size);
+    firsts[x] = std::min(window.first, aug.width - taps);
     float total = 0;
     for (int t = 0; t < taps; ++t) total += weights[t * size + x] = window.weight(firsts[x] + t);
     for (int t = 0; t < taps; ++t) weights[t * size + x] /= total;
   }
   const Pixel* crop =
-      images.as<Pixel>() + ((int64_t{draw.image} * shape.h + draw.top) * shape.w + draw.left) * 3;
+      images.as<Pixel>() + ((int64_t{aug.image} * shape.h + aug.top) * shape.w + aug.left) * 3;
   for (int y = 0; y < size; ++y) {
     const ResizeWindow window =
-        resize_window(draw.vertical_flip ? size - 1 - y : y, draw.height, size);
+        resize_window(aug.vertical_flip ? size - 1 - y : y, aug.height, size);
     float total = 0;
     for (int source = window.first; source < window.last; ++source) total += window.weight(source);
-    const int count = 3 * draw.width;
+    const int count = 3 * aug.width;
     std::fill_n(row, count, 0.0F);
     for (int source = window.first; source < window.last; ++source) {
       const float weight = window.weight(source) / (total * std::numeric_limits<Pixel>::max());
@@ -93,14 +93,14 @@ float mean_gray(const float* planes, int area) {
   return static_cast<float>(sum / area);
 }
 
-void jitter(float* planes, int area, const ViewDraw& draw) {
-  for (const JitterStep step : draw.order) {
-    if (step == JitterStep::kBrightness) recolour<Recolour::kBlend>(planes, area, draw.brightness);
+void jitter(float* planes, int area, const AugmentParams& aug) {
+  for (const JitterStep step : aug.order) {
+    if (step == JitterStep::kBrightness) recolour<Recolour::kBlend>(planes, area, aug.brightness);
     if (step == JitterStep::kContrast)
-      recolour<Recolour::kBlend>(planes, area, draw.contrast, mean_gray(planes, area));
+      recolour<Recolour::kBlend>(planes, area, aug.contrast, mean_gray(planes, area));
     if (step == JitterStep::kSaturation)
-      recolour<Recolour::kSaturate>(planes, area, draw.saturation);
-    if (step == JitterStep::kHue) recolour<Recolour::kTurn>(planes, area, draw.hue);
+      recolour<Recolour::kSaturate>(planes, area, aug.saturation);
+    if (step == JitterStep::kHue) recolour<Recolour::kTurn>(planes, area, aug.hue);
   }
 }
 
@@ -136,18 +136,18 @@ void blur(float* planes, int size, int radius, float sigma, float* spare) {
 }
 
 void make_view(const Augment& op, int64_t view, float* planes) {
-  const ViewDraw& draw = op.draws[view];
+  const AugmentParams& aug = op.params[view];
   const int size = op.views.shape.h;
   const int area = size * size;
   float* spare = planes + 3 * area;
   (op.images.type == DType::kU8 ? resized_crop<uint8_t>
-                                : resized_crop<uint16_t>)(op.images, draw, size, planes, spare);
-  if (draw.jitter) jitter(planes, area, draw);
-  if (draw.gray) recolour<Recolour::kGray>(planes, area);
-  if (draw.blur_sigma > 0) blur(planes, size, op.blur_size / 2, draw.blur_sigma, spare);
+                                : resized_crop<uint16_t>)(op.images, aug, size, planes, spare);
+  if (aug.jitter) jitter(planes, area, aug);
+  if (aug.gray) recolour<Recolour::kGray>(planes, area);
+  if (aug.blur_sigma > 0) blur(planes, size, op.blur_size / 2, aug.blur_sigma, spare);
 
   const Rgb mean{op.mean[0], op.mean[1], op.mean[2]};
-  const Rgb scale{1 / op.deviation[0], 1 / op.deviation[1], 1 / op.deviation[2]};
+  const Rgb scale{1 / op.stddev[0], 1 / op.stddev[1], 1 / op.stddev[2]};
   float* out = op.views.as<float>() + view * area * kViewChannels;
 #pragma omp simd
   for (int i = 0; i < area; ++i) {

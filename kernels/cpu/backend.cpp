@@ -68,9 +68,9 @@ class CpuBackend final : public Backend {
   void run(const ConvInputGradient& op) override {
     prepared(op.shape).convolve(cpu::Direction::kBackward, op.dy.as<float>(),
                                 op.weights.as<float>(),
-                                {.out = op.dx, .skip = op.skip, .gate = op.gate});
+                                {.out = op.dx, .skip = op.skip, .relu_backward = op.relu_backward});
   }
-  void run(const Convert& op) override { copy(op.working.bytes(), std::as_bytes(op.values)); }
+  void run(const Convert& op) override { copy(op.low_precision.bytes(), std::as_bytes(op.values)); }
   void run(const Augment& op) override { cpu::run(workers_, op); }
   void run(const NormFinalize& op) override { cpu::run(workers_, op); }
   void run(const NormRelu& op) override { cpu::run(workers_, op); }
@@ -79,8 +79,8 @@ class CpuBackend final : public Backend {
   void run(const MaxPoolBackward& op) override { cpu::run(workers_, op); }
   void run(const AveragePool& op) override { cpu::run(workers_, op); }
   void run(const AveragePoolBackward& op) override { cpu::run(workers_, op); }
-  void run(const UnitRows& op) override { cpu::run(workers_, op); }
-  void run(const UnitRowsBackward& op) override { cpu::run(workers_, op); }
+  void run(const L2Normalize& op) override { cpu::run(workers_, op); }
+  void run(const L2NormalizeBackward& op) override { cpu::run(workers_, op); }
   void run(const LossForward& op) override { cpu::run(workers_, op); }
   void run(const LossBackward& op) override { cpu::run(workers_, op); }
   void run(const Accumulate& op) override { cpu::run(workers_, op); }

@@ -127,10 +127,11 @@ void write_gradients(const RowWriter& writer, const float* values, int64_t strid
   const hn::RebindToSigned<Channels> integers;
   const auto lane_bits = hn::Shl(hn::Set(integers, 1), hn::Iota(integers, 0));
   const int channels = writer.channels;
-  const Gate& gate = writer.epilogue.gate;
+  const ReluBackward& relu_backward = writer.epilogue.relu_backward;
   float* const out = writer.epilogue.out.as<float>();
-  const uint8_t* const mask = gate.mask.data();
-  const float* const y[] = {gate.main.input.y.as<float>(), gate.residual.input.y.as<float>()};
+  const uint8_t* const mask = relu_backward.mask.data();
+  const float* const y[] = {relu_backward.main.input.y.as<float>(),
+                            relu_backward.residual.input.y.as<float>()};
   for (size_t row = 0; row < pixels.size(); ++row, values += stride) {
     const int64_t offset = row_offset(writer, pixels, row);
     const int64_t ahead = row_offset(writer, pixels, row + kRowsAhead);
@@ -206,8 +207,8 @@ void EpilogueRun::finish() {
           total[row * channels + c] - norm.input.statistics[kMean * channels + c] * total[c];
     }
   };
-  deliver(epilogue_.gate.main, 1);
-  deliver(epilogue_.gate.residual, 2);
+  deliver(epilogue_.relu_backward.main, 1);
+  deliver(epilogue_.relu_backward.residual, 2);
 }
 
 }  // namespace simclr::cpu

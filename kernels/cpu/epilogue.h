@@ -13,7 +13,7 @@ struct Epilogue {
   Tensor out;
   std::span<double> moments;  // as ConvForward::sums; excludes everything below
   Tensor skip;
-  Gate gate;                    // may have sums without a mask
+  ReluBackward relu_backward;   // may have sums without a mask
   std::span<const float> bias;  // as in FoldedConv; excludes the gate
   bool relu = false;
 };

@@ -46,12 +46,12 @@ void add_negatives(const float* cosines, int count, float scale, float& largest,
   largest = hn::GetLane(top);
 }
 
-void to_weights(float* cosines, int count, float scale, float own_log_sum, const float* log_sums) {
+void to_weights(float* cosines, int count, float scale, float own_lse, const float* logsumexp) {
   const Floats d;
   for (int j = 0; j < count; j += hn::Lanes(d)) {
     const auto cosine = hn::LoadU(d, cosines + j);
-    const auto own = hn::MulSub(cosine, hn::Set(d, scale), hn::Set(d, own_log_sum));
-    const auto other = hn::MulSub(cosine, hn::Set(d, scale), hn::LoadU(d, log_sums + j));
+    const auto own = hn::MulSub(cosine, hn::Set(d, scale), hn::Set(d, own_lse));
+    const auto other = hn::MulSub(cosine, hn::Set(d, scale), hn::LoadU(d, logsumexp + j));
     hn::StoreU(hn::Add(flushed_exp(own), flushed_exp(other)), d, cosines + j);
   }
 }
@@ -155,10 +155,10 @@ void run(Workers& workers, const LossForward& op) {
       const double positive = double{rows[i].positive} * scale;
       const double negative = double{rows[i].largest} * scale;
       const double top = std::max(positive, negative);
-      const double log_sum =
+      const double lse =
           top + std::log(std::exp(positive - top) + rows[i].sum * std::exp(negative - top));
-      op.log_sums[sweep.first_row(block) + i] = static_cast<float>(log_sum);
-      totals[block * kLossTotals + kLossSum] += log_sum - positive;
+      op.logsumexp[sweep.first_row(block) + i] = static_cast<float>(lse);
+      totals[block * kLossTotals + kLossSum] += lse - positive;
       totals[block * kLossTotals + kCorrectCount] += positive > negative ? 1 : 0;
     }
   });
@@ -169,9 +169,9 @@ void run(Workers& workers, const LossForward& op) {
 void run(Workers& workers, const LossBackward& op) {
   const LossShape shape = op.shape;
   const Sweep sweep(workers, shape, op.z);
-  float* log_sums = workers.shared() + Panels::floats(shape.width, shape.rows);
-  const Panels z{log_sums + Panels::floats(1, shape.rows), shape.rows};
-  std::fill(std::copy(op.log_sums.begin(), op.log_sums.end(), log_sums), z.data, 0.0F);
+  float* logsumexp = workers.shared() + Panels::floats(shape.width, shape.rows);
+  const Panels z{logsumexp + Panels::floats(1, shape.rows), shape.rows};
+  std::fill(std::copy(op.logsumexp.begin(), op.logsumexp.end(), logsumexp), z.data, 0.0F);
   pack(workers, {op.z.data(), shape.rows, shape.width, shape.width, 1}, z);
   const float scale = 1 / op.temperature;
   const float factor = op.state->loss_scale * scale / shape.rows;
@@ -182,7 +182,7 @@ void run(Workers& workers, const LossBackward& op) {
       const int64_t first = sweep.columns.first(column);
       sweep.tile(block, column, scratch, [&](int i, float* cosines, int count, float* partner) {
         HWY_DYNAMIC_DISPATCH(to_weights)
-        (cosines, count, scale, log_sums[sweep.first_row(block) + i], log_sums + first);
+        (cosines, count, scale, logsumexp[sweep.first_row(block) + i], logsumexp + first);
         if (partner != nullptr) *partner -= 2;
       });
       multiply({.rows = sweep.rows.length(block),

@@ -89,7 +89,7 @@ void run(Workers& /*workers*/, const NormFinalize& op) {
         finalize_channel(op.sums[c], op.sums[channels + c], op.count, op.gamma[c], op.beta[c],
                          op.running_mean[c], op.running_variance[c]);
     op.statistics[kMean * channels + c] = channel.mean;
-    op.statistics[kInverseDeviation * channels + c] = channel.inverse_deviation;
+    op.statistics[kInvStd * channels + c] = channel.invstd;
     op.statistics[kScale * channels + c] = channel.scale;
     op.statistics[kShift * channels + c] = channel.shift;
   }
@@ -108,13 +108,13 @@ void run(Workers& workers, const NormBackward& op) {
   float* slope = workers.shared();
   float* offset = slope + channels;
   for (int c = 0; c < channels; ++c) {
-    const double inverse_deviation = op.input.statistics[kInverseDeviation * channels + c];
+    const double invstd = op.input.statistics[kInvStd * channels + c];
     const ChannelBackward channel =
-        backward_channel(op.sums[c], op.sums[channels + c], op.count, inverse_deviation,
+        backward_channel(op.sums[c], op.sums[channels + c], op.count, invstd,
                          op.input.statistics[kScale * channels + c]);
     slope[c] = channel.slope;
     offset[c] = channel.offset;
-    op.gamma_gradient[c] = static_cast<float>(op.share * op.sums[channels + c] * inverse_deviation);
+    op.gamma_gradient[c] = static_cast<float>(op.share * op.sums[channels + c] * invstd);
     op.beta_gradient[c] = static_cast<float>(op.share * op.sums[c]);
   }
   const Blocks blocks = pixel_blocks(op.dy.shape);

@@ -17,8 +17,8 @@ void run(Workers& workers, const MaxPoolBackward& op);
 void run(Workers& workers, const AveragePool& op);
 void run(Workers& workers, const AveragePoolBackward& op);
 
-void run(Workers& workers, const UnitRows& op);
-void run(Workers& workers, const UnitRowsBackward& op);
+void run(Workers& workers, const L2Normalize& op);
+void run(Workers& workers, const L2NormalizeBackward& op);
 
 void reserve_for_loss(Workers& workers, const LossShape& shape);
 void run(Workers& workers, const LossForward& op);

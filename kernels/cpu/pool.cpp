@@ -107,7 +107,7 @@ void run(Workers& workers, const MaxPool& op) {
 
 void run(Workers& workers, const MaxPoolBackward& op) {
   const Shape in = op.gradient.shape;
-  const Epilogue epilogue{.out = op.gradient, .gate = {.main = op.norm}};
+  const Epilogue epilogue{.out = op.gradient, .relu_backward = {.main = op.norm}};
   EpilogueRun(workers, epilogue, int64_t{in.n} * in.h)
       .run([&](int64_t row, const RowWriter& writer, float*) {
         std::array<float, kPixelsAWrite * RowWriter::kMaxChannels> rows;
@@ -140,7 +140,7 @@ void run(Workers& workers, const AveragePool& op) {
 void run(Workers& workers, const AveragePoolBackward& op) {
   const Shape in = op.dx.shape;
   const int area = in.h * in.w;
-  const Epilogue epilogue{.out = op.dx, .gate = op.gate};
+  const Epilogue epilogue{.out = op.dx, .relu_backward = op.relu_backward};
   EpilogueRun(workers, epilogue, in.n).run([&](int64_t image, const RowWriter& writer, float*) {
     const float* gradient = op.out_gradient.as<float>() + image * in.c + writer.first_channel;
     std::array<float, RowWriter::kMaxChannels> row;

@@ -20,7 +20,7 @@ ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk) {
   double gradient_squares = 0;
   double decayed_squares = 0;
   // Only LARS needs the weights, and the pass is bound by memory.
-  if (op.rule.optimizer == Optimizer::kLars) {
+  if (op.rule.optimizer == OptimizerKind::kLars) {
 #pragma omp simd reduction(+ : weight_squares, decayed_squares)
     for (int i = 0; i < chunk.count; ++i) {
       const double decayed = gradients[i] * unscale + decay * weights[i];
@@ -33,7 +33,7 @@ ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk) {
   return {weight_squares, gradient_squares * unscale * unscale, decayed_squares};
 }
 
-template <Optimizer kOptimizer>
+template <OptimizerKind kOptimizer>
 void update_with(const Update& op, const UpdateChunk& chunk) {
   const ChunkStep step = chunk_step(op.rule, *op.state, chunk, op.norms.data(), *op.learning_rate);
   const float* gradients = &op.gradients[chunk.offset];
@@ -48,14 +48,14 @@ void update_with(const Update& op, const UpdateChunk& chunk) {
 
 void update_chunk(const Update& op, const UpdateChunk& chunk) {
   switch (op.rule.optimizer) {
-    case Optimizer::kAdamW:
-      return update_with<Optimizer::kAdamW>(op, chunk);
-    case Optimizer::kAdam:
-      return update_with<Optimizer::kAdam>(op, chunk);
-    case Optimizer::kLars:
-      return update_with<Optimizer::kLars>(op, chunk);
-    case Optimizer::kSgd:
-      return update_with<Optimizer::kSgd>(op, chunk);
+    case OptimizerKind::kAdamW:
+      return update_with<OptimizerKind::kAdamW>(op, chunk);
+    case OptimizerKind::kAdam:
+      return update_with<OptimizerKind::kAdam>(op, chunk);
+    case OptimizerKind::kLars:
+      return update_with<OptimizerKind::kLars>(op, chunk);
+    case OptimizerKind::kSgd:
+      return update_with<OptimizerKind::kSgd>(op, chunk);
   }
 }
 

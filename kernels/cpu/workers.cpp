@@ -27,9 +27,9 @@ void Scratch::reserve(size_t floats) {
   floats_ = floats;
 }
 
-void Workers::reserve(size_t shared_floats, size_t floats_a_thread) {
+void Workers::reserve(size_t shared_floats, size_t floats_per_thread) {
   shared_.reserve(shared_floats);
-  for (Scratch& scratch : own_) scratch.reserve(floats_a_thread);
+  for (Scratch& scratch : own_) scratch.reserve(floats_per_thread);
 }
 
 std::span<double> Workers::partial_sums(size_t count) {

@@ -58,7 +58,7 @@ class Workers {
 
   int threads() const { return static_cast<int>(own_.size()); }
 
-  void reserve(size_t shared_floats, size_t floats_a_thread);
+  void reserve(size_t shared_floats, size_t floats_per_thread);
   float* shared() const { return shared_.data(); }
   // Zeroed.
   std::span<double> partial_sums(size_t count);

@@ -1,7 +1,7 @@
 # The tests build these a second time, with the host compiler.
 set(kernels
   augment.cu conv_forward.cu conv_input_gradient.cu conv_plain.cu conv_stem.cu
-  conv_weight_gradient.cu loss.cu norm.cu pool.cu reduce.cu unit_rows.cu update.cu wire.cu)
+  conv_weight_gradient.cu loss.cu norm.cu pool.cu reduce.cu l2_normalize.cu update.cu wire.cu)
 
 # Without a run time, so that the tests can link it to theirs.
 add_library(simclr_cuda_host OBJECT

@@ -33,14 +33,14 @@ struct Images {
 template <class Sample>
 class ViewMaker {
  public:
-  SIMCLR_DEVICE ViewMaker(const Images<Sample>& images, const ViewDraw& draw)
-      : draw_(draw),
+  SIMCLR_DEVICE ViewMaker(const Images<Sample>& images, const AugmentParams& aug)
+      : params_(aug),
         crop_(images.samples +
-              ((int64_t{draw.image} * images.height + draw.top) * images.width + draw.left) * 3),
+              ((int64_t{aug.image} * images.height + aug.top) * images.width + aug.left) * 3),
         row_samples_(images.width * 3),
         size_(images.view_size) {
 #pragma unroll
-    for (int i = 0; i < kJitterSteps; ++i) order_ |= static_cast<uint32_t>(draw.order[i]) << 8 * i;
+    for (int i = 0; i < kJitterSteps; ++i) order_ |= static_cast<uint32_t>(aug.order[i]) << 8 * i;
   }
 
   SIMCLR_DEVICE Rgb before_contrast(int row, int column) const {
@@ -52,14 +52,14 @@ class ViewMaker {
   }
 
   SIMCLR_DEVICE Rgb finished(int row, int column, float mean_gray) const {
-    Rgb pixel = resized(draw_.vertical_flip ? size_ - 1 - row : row,
-                        draw_.flip ? size_ - 1 - column : column);
+    Rgb pixel = resized(params_.vertical_flip ? size_ - 1 - row : row,
+                        params_.flip ? size_ - 1 - column : column);
 #pragma unroll 1
-    for (int i = 0; i < (draw_.jitter ? kJitterSteps : 0); ++i) {
+    for (int i = 0; i < (params_.jitter ? kJitterSteps : 0); ++i) {
       pixel = jittered(pixel, step_of(order_ >> 8 * i), mean_gray);
     }
     const float gray = gray_of(pixel);
-    return draw_.gray ? Rgb{gray, gray, gray} : pixel;
+    return params_.gray ? Rgb{gray, gray, gray} : pixel;
   }
 
  private:
@@ -69,8 +69,8 @@ class ViewMaker {
 
   SIMCLR_DEVICE Rgb resized(int row, int column) const {
     constexpr float kFullScale = sizeof(Sample) == 1 ? 255.0F : 65535.0F;
-    const ResizeWindow down = resize_window(row, draw_.height, size_);
-    const ResizeWindow across = resize_window(column, draw_.width, size_);
+    const ResizeWindow down = resize_window(row, params_.height, size_);
+    const ResizeWindow across = resize_window(column, params_.width, size_);
     Rgb sum = {};
     float total = 0;
 #pragma unroll 1
@@ -88,13 +88,13 @@ class ViewMaker {
   }
 
   SIMCLR_DEVICE Rgb jittered(Rgb pixel, JitterStep step, float mean_gray) const {
-    if (step == JitterStep::kBrightness) return blend(pixel, 0, draw_.brightness);
-    if (step == JitterStep::kContrast) return blend(pixel, mean_gray, draw_.contrast);
-    if (step == JitterStep::kSaturation) return blend(pixel, gray_of(pixel), draw_.saturation);
-    return shift_hue(pixel, draw_.hue);
+    if (step == JitterStep::kBrightness) return blend(pixel, 0, params_.brightness);
+    if (step == JitterStep::kContrast) return blend(pixel, mean_gray, params_.contrast);
+    if (step == JitterStep::kSaturation) return blend(pixel, gray_of(pixel), params_.saturation);
+    return shift_hue(pixel, params_.hue);
   }
 
-  ViewDraw draw_;
+  AugmentParams params_;
   const Sample* crop_;
   int row_samples_;
   int size_;
@@ -103,13 +103,13 @@ class ViewMaker {
 
 template <class Sample>
 __global__ void __launch_bounds__(kThreads)
-    mean_gray_kernel(const Images<Sample> images, const Divisor size, const ViewDraw* draws,
+    mean_gray_kernel(const Images<Sample> images, const Divisor size, const AugmentParams* params,
                      float* mean_grays) {
-  const ViewDraw& draw = draws[blockIdx.x];
-  const ViewMaker<Sample> maker(images, draw);
+  const AugmentParams& aug = params[blockIdx.x];
+  const ViewMaker<Sample> maker(images, aug);
   const int area = size.value() * size.value();
   float sum[1] = {};
-  for (int index = thread_index(); index < (draw.jitter ? area : 0); index += kThreads) {
+  for (int index = thread_index(); index < (aug.jitter ? area : 0); index += kThreads) {
     const int row = size.quotient(index);
     sum[0] += gray_of(maker.before_contrast(row, index - row * size.value()));
   }
@@ -184,7 +184,7 @@ SIMCLR_DEVICE Planes blur_rows(const ViewMaker<Sample>& maker, float mean_gray, 
 
 struct Normalisation {
   Rgb mean;
-  Rgb inverse_deviation;
+  Rgb invstd;
 };
 
 // The view's type is a run-time argument, since it only matters to the last instruction.
@@ -197,7 +197,7 @@ SIMCLR_DEVICE void store_pixel(void* views, DType type, int64_t pixel, float4 va
 
 template <class Sample>
 __global__ void __launch_bounds__(kThreads, 4)
-    augment_kernel(const Images<Sample> images, const PixelGrid tiles, const ViewDraw* draws,
+    augment_kernel(const Images<Sample> images, const PixelGrid tiles, const AugmentParams* params,
                    const float* mean_grays, int largest_radius, const Normalisation normalisation,
                    void* views, DType type) {
   static_assert(kTile == kWarpSize);
@@ -205,9 +205,9 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int size = images.view_size;
   const int top = tile.row * kTile;
   const int left = tile.column * kTile;
-  const ViewMaker<Sample> maker(images, draws[tile.image]);
+  const ViewMaker<Sample> maker(images, params[tile.image]);
   const float mean_gray = mean_grays[tile.image];
-  const float sigma = draws[tile.image].blur_sigma;
+  const float sigma = params[tile.image].blur_sigma;
   const int radius = min(largest_radius, static_cast<int>(ceilf(kSigmasThatCount * sigma)));
   Planes rows = {};
   if (radius > 0) rows = blur_rows(maker, mean_gray, sigma, radius, size, top, left);
@@ -218,7 +218,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     const Rgb pixel = radius > 0 ? rows.blurred(row * kTile + lane_index(), kTile, 2 * radius + 1)
                                  : maker.finished(top + row, column, mean_gray);
     const Rgb& mean = normalisation.mean;
-    const Rgb& scale = normalisation.inverse_deviation;
+    const Rgb& scale = normalisation.invstd;
     store_pixel(views, type, (int64_t{tile.image} * size + top + row) * size + column,
                 {(pixel.r - mean.r) * scale.r, (pixel.g - mean.g) * scale.g,
                  (pixel.b - mean.b) * scale.b, 0.0F});
@@ -233,16 +233,15 @@ void launch_augment(Queue& queue, const Augment& op) {
                               size};
   auto* mean_grays = queue.scratch<float>(sizeof(float) * views);
   launch<mean_gray_kernel<Sample>>(queue, {dim3(views), kThreads, kBlockSumBytes<float, 1>}, images,
-                                   Divisor(size), op.draws.data(), mean_grays);
+                                   Divisor(size), op.params.data(), mean_grays);
 
   const PixelGrid tiles(divide_up(size, kTile), divide_up(size, kTile));
   const int radius = std::min(op.blur_size / 2, +kLargestRadius);
-  const Normalisation normalisation{
-      {op.mean[0], op.mean[1], op.mean[2]},
-      {1 / op.deviation[0], 1 / op.deviation[1], 1 / op.deviation[2]}};
+  const Normalisation normalisation{{op.mean[0], op.mean[1], op.mean[2]},
+                                    {1 / op.stddev[0], 1 / op.stddev[1], 1 / op.stddev[2]}};
   launch<augment_kernel<Sample>>(
       queue, {dim3(views * tiles.area()), kThreads, blur_shared_bytes(radius)}, images, tiles,
-      op.draws.data(), mean_grays, radius, normalisation, op.views.data, op.views.type);
+      op.params.data(), mean_grays, radius, normalisation, op.views.data, op.views.type);
 }
 
 }  // namespace

@@ -9,10 +9,11 @@ void enqueue_tiled(Queue& queue, const ConvInputGradient& op) {
   const GatherPlan plan = plan_input_gradient(queue.target(), op.shape);
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
-    using Epilogue = GateEpilogue<typename Instructions::Element>;
-    const auto arguments = Epilogue::arguments(queue, op.dx, op.skip, op.gate, plan.parts());
+    using Epilogue = ReluBackwardEpilogue<typename Instructions::Element>;
+    const auto arguments =
+        Epilogue::arguments(queue, op.dx, op.skip, op.relu_backward, plan.parts());
     launch_gather<Instructions, Rows::kDepth, Epilogue>(queue, plan, op.dy, op.weights, arguments);
-    Epilogue::finish(queue, op.gate, arguments);
+    Epilogue::finish(queue, op.relu_backward, arguments);
   });
 }
 

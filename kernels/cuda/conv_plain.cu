@@ -59,9 +59,9 @@ __global__ void __launch_bounds__(kSweepThreads)
 __global__ void __launch_bounds__(kSweepThreads)
     conv_plain_input_gradient_kernel(const Sweep sweep, const ConvGeometry conv, const float* dy,
                                      const float* weights,
-                                     const GateEpilogue<float>::Arguments arguments) {
+                                     const ReluBackwardEpilogue<float>::Arguments arguments) {
   const SweepThread thread(sweep);
-  GateEpilogue<float> epilogue(arguments, thread.channel);
+  ReluBackwardEpilogue<float> epilogue(arguments, thread.channel);
   const int taps = conv.size * conv.size;
   for (int pixel = thread.first; pixel < thread.end; pixel += thread.stride) {
     Group dx = {};
@@ -119,12 +119,12 @@ void enqueue_plain(Queue& queue, const ConvForward& op, const Folding& folding) 
 
 void enqueue_plain(Queue& queue, const ConvInputGradient& op) {
   const Sweep sweep = plan_sweep(queue.target(), op.shape.input);
-  const auto arguments =
-      GateEpilogue<float>::arguments(queue, op.dx, op.skip, op.gate, sweep.blocks_down);
+  const auto arguments = ReluBackwardEpilogue<float>::arguments(
+      queue, op.dx, op.skip, op.relu_backward, sweep.blocks_down);
   launch<conv_plain_input_gradient_kernel>(queue, sweep_launch(sweep, arguments.parts.kinds), sweep,
                                            geometry_of(op.shape), op.dy.as<const float>(),
                                            op.weights.as<const float>(), arguments);
-  GateEpilogue<float>::finish(queue, op.gate, arguments);
+  ReluBackwardEpilogue<float>::finish(queue, op.relu_backward, arguments);
 }
 
 void enqueue_plain(Queue& queue, const ConvWeightGradient& op) {

@@ -35,7 +35,7 @@ struct TileSize {
   int columns;
 };
 
-SIMCLR_FORMULA constexpr TileSize tile_size(TileKind kind) {
+SIMCLR_HOST_DEVICE constexpr TileSize tile_size(TileKind kind) {
   if (kind == TileKind::kWide) return {128, 128};
   if (kind == TileKind::kTall) return {256, 64};
   return kind == TileKind::kLight ? TileSize{128, 64} : TileSize{64, 128};
@@ -43,10 +43,10 @@ SIMCLR_FORMULA constexpr TileSize tile_size(TileKind kind) {
 
 inline constexpr int kStepDepth = 32;
 
-SIMCLR_FORMULA constexpr int pipeline_stages(bool turing) { return turing ? 2 : 3; }
+SIMCLR_HOST_DEVICE constexpr int pipeline_stages(bool turing) { return turing ? 2 : 3; }
 
 // Of the main loop. Turing's loop holds the next step in registers, and so needs more of them.
-SIMCLR_FORMULA constexpr BlockNeeds tile_block(TileKind kind, bool turing) {
+SIMCLR_HOST_DEVICE constexpr BlockNeeds tile_block(TileKind kind, bool turing) {
   const TileSize size = tile_size(kind);
   const int stage_bytes = (size.rows + size.columns) * kStepDepth * static_cast<int>(sizeof(Half));
   return {kTileThreads, pipeline_stages(turing) * stage_bytes,
@@ -130,7 +130,7 @@ inline constexpr int kStemTileWidth = 16;
 inline constexpr int kStemTileFilters = 64;
 
 // conv_stem.cu lays out the shared memory. The forward pass holds 4 KB for each row of a filter.
-SIMCLR_FORMULA constexpr BlockNeeds stem_forward_block(int filter_size) {
+SIMCLR_HOST_DEVICE constexpr BlockNeeds stem_forward_block(int filter_size) {
   return {kTileThreads, (26 + 4 * filter_size) * 1024, 3};
 }
 inline constexpr BlockNeeds kStemGradientBlock{kTileThreads, 24 * 1024, 2};

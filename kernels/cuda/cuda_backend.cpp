@@ -98,7 +98,7 @@ void CudaBackend::zero(std::span<std::byte> bytes) {
 
 std::unique_ptr<Event> CudaBackend::make_event() { return std::make_unique<CudaEvent>(stream()); }
 
-std::function<void()> CudaBackend::make_replay(std::function<void()> work) {
+std::function<void()> CudaBackend::capture_graph(std::function<void()> work) {
   return [graph = std::make_shared<Graph>(stream(), std::move(work))] { graph->run(); };
 }
 

@@ -37,7 +37,7 @@ class CudaBackend final : public Backend {
   void copy(std::span<std::byte> to, std::span<const std::byte> from) override;
   void zero(std::span<std::byte> bytes) override;
   std::unique_ptr<Event> make_event() override;
-  std::function<void()> make_replay(std::function<void()> work) override;
+  std::function<void()> capture_graph(std::function<void()> work) override;
   void enter_phase(const char* name) override;
 
   void prepare(const ConvShape& shape) override;
@@ -56,8 +56,8 @@ class CudaBackend final : public Backend {
   void run(const MaxPoolBackward& op) override { enqueue(queue_, op); }
   void run(const AveragePool& op) override { enqueue(queue_, op); }
   void run(const AveragePoolBackward& op) override { enqueue(queue_, op); }
-  void run(const UnitRows& op) override { enqueue(queue_, op); }
-  void run(const UnitRowsBackward& op) override { enqueue(queue_, op); }
+  void run(const L2Normalize& op) override { enqueue(queue_, op); }
+  void run(const L2NormalizeBackward& op) override { enqueue(queue_, op); }
   void run(const LossForward& op) override { enqueue(queue_, op); }
   void run(const LossBackward& op) override { enqueue(queue_, op); }
   void run(const Convert& op) override { enqueue(queue_, op); }

@@ -98,9 +98,10 @@ class SkipGradient {
   PixelGrid halved_;
 };
 
-// Adds the skip gradient, applies a Gate, stores g, and sums g and each norm's g * (y - mean).
+// Adds the skip gradient, applies a ReluBackward, stores g, and sums g and each norm's g * (y -
+// mean).
 template <class Element>
-struct GateEpilogue {
+struct ReluBackwardEpilogue {
   static constexpr int kNorms = 2;
   static constexpr int kKinds = 1 + kNorms;
 
@@ -118,24 +119,26 @@ struct GateEpilogue {
     uint32_t mask;
   };
 
-  static Arguments arguments(Queue& queue, const Tensor& out, const Tensor& skip, const Gate& gate,
-                             int parts) {
-    const Normed& main = gate.main.input;
-    const Normed& residual = gate.residual.input;
+  static Arguments arguments(Queue& queue, const Tensor& out, const Tensor& skip,
+                             const ReluBackward& relu_backward, int parts) {
+    const BnInput& main = relu_backward.main.input;
+    const BnInput& residual = relu_backward.residual.input;
     const int kinds = residual.y ? 3 : (main.y ? 2 : 0);
     return {out.as<Element>(),
             {skip, out.shape},
-            gate.mask.empty() ? nullptr : gate.mask.data(),
+            relu_backward.mask.empty() ? nullptr : relu_backward.mask.data(),
             {main.y.as<Element>(), residual.y.as<Element>()},
             {main.statistics.data(), residual.statistics.data()},
             channel_parts(queue, kinds, out.shape.c, parts)};
   }
-  static void finish(const Queue& queue, const Gate& gate, const Arguments& arguments) {
-    finish_channel_sums(queue, arguments.parts, gate.main.sums.data(),
-                        gate.residual.input.y ? gate.residual.sums.data() : nullptr);
+  static void finish(const Queue& queue, const ReluBackward& relu_backward,
+                     const Arguments& arguments) {
+    finish_channel_sums(
+        queue, arguments.parts, relu_backward.main.sums.data(),
+        relu_backward.residual.input.y ? relu_backward.residual.sums.data() : nullptr);
   }
 
-  SIMCLR_DEVICE GateEpilogue(const Arguments& arguments, int channel) : given(arguments) {
+  SIMCLR_DEVICE ReluBackwardEpilogue(const Arguments& arguments, int channel) : given(arguments) {
     static_assert(kMean == 0);
 #pragma unroll
     for (int norm = 0; norm < kNorms; ++norm) {
@@ -166,19 +169,19 @@ struct GateEpilogue {
   }
 
   SIMCLR_DEVICE void store(int64_t offset, const Group& gradient, const Fetched& fetched) {
-    Group gated = fetched.skip.unpacked();
+    Group masked = fetched.skip.unpacked();
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
-      gated[i] = (fetched.mask >> i & 1) != 0 ? gradient[i] + gated[i] : 0.0F;
-      sums[0][i] += gated[i];
+      masked[i] = (fetched.mask >> i & 1) != 0 ? gradient[i] + masked[i] : 0.0F;
+      sums[0][i] += masked[i];
     }
-    store_group(given.out + offset, gated);
+    store_group(given.out + offset, masked);
 #pragma unroll
     for (int norm = 0; norm < kNorms; ++norm) {
       if (given.y[norm] == nullptr) continue;
       const Group y = fetched.y[norm].unpacked();
 #pragma unroll
-      for (int i = 0; i < kGroup; ++i) sums[1 + norm][i] += gated[i] * (y[i] - means[norm][i]);
+      for (int i = 0; i < kGroup; ++i) sums[1 + norm][i] += masked[i] * (y[i] - means[norm][i]);
     }
   }
 

@@ -1,8 +1,8 @@
 // NT-Xent and its gradient on tensor cores, with no rows-by-rows matrix in memory:
 //
-//   log_sum_i = log of the sum over j != i of exp(s_ij),   s_ij = z_i . z_j / temperature
+//   lse_i = log of the sum over j != i of exp(s_ij),   s_ij = z_i . z_j / temperature
 //   dz_i      = sum over j of w_ij z_j * loss_scale / (rows * temperature)
-//   w_ij      = exp(s_ij - log_sum_i) + exp(s_ij - log_sum_j) - 2 [j is i's partner],   w_ii = 0
+//   w_ij      = exp(s_ij - lse_i) + exp(s_ij - lse_j) - 2 [j is i's partner],   w_ii = 0
 //
 // loss_scores.cuh makes the scores, a tile at a time. The forward pass folds each tile into a
 // summary of each row, and a second launch joins the splits. The backward pass turns each tile into
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kTileThreads, kLossForwardBlock.blocks_by_regi
 // One block joins the splits of every row, and totals the rows.
 __global__ void __launch_bounds__(kFinishThreads, 1)
     loss_finish_kernel(const LossShape shape, const RowSummary* summaries, int splits,
-                       float* log_sums, double* totals) {
+                       float* logsumexp, double* totals) {
   double sums[kLossTotals] = {};
   for (int owned = thread_index(); owned < shape.owned; owned += static_cast<int>(blockDim.x)) {
     RowSummary row;
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kFinishThreads, 1)
     const double top = row.best_negative;
     const double rest =
         logf(row.negative_sum + ptx::power_of_two(row.positive - row.best_negative));
-    log_sums[shape.first_owned + owned] = static_cast<float>(top * kLn2 + rest);
+    logsumexp[shape.first_owned + owned] = static_cast<float>(top * kLn2 + rest);
     sums[kLossSum] += (top - row.positive) * kLn2 + rest;
   }
   sum_over_block(sums);
@@ -128,14 +128,14 @@ __global__ void __launch_bounds__(kFinishThreads, 1)
 
 // Turns a tile's scores into w.
 SIMCLR_DEVICE void weigh(const LossProblem& problem, const ColumnWalk& walk, int tile,
-                         const float* log_sums, Accumulator (&scores)[kScoreFragments]) {
+                         const float* logsumexp, Accumulator (&scores)[kScoreFragments]) {
   const int rows = problem.shape.rows;
-  const float row_sums[2] = {log_sums[min(walk.row(0), rows - 1)],
-                             log_sums[min(walk.row(1), rows - 1)]};
+  const float row_sums[2] = {logsumexp[min(walk.row(0), rows - 1)],
+                             logsumexp[min(walk.row(1), rows - 1)]};
 #pragma unroll
   for (int group = 0; group < kLossTile / kGroup; ++group) {
-    const float2 column_sums =
-        *reinterpret_cast<const float2*>(log_sums + min(ColumnWalk::column(tile, group), rows - 2));
+    const float2 column_sums = *reinterpret_cast<const float2*>(
+        logsumexp + min(ColumnWalk::column(tile, group), rows - 2));
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float& value = scores[group / 2].values[group % 2][i];
@@ -172,7 +172,7 @@ SIMCLR_DEVICE SplitFragment as_left_operand(const Accumulator& sum) {
 
 template <class Instructions>
 __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_registers)
-    loss_backward_kernel(const __grid_constant__ LossProblem problem, const float* log_sums,
+    loss_backward_kernel(const __grid_constant__ LossProblem problem, const float* logsumexp,
                          const UpdateState* state, float factor, float* splits) {
   if constexpr (Instructions::kCompiled) {
     const LossShape& shape = problem.shape;
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_reg
     for (int tile = walk.first_tile; tile < walk.end_tile; ++tile) {
       Accumulator scores[kScoreFragments] = {};
       score_tile<Instructions>(problem, walk, tile, slice, scores);
-      weigh(problem, walk, tile, log_sums, scores);
+      weigh(problem, walk, tile, logsumexp, scores);
       SplitFragment weights[kScoreFragments];
 #pragma unroll
       for (int deep = 0; deep < kScoreFragments; ++deep)
@@ -266,7 +266,7 @@ void enqueue(Queue& queue, const LossForward& op) {
                           ? divide_up(op.shape.owned, kWarpSize) * kWarpSize
                           : kFinishThreads;
   launch<loss_finish_kernel>(queue, {1, threads, kBlockSumBytes<double, kLossTotals>}, op.shape,
-                             summaries, plan.forward_splits, op.log_sums.data(), op.totals.data());
+                             summaries, plan.forward_splits, op.logsumexp.data(), op.totals.data());
 }
 
 void enqueue(Queue& queue, const LossBackward& op) {
@@ -279,7 +279,7 @@ void enqueue(Queue& queue, const LossBackward& op) {
     launch<loss_backward_kernel<decltype(instructions)>>(
         queue,
         {dim3(plan.row_tiles, plan.backward_splits, plan.slices), kTileThreads, kLossSharedBytes},
-        problem, op.log_sums.data(), op.state, factor, splits);
+        problem, op.logsumexp.data(), op.state, factor, splits);
   });
   finish_splits(queue, splits, plan.backward_splits, int64_t{op.shape.owned} * op.shape.width,
                 op.dz.data());

@@ -32,7 +32,7 @@ __global__ void norm_finalize_kernel(int channels, const double* sums, double co
       finalize_channel(sums[channel], sums[channels + channel], count, gamma[channel],
                        beta[channel], running_mean[channel], running_variance[channel]);
   statistics[kMean * channels + channel] = result.mean;
-  statistics[kInverseDeviation * channels + channel] = result.inverse_deviation;
+  statistics[kInvStd * channels + channel] = result.invstd;
   statistics[kScale * channels + channel] = result.scale;
   statistics[kShift * channels + channel] = result.shift;
 }
@@ -91,12 +91,12 @@ __global__ void norm_coefficients_kernel(int channels, const double* sums, doubl
   if (channel >= channels) return;
   const double sum_g = sums[channel];
   const double sum_gy = sums[channels + channel];
-  const double inverse_deviation = statistics[kInverseDeviation * channels + channel];
-  const ChannelBackward result = backward_channel(sum_g, sum_gy, count, inverse_deviation,
-                                                  statistics[kScale * channels + channel]);
+  const double invstd = statistics[kInvStd * channels + channel];
+  const ChannelBackward result =
+      backward_channel(sum_g, sum_gy, count, invstd, statistics[kScale * channels + channel]);
   coefficients[kSlope * channels + channel] = result.slope;
   coefficients[kOffset * channels + channel] = result.offset;
-  gamma_gradient[channel] = static_cast<float>(share * sum_gy * inverse_deviation);
+  gamma_gradient[channel] = static_cast<float>(share * sum_gy * invstd);
   beta_gradient[channel] = static_cast<float>(share * sum_g);
 }
 

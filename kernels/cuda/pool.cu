@@ -129,11 +129,11 @@ __global__ void __launch_bounds__(kSweepThreads)
 }
 
 template <class Element>
-__global__ void __launch_bounds__(kSweepThreads)
-    average_pool_backward_kernel(const Sweep sweep, const Divisor area, const Element* out_gradient,
-                                 const typename GateEpilogue<Element>::Arguments arguments) {
+__global__ void __launch_bounds__(kSweepThreads) average_pool_backward_kernel(
+    const Sweep sweep, const Divisor area, const Element* out_gradient,
+    const typename ReluBackwardEpilogue<Element>::Arguments arguments) {
   const SweepThread thread(sweep);
-  GateEpilogue<Element> epilogue(arguments, thread.channel);
+  ReluBackwardEpilogue<Element> epilogue(arguments, thread.channel);
   const float share = 1.0F / static_cast<float>(area.value());
   for (int pixel = thread.first; pixel < thread.end; pixel += thread.stride) {
     const auto fetched = epilogue.fetch(pixel, thread.offset(pixel));
@@ -186,12 +186,12 @@ void enqueue(Queue& queue, const AveragePoolBackward& op) {
   const Sweep sweep = plan_sweep(queue.target(), op.dx.shape);
   with_element(op.dx.type, [&](auto element) {
     using Element = decltype(element);
-    const auto arguments =
-        GateEpilogue<Element>::arguments(queue, op.dx, {}, op.gate, sweep.blocks_down);
+    const auto arguments = ReluBackwardEpilogue<Element>::arguments(
+        queue, op.dx, {}, op.relu_backward, sweep.blocks_down);
     launch<average_pool_backward_kernel<Element>>(queue, sweep_launch(sweep, arguments.parts.kinds),
                                                   sweep, Divisor(op.dx.shape.h * op.dx.shape.w),
                                                   op.out_gradient.as<const Element>(), arguments);
-    GateEpilogue<Element>::finish(queue, op.gate, arguments);
+    ReluBackwardEpilogue<Element>::finish(queue, op.relu_backward, arguments);
   });
 }
 

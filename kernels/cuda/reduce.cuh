@@ -71,7 +71,7 @@ struct SumTable {
   int first_group;
 };
 
-SIMCLR_FORMULA constexpr int sum_table_bytes(int kinds, int threads) {
+SIMCLR_HOST_DEVICE constexpr int sum_table_bytes(int kinds, int threads) {
   return kinds * threads * static_cast<int>(sizeof(Group));
 }
 

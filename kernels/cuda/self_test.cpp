@@ -12,7 +12,7 @@
 namespace simclr::cuda {
 namespace {
 
-Gate random_gate(Trial& trial, Shape shape) {
+ReluBackward random_relu_backward(Trial& trial, Shape shape) {
   return {trial.input(trial.random_bytes(shape.elements() / 8)),
           {trial.random_norm(shape), trial.output<double>("main sums", 2 * shape.c)},
           {trial.random_norm(shape), trial.output<double>("residual sums", 2 * shape.c)}};
@@ -30,7 +30,7 @@ void try_convolution(Trial& trial, const ConvShape& shape) {
       shape, x, dy, trial.output<float>("weight gradient", shape.weights().elements())});
   if (shape.input.c == kViewChannels) return;
   const Tensor skip = shape.stride == 1 ? x : trial.random_tensor(halved(shape.input));
-  backend.run(ConvInputGradient{shape, dy, weights, skip, random_gate(trial, shape.input),
+  backend.run(ConvInputGradient{shape, dy, weights, skip, random_relu_backward(trial, shape.input),
                                 trial.output("input gradient", shape.input)});
   if (shape.size != 1) return;
   backend.run(FoldedConv{shape, x, weights, trial.random_floats(shape.filters), dy, true,
@@ -53,8 +53,8 @@ void try_norm(Trial& trial, Shape shape) {
   trial.compare("running variance", finalize.running_variance);
   backend.run(finalize);
 
-  const Normed main = trial.random_norm(shape);
-  for (const Normed& residual : {Normed{}, trial.random_norm(shape)}) {
+  const BnInput main = trial.random_norm(shape);
+  for (const BnInput& residual : {BnInput{}, trial.random_norm(shape)}) {
     backend.run(NormRelu{main, residual, trial.output("out", shape),
                          trial.output<uint8_t>("mask", shape.elements() / 8)});
   }
@@ -66,7 +66,7 @@ void try_norm(Trial& trial, Shape shape) {
 
 void try_pools(Trial& trial, Shape shape) {
   Backend& backend = trial.backend();
-  const Normed input = trial.random_norm(shape);
+  const BnInput input = trial.random_norm(shape);
   const Shape pooled = max_pooled(shape);
   const MaxPool pool{input, trial.output("maxima", pooled),
                      trial.output<uint8_t>("taps", pooled.elements())};
@@ -77,31 +77,31 @@ void try_pools(Trial& trial, Shape shape) {
                               trial.output("gradient of the maxima", shape)});
   const Shape means{shape.n, 1, 1, shape.c};
   backend.run(AveragePool{input.y, trial.output("means", means)});
-  backend.run(AveragePoolBackward{trial.random_tensor(means), random_gate(trial, shape),
+  backend.run(AveragePoolBackward{trial.random_tensor(means), random_relu_backward(trial, shape),
                                   trial.output("gradient of the means", shape)});
 }
 
 void try_views(Trial& trial, DType pixels, int count) {
   const Shape images{2, 40, 36, 3};
   const Shape views{count, 35, 35, kViewChannels};
-  std::vector<ViewDraw> draws;
-  ViewDraw draw{.brightness = 1.2F, .contrast = 0.7F, .saturation = 1.4F, .hue = 0.1F};
+  std::vector<AugmentParams> params;
+  AugmentParams aug{.brightness = 1.2F, .contrast = 0.7F, .saturation = 1.4F, .hue = 0.1F};
   for (int i = 0; i < count; ++i) {
-    draw.image = i % images.n;
-    draw.top = draw.left = i % 9;
-    draw.height = images.h - 3 * draw.top;
-    draw.width = images.w - draw.left;
-    draw.blur_sigma = i % 2 == 0 ? 1.5F : 0;
-    std::next_permutation(std::begin(draw.order), std::end(draw.order));
-    draw.flip = i % 3 == 0;
-    draw.jitter = i % 4 != 3;
-    draw.gray = i % 5 == 4;
-    draws.push_back(draw);
+    aug.image = i % images.n;
+    aug.top = aug.left = i % 9;
+    aug.height = images.h - 3 * aug.top;
+    aug.width = images.w - aug.left;
+    aug.blur_sigma = i % 2 == 0 ? 1.5F : 0;
+    std::next_permutation(std::begin(aug.order), std::end(aug.order));
+    aug.flip = i % 3 == 0;
+    aug.jitter = i % 4 != 3;
+    aug.gray = i % 5 == 4;
+    params.push_back(aug);
   }
   void* samples = trial.input(trial.random_bytes(images.elements() * size_of(pixels))).data();
   trial.backend().prepare_views(images, views);
   trial.backend().run(Augment{.images = {samples, pixels, images},
-                              .draws = trial.input(draws),
+                              .params = trial.input(params),
                               .blur_size = 9,
                               .views = trial.output("views", views)});
 }
@@ -112,24 +112,24 @@ void try_loss(Trial& trial, int rows, int width) {
   const Shape shape{rows, 1, 1, width};
   const LossShape loss{rows, width, 0, rows};
   backend.prepare(loss);
-  const UnitRows unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
-                      trial.random_floats(width),
-                      true,
-                      trial.output<float>("z", shape.elements()),
-                      trial.output<float>("inverse lengths", rows)};
+  const L2Normalize unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
+                         trial.random_floats(width),
+                         true,
+                         trial.output<float>("z", shape.elements()),
+                         trial.output<float>("inverse lengths", rows)};
   backend.run(unit);
   const LossForward forward{loss, kTemperature, unit.z, trial.output<float>("log sums", rows),
                             trial.output<double>("totals", kLossTotals)};
   backend.run(forward);
-  backend.run(LossBackward{loss, kTemperature, unit.z, forward.log_sums,
+  backend.run(LossBackward{loss, kTemperature, unit.z, forward.logsumexp,
                            trial.input(std::vector<UpdateState>(1)).data(),
                            trial.output<float>("dz", shape.elements())});
-  backend.run(UnitRowsBackward{unit.z, unit.inverse_lengths, trial.random_floats(shape.elements()),
-                               true, trial.output("projection gradient", shape),
-                               trial.output<float>("bias gradient", width)});
+  backend.run(L2NormalizeBackward{unit.z, unit.inverse_norms, trial.random_floats(shape.elements()),
+                                  true, trial.output("projection gradient", shape),
+                                  trial.output<float>("bias gradient", width)});
 }
 
-void try_update(Trial& trial, Optimizer optimizer) {
+void try_update(Trial& trial, OptimizerKind optimizer) {
   constexpr int kBiases = 24;
   constexpr int kCount = kBiases + kUpdateChunkElements + 8;
   Backend& backend = trial.backend();
@@ -148,11 +148,11 @@ void try_update(Trial& trial, Optimizer optimizer) {
             .weights = trial.random_floats(kCount),
             .first_moments = trial.random_floats(kCount)};
   if (has_second_moment(optimizer)) op.second_moments = trial.input(std::vector(kCount, 0.25F));
-  const Tensor working = trial.output("working weights", {1, 1, 1, kCount});
-  if (working.type != DType::kF32) op.working = working;
+  const Tensor low_precision = trial.output("working weights", {1, 1, 1, kCount});
+  if (low_precision.type != DType::kF32) op.low_precision = low_precision;
   backend.run(op);
-  if (!op.working) backend.run(Convert{op.weights, working});
-  backend.run(Convert{op.first_moments, trial.output("first moments", working.shape)});
+  if (!op.low_precision) backend.run(Convert{op.weights, low_precision});
+  backend.run(Convert{op.first_moments, trial.output("first moments", low_precision.shape)});
   trial.compare("weights", op.weights);
 }
 
@@ -198,8 +198,8 @@ std::vector<Check> self_test_checks(int multiprocessors) {
   for (const int width : {128, 136}) {
     checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, 66 + 8 * scale, width); }});
   }
-  for (const Optimizer optimizer :
-       {Optimizer::kAdamW, Optimizer::kAdam, Optimizer::kLars, Optimizer::kSgd}) {
+  for (const OptimizerKind optimizer :
+       {OptimizerKind::kAdamW, OptimizerKind::kAdam, OptimizerKind::kLars, OptimizerKind::kSgd}) {
     checks.push_back({"optimizer", [=](Trial& trial) { try_update(trial, optimizer); }});
   }
   checks.push_back({"bf16 wire", try_wire});

@@ -27,7 +27,7 @@ class Trial {
   }
   std::span<float> random_floats(size_t count) { return input(random(count)); }
   Tensor random_tensor(Shape shape);
-  Normed random_norm(Shape shape);
+  BnInput random_norm(Shape shape);
 
   // These start as NaN, or with all bits set, and are compared.
   Tensor output(const char* name, Shape shape);
@@ -58,7 +58,7 @@ class Trial {
   std::byte* upload(std::span<const std::byte> bytes);
   std::byte* blank(size_t bytes);
   std::vector<double> read(const Output& output) const;
-  uint32_t draw(uint32_t bound);
+  uint32_t aug(uint32_t bound);
 
   Backend& backend_;
   uint64_t state_ = 1;

@@ -9,7 +9,7 @@ namespace {
 constexpr int kThreads = 256;
 
 // The working weights, whose type only matters to the store.
-struct Working {
+struct LowPrecision {
   void* data;
   DType type;
 
@@ -27,13 +27,13 @@ struct Buffers {
   float* weights;
   float* first_moments;
   float* second_moments;
-  Working working;
+  LowPrecision low_precision;
 };
 
 __global__ void __launch_bounds__(kThreads)
-    convert_kernel(const float* values, int64_t count, const Working working) {
+    convert_kernel(const float* values, int64_t count, const LowPrecision low_precision) {
   const int64_t index = (int64_t{blockIdx.x} * kThreads + thread_index()) * 4;
-  if (index < count) working.store(index, load_four(values + index));
+  if (index < count) low_precision.store(index, load_four(values + index));
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads)
   if (thread_index() == 0) advance(*state, rule, sum[0]);
 }
 
-template <Optimizer kOptimizer>
+template <OptimizerKind kOptimizer>
 __global__ void __launch_bounds__(kThreads)
     update_kernel(const UpdateRule rule, const Buffers buffers, const UpdateState* state,
                   const float* learning_rate) {
@@ -104,11 +104,11 @@ __global__ void __launch_bounds__(kThreads)
     store_four(buffers.weights + index, weights);
     store_four(buffers.first_moments + index, first);
     if (has_second) store_four(buffers.second_moments + index, second);
-    if (buffers.working.data != nullptr) buffers.working.store(index, weights);
+    if (buffers.low_precision.data != nullptr) buffers.low_precision.store(index, weights);
   }
 }
 
-template <Optimizer kOptimizer>
+template <OptimizerKind kOptimizer>
 void launch_update(const Queue& queue, const Update& op, const Buffers& buffers) {
   launch<update_kernel<kOptimizer>>(queue, {dim3(op.chunks.size()), kThreads, sizeof(ChunkStep)},
                                     op.rule, buffers, op.state, op.learning_rate);
@@ -123,7 +123,7 @@ void enqueue(Queue& queue, const Convert& op) {
   if (count % 4 != 0) throw std::invalid_argument("weights are converted four at a time");
   const auto blocks = static_cast<unsigned>(divide_up(count, 4 * kThreads));
   launch<convert_kernel>(queue, {blocks, kThreads}, op.values.data(), count,
-                         Working{op.working.data, op.working.type});
+                         LowPrecision{op.low_precision.data, op.low_precision.type});
 }
 
 void enqueue(Queue& queue, const Accumulate& op) {
@@ -140,20 +140,20 @@ void enqueue(Queue& queue, const Update& op) {
                         op.weights.data(),
                         op.first_moments.data(),
                         op.second_moments.data(),
-                        {op.working.data, op.working.type}};
+                        {op.low_precision.data, op.low_precision.type}};
   launch<chunk_norms_kernel>(queue, {dim3(chunks), kThreads, kBlockSumBytes<double, 3>}, op.rule,
                              buffers, op.state);
   launch<advance_kernel>(queue, {1, kThreads, kBlockSumBytes<double, 1>}, op.rule, op.norms.data(),
                          chunks, op.state);
   switch (op.rule.optimizer) {
-    case Optimizer::kAdamW:
-      return launch_update<Optimizer::kAdamW>(queue, op, buffers);
-    case Optimizer::kAdam:
-      return launch_update<Optimizer::kAdam>(queue, op, buffers);
-    case Optimizer::kLars:
-      return launch_update<Optimizer::kLars>(queue, op, buffers);
-    case Optimizer::kSgd:
-      return launch_update<Optimizer::kSgd>(queue, op, buffers);
+    case OptimizerKind::kAdamW:
+      return launch_update<OptimizerKind::kAdamW>(queue, op, buffers);
+    case OptimizerKind::kAdam:
+      return launch_update<OptimizerKind::kAdam>(queue, op, buffers);
+    case OptimizerKind::kLars:
+      return launch_update<OptimizerKind::kLars>(queue, op, buffers);
+    case OptimizerKind::kSgd:
+      return launch_update<OptimizerKind::kSgd>(queue, op, buffers);
   }
 }
 

@@ -22,7 +22,7 @@ struct Half {
 };
 
 template <class Integer>
-SIMCLR_FORMULA constexpr Integer divide_up(Integer value, int divisor) {
+SIMCLR_HOST_DEVICE constexpr Integer divide_up(Integer value, int divisor) {
   return (value + divisor - 1) / divisor;
 }
 
@@ -36,8 +36,8 @@ class Divisor {
     multiplier_ = static_cast<uint32_t>((excess << 32) / value + 1);
   }
 
-  SIMCLR_FORMULA int value() const { return value_; }
-  SIMCLR_FORMULA int quotient(int number) const {
+  SIMCLR_HOST_DEVICE int value() const { return value_; }
+  SIMCLR_HOST_DEVICE int quotient(int number) const {
     const auto bits = static_cast<uint32_t>(number);
     const auto high = static_cast<uint32_t>(uint64_t{bits} * multiplier_ >> 32);
     return static_cast<int>((high + bits) >> shift_);
@@ -61,18 +61,18 @@ class PixelGrid {
   PixelGrid() = default;
   PixelGrid(int height, int width) : area_(height * width), width_(width), height_(height) {}
 
-  SIMCLR_FORMULA int height() const { return height_; }
-  SIMCLR_FORMULA int width() const { return width_.value(); }
-  SIMCLR_FORMULA int area() const { return area_.value(); }
+  SIMCLR_HOST_DEVICE int height() const { return height_; }
+  SIMCLR_HOST_DEVICE int width() const { return width_.value(); }
+  SIMCLR_HOST_DEVICE int area() const { return area_.value(); }
 
-  SIMCLR_FORMULA bool contains(int row, int column) const {
+  SIMCLR_HOST_DEVICE bool contains(int row, int column) const {
     return static_cast<unsigned>(row) < static_cast<unsigned>(height()) &&
            static_cast<unsigned>(column) < static_cast<unsigned>(width());
   }
-  SIMCLR_FORMULA int index(int image, int row, int column) const {
+  SIMCLR_HOST_DEVICE int index(int image, int row, int column) const {
     return image * area() + row * width() + column;
   }
-  SIMCLR_FORMULA Pixel pixel(int index) const {
+  SIMCLR_HOST_DEVICE Pixel pixel(int index) const {
     const int image = area_.quotient(index);
     const int position = index - image * area();
     const int row = width_.quotient(position);

@@ -3,7 +3,7 @@
 // Marks a scalar formula that both back ends compile. It is always inlined, so that the CPU's
 // loops vectorise across it.
 #ifdef __CUDACC__
-#define SIMCLR_FORMULA __host__ __device__ __forceinline__
+#define SIMCLR_HOST_DEVICE __host__ __device__ __forceinline__
 #else
-#define SIMCLR_FORMULA inline __attribute__((always_inline))
+#define SIMCLR_HOST_DEVICE inline __attribute__((always_inline))
 #endif

@@ -12,25 +12,26 @@ inline constexpr double kNormMomentum = 0.1;
 
 struct ChannelStatistics {
   float mean;
-  float inverse_deviation;
+  float invstd;
   float scale;
   float shift;
 };
 
-SIMCLR_FORMULA ChannelStatistics finalize_channel(double sum, double sum_of_squares, double count,
-                                                  float gamma, float beta, float& running_mean,
-                                                  float& running_variance) {
+SIMCLR_HOST_DEVICE ChannelStatistics finalize_channel(double sum, double sum_of_squares,
+                                                      double count, float gamma, float beta,
+                                                      float& running_mean,
+                                                      float& running_variance) {
   const double mean = sum / count;
   const double difference = sum_of_squares / count - mean * mean;
   const double variance = difference < 0 ? 0 : difference;
-  const double inverse_deviation = 1 / sqrt(variance + kNormEpsilon);
-  const double scale = gamma * inverse_deviation;
+  const double invstd = 1 / sqrt(variance + kNormEpsilon);
+  const double scale = gamma * invstd;
   const double unbiased = variance * count / (count - 1);
   running_mean = static_cast<float>(running_mean + kNormMomentum * (mean - running_mean));
   running_variance =
       static_cast<float>(running_variance + kNormMomentum * (unbiased - running_variance));
-  return {static_cast<float>(mean), static_cast<float>(inverse_deviation),
-          static_cast<float>(scale), static_cast<float>(beta - mean * scale)};
+  return {static_cast<float>(mean), static_cast<float>(invstd), static_cast<float>(scale),
+          static_cast<float>(beta - mean * scale)};
 }
 
 // dy = scale * g + slope * (y - mean) + offset
@@ -39,9 +40,9 @@ struct ChannelBackward {
   float offset;
 };
 
-SIMCLR_FORMULA ChannelBackward backward_channel(double sum_g, double sum_gy, double count,
-                                                double inverse_deviation, double scale) {
-  return {static_cast<float>(-scale * inverse_deviation * inverse_deviation * sum_gy / count),
+SIMCLR_HOST_DEVICE ChannelBackward backward_channel(double sum_g, double sum_gy, double count,
+                                                    double invstd, double scale) {
+  return {static_cast<float>(-scale * invstd * invstd * sum_gy / count),
           static_cast<float>(-scale * sum_g / count)};
 }
 

@@ -16,13 +16,13 @@ struct ResizeWindow {
   float centre;
   float inverse_radius;
 
-  SIMCLR_FORMULA float weight(int source) const {
+  SIMCLR_HOST_DEVICE float weight(int source) const {
     const float distance = fabsf(static_cast<float>(source) + 0.5F - centre) * inverse_radius;
     return distance < 1.0F ? 1.0F - distance : 0.0F;
   }
 };
 
-SIMCLR_FORMULA ResizeWindow resize_window(int output, int source_size, int output_size) {
+SIMCLR_HOST_DEVICE ResizeWindow resize_window(int output, int source_size, int output_size) {
   const float scale = static_cast<float>(source_size) / static_cast<float>(output_size);
   const float radius = scale > 1.0F ? scale : 1.0F;
   const float centre = scale * (static_cast<float>(output) + 0.5F);
@@ -34,13 +34,13 @@ SIMCLR_FORMULA ResizeWindow resize_window(int output, int source_size, int outpu
 }
 
 // Not normalised.
-SIMCLR_FORMULA float blur_weight(int offset, float sigma) {
+SIMCLR_HOST_DEVICE float blur_weight(int offset, float sigma) {
   const float x = static_cast<float>(offset) / sigma;
   return expf(-0.5F * x * x);
 }
 
 // Mirrors an index about the edge pixels, which are not repeated.
-SIMCLR_FORMULA int reflect(int index, int size) {
+SIMCLR_HOST_DEVICE int reflect(int index, int size) {
   if (index < 0) return -index;
   return index < size ? index : 2 * (size - 1) - index;
 }

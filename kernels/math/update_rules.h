@@ -9,10 +9,10 @@
 
 namespace simclr {
 
-enum class Optimizer : uint8_t { kAdamW, kAdam, kLars, kSgd };
+enum class OptimizerKind : uint8_t { kAdamW, kAdam, kLars, kSgd };
 
-SIMCLR_FORMULA bool has_second_moment(Optimizer optimizer) {
-  return optimizer == Optimizer::kAdamW || optimizer == Optimizer::kAdam;
+SIMCLR_HOST_DEVICE bool has_second_moment(OptimizerKind optimizer) {
+  return optimizer == OptimizerKind::kAdamW || optimizer == OptimizerKind::kAdam;
 }
 
 inline constexpr double kAdamBeta1 = 0.9;
@@ -22,7 +22,7 @@ inline constexpr double kLarsTrust = 0.001;
 inline constexpr int kCleanStepsToGrow = 2000;
 
 struct UpdateRule {
-  Optimizer optimizer = Optimizer::kAdamW;
+  OptimizerKind optimizer = OptimizerKind::kAdamW;
   float momentum = 0.9F;  // of LARS and SGD
   float weight_decay = 0;
   bool dynamic_loss_scale = false;
@@ -55,14 +55,17 @@ struct ChunkNorms {
   double decayed_gradient = 0;  // of gradient + decay * weight
 };
 
-SIMCLR_FORMULA float decay_of(const UpdateRule& rule, const UpdateChunk& chunk) {
+SIMCLR_HOST_DEVICE float decay_of(const UpdateRule& rule, const UpdateChunk& chunk) {
   return chunk.decays ? rule.weight_decay : 0.0F;
 }
 
-SIMCLR_FORMULA bool skipped(const UpdateState& state) { return !(state.gradient_norm < INFINITY); }
+SIMCLR_HOST_DEVICE bool skipped(const UpdateState& state) {
+  return !(state.gradient_norm < INFINITY);
+}
 
 // Between the two passes. All ranks hold the same summed gradients, so they decide alike.
-SIMCLR_FORMULA void advance(UpdateState& state, const UpdateRule& rule, double gradient_squares) {
+SIMCLR_HOST_DEVICE void advance(UpdateState& state, const UpdateRule& rule,
+                                double gradient_squares) {
   state.gradient_norm = sqrt(gradient_squares);
   state.unscale = 1.0F / state.loss_scale;
   if (!skipped(state)) {
@@ -80,18 +83,18 @@ SIMCLR_FORMULA void advance(UpdateState& state, const UpdateRule& rule, double g
 // What the elements of one chunk share.
 struct ChunkStep {
   float unscale;
-  float rate;  // with LARS's trust ratio
+  float lr;  // with LARS's trust ratio
   float decay;
   float momentum;
   float first_correction;
   float second_correction;
 };
 
-SIMCLR_FORMULA ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& state,
-                                    const UpdateChunk& chunk, const ChunkNorms* all_norms,
-                                    float learning_rate) {
+SIMCLR_HOST_DEVICE ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& state,
+                                        const UpdateChunk& chunk, const ChunkNorms* all_norms,
+                                        float learning_rate) {
   double trust = 1;
-  if (rule.optimizer == Optimizer::kLars && chunk.decays) {
+  if (rule.optimizer == OptimizerKind::kLars && chunk.decays) {
     double weight = 0;
     double gradient = 0;
     for (int i = 0; i < chunk.tensor_chunks; ++i) {
@@ -106,25 +109,25 @@ SIMCLR_FORMULA ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& s
 }
 
 // Returns the new weight. LARS and SGD leave `second` alone.
-template <Optimizer kOptimizer>
-SIMCLR_FORMULA float update_element(const ChunkStep& step, float weight, float scaled_gradient,
-                                    float& first, float& second) {
+template <OptimizerKind kOptimizer>
+SIMCLR_HOST_DEVICE float update_element(const ChunkStep& step, float weight, float scaled_gradient,
+                                        float& first, float& second) {
   float gradient = scaled_gradient * step.unscale;
-  if constexpr (kOptimizer == Optimizer::kAdamW) {
-    weight -= step.rate * step.decay * weight;
+  if constexpr (kOptimizer == OptimizerKind::kAdamW) {
+    weight -= step.lr * step.decay * weight;
   } else {
     gradient += step.decay * weight;
   }
-  if constexpr (kOptimizer == Optimizer::kLars) {
-    first = step.momentum * first + step.rate * gradient;
+  if constexpr (kOptimizer == OptimizerKind::kLars) {
+    first = step.momentum * first + step.lr * gradient;
     return weight - first;
-  } else if constexpr (kOptimizer == Optimizer::kSgd) {
+  } else if constexpr (kOptimizer == OptimizerKind::kSgd) {
     first = step.momentum * first + gradient;
-    return weight - step.rate * first;
+    return weight - step.lr * first;
   } else {
     first += static_cast<float>(1 - kAdamBeta1) * (gradient - first);
     second += static_cast<float>(1 - kAdamBeta2) * (gradient * gradient - second);
-    return weight - step.rate * step.first_correction * first /
+    return weight - step.lr * step.first_correction * first /
                         (sqrtf(second) * step.second_correction + kAdamEpsilon);
   }
 }

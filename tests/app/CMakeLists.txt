@@ -6,4 +6,4 @@ add_library(slow_reads MODULE slow_reads.cpp)
 set_target_properties(slow_reads PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 simclr_add_gtest(host_resources_tests LABEL app
-  SOURCES host_resources_test.cpp LIBRARIES simclr_comm)
+  SOURCES host_resources_test.cpp LIBRARIES simclr_runtime)

@@ -1,5 +1,5 @@
 // Reads copies of /proc and /sys as other hosts have them.
-#include "app/comm/host_resources.h"
+#include "app/runtime/host_resources.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -2,9 +2,9 @@
 // resulting weights to the HDF5 file --out, so that a test can give PyTorch the same gradients.
 #include <fmt/format.h>
 
-#include "app/comm/launch.h"
-#include "app/job/train_options.h"
-#include "app/options/command_line.h"
+#include "app/cli/command_line.h"
+#include "app/runtime/launch.h"
+#include "app/train/train_options.h"
 #include "app/train/trainer.h"
 #include "io/hdf5/file.h"
 
@@ -18,13 +18,13 @@ int main(int count, char** arguments) {
   values.declare(options, [&] { options.path("out", values.out, "F.h5", ""); });
   parse_command_line(options, std::vector<std::string>(arguments + 1, arguments + count));
   const Dataset dataset = values.open_data(world, console, options, {});
-  Recipe& recipe = values.recipe;
-  recipe.resolve(options, dataset.format());
+  TrainConfig& config = values.config;
+  config.resolve(options, dataset.format());
 
-  Device device = open_device(world, console, values.machine);
-  Model model(*device.backend, recipe);
-  model.upload({.weights = initial_weights(model.layout, recipe.seed)});
-  Trainer trainer(world, device, model, dataset, recipe, {}, {});
+  Device device = open_device(world, console, values.hardware);
+  Model model(*device.backend, config);
+  model.upload({.weights = initial_weights(model.layout, config.seed)});
+  Trainer trainer(world, device, model, dataset, config, {}, {});
 
   Hdf5File file = Hdf5File::create(values.out);
   const auto record = [&](const char* group, int64_t step, std::span<const float> flat) {
@@ -40,7 +40,7 @@ int main(int count, char** arguments) {
   record("weights", 0, model.parameters.trained);
   trainer.start(0, values.max_steps);
   for (int64_t step = 1; step <= values.max_steps; ++step) {
-    trainer.launch(recipe.learning_rate(step - 1, dataset.size() / recipe.batch_size), false);
+    trainer.launch(config.learning_rate(step - 1, dataset.size() / config.batch_size), false);
     trainer.collect();
     record("gradients", step, trainer.step().gradients());
     record("weights", step, model.parameters.trained);

@@ -25,7 +25,7 @@ class Batch {
     return all;
   }
   Tensor input(Shape image) { return input(trial.random_tensor(image)); }
-  Normed norm(Shape image) {
+  BnInput norm(Shape image) {
     return {input(image), trial.random_floats(kStatisticsRows * image.c)};
   }
   std::span<uint8_t> byte_input(int64_t count, int bound) {
@@ -41,7 +41,7 @@ class Batch {
   GradientSums sums(Shape image) {
     return {norm(image), trial.input(std::vector<double>(2 * image.c))};
   }
-  Gate gate(Shape image) {
+  ReluBackward relu_backward(Shape image) {
     return {byte_input(image.elements() / 8, 256), sums(image), sums(image)};
   }
 
@@ -128,8 +128,8 @@ TEST_P(FarAddress, ConvolutionsAndInputGradients) {
                 ConvForward{shape, batch.input(one.input), weights, batch.output(one.output())});
             if (one.input.c == kViewChannels) return;
             backend.run(ConvInputGradient{shape, batch.input(one.output()), weights,
-                                          batch.input(halved(one.input)), batch.gate(one.input),
-                                          batch.output(one.input)});
+                                          batch.input(halved(one.input)),
+                                          batch.relu_backward(one.input), batch.output(one.input)});
           });
   }
 }
@@ -166,7 +166,8 @@ TEST_P(FarAddress, NormsAndPools) {
     backend.run(
         MaxPoolBackward{batch.input(pooled), pool.taps, batch.sums(image), batch.output(image)});
     backend.run(AveragePool{batch.input(image), batch.output(mean)});
-    backend.run(AveragePoolBackward{batch.input(mean), batch.gate(image), batch.output(image)});
+    backend.run(
+        AveragePoolBackward{batch.input(mean), batch.relu_backward(image), batch.output(image)});
   });
 }
 
@@ -175,12 +176,12 @@ TEST_P(FarAddress, Views) {
   const Shape view{1, 64, 64, kViewChannels};
   check(images_past_two_to_the_31(image), kEndlessMultiprocessors, 4, [&](Batch& batch) {
     const int count = batch.of(image).n;
-    const ViewDraw draw{
+    const AugmentParams aug{
         .image = count - 1, .height = 60, .width = 50, .contrast = 0.5F, .jitter = true};
     batch.trial.backend().prepare_views(batch.of(image), batch.of(view));
     batch.trial.backend().run(Augment{
         .images = {batch.byte_input(image.elements(), 256).data(), DType::kU8, batch.of(image)},
-        .draws = batch.trial.input(std::vector(count, draw)),
+        .params = batch.trial.input(std::vector(count, aug)),
         .views = batch.output(view)});
   });
 }

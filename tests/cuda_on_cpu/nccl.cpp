@@ -20,7 +20,7 @@
 #include <random>
 #include <utility>
 
-#include "app/comm/nccl_library.h"
+#include "app/runtime/nccl_library.h"
 #include "tests/cuda_on_cpu/device_memory.h"
 #include "tests/cuda_on_cpu/environment.h"
 #include "tests/cuda_on_cpu/instructions.h"

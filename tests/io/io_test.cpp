@@ -8,14 +8,15 @@
 #include <numeric>
 #include <set>
 
+#include "app/loader/prefetcher.h"
+#include "app/loader/sampler.h"
 #include "io/dataset/open.h"
 #include "io/dataset/parallel_reader.h"
-#include "io/dataset/prefetcher.h"
-#include "io/dataset/sampler.h"
 #include "io/hdf5/file.h"
 #include "io/image/png_writer.h"
 #include "io/util/atomic_file.h"
 #include "io/util/bytes.h"
+#include "io/util/permutation.h"
 
 namespace simclr {
 namespace {
@@ -172,13 +173,13 @@ TEST_F(Files, StandInsDoNotDependOnThreadsOrOnWhatElseIsRead) {
   std::vector<int64_t> indices(data.size());
   std::iota(indices.begin(), indices.end(), 0);
   std::vector<int64_t> sources(indices.size());
-  const std::vector<Incident> incidents = ParallelReader(data).read(
+  const std::vector<ReadWarning> read_warnings = ParallelReader(data).read(
       indices, [&](int64_t position, int64_t used, const Image&) { sources[position] = used; });
-  ASSERT_GE(incidents.size(), 2U);
-  EXPECT_THAT(incidents.front().message, HasSubstr("13.png: is a damaged PNG"));
+  ASSERT_GE(read_warnings.size(), 2U);
+  EXPECT_THAT(read_warnings.front().message, HasSubstr("13.png: is a damaged PNG"));
   Image image;
   for (const int64_t index : indices) {
-    std::vector<Incident> own;
+    std::vector<ReadWarning> own;
     EXPECT_EQ(data.read(index, image, &own), sources[index]);
     EXPECT_EQ(sources[index] != index, index == 3 || index == 4);
     EXPECT_EQ(std::to_integer<int>(image.pixels[0]), 10 + sources[index]);

@@ -106,13 +106,13 @@ TEST_P(Operation, ConvInputGradient) {
       SCOPED_TRACE(describe(shape) << ", norms " << norms);
       const Shape skip_shape = norms == 2 ? halved(shape.input) : shape.input;
       Values skip = norms == 0 ? Values(dx.size()) : random(skip_shape.elements(), type());
-      const TestGate gate = random_gate(shape.input, norms);
+      const TestReluBackward relu_backward = random_relu_backward(shape.input, norms);
       if (norms > 0) op.skip = input(skip_shape, type(), skip);
       if (norms == 2) skip = reference::on_even_pixels(shape.input, skip);
       op.dx = output(shape.input, type());
-      op.gate = gate.gate;
+      op.relu_backward = relu_backward.relu_backward;
       backend().run(op);
-      expect_gated(op.dx, plus(dx, skip), gate);
+      expect_masked(op.dx, plus(dx, skip), relu_backward);
       if (norms > 0) continue;
       expect_slopes(read(op.dx), type(), Values(dx.size()), [&](const Values& x) {
         return total(times(reference::conv(shape, x, weights), dy));
@@ -161,13 +161,13 @@ TEST_P(Operation, NormRelu) {
       SCOPED_TRACE(describe(shape) << ", residual " << residual);
       const TestNorm main = random_norm(shape);
       const TestNorm other = random_norm(shape);
-      NormRelu op{main.normed, {}, output(shape, type()), output<uint8_t>(shape.elements() / 8)};
+      NormRelu op{main.bn_input, {}, output(shape, type()), output<uint8_t>(shape.elements() / 8)};
       Values sum = reference::norm(main.y, main.statistics);
       if (residual == "plain") {
-        op.residual.y = other.normed.y;
+        op.residual.y = other.bn_input.y;
         sum = plus(sum, other.y);
       } else if (residual == "normalised") {
-        op.residual = other.normed;
+        op.residual = other.bn_input;
         sum = plus(sum, reference::norm(other.y, other.statistics));
       }
       backend().run(op);
@@ -185,9 +185,9 @@ TEST_P(Operation, ReluPassesNaNOn) {
   const Shape shape{2, 4, 4, 8};
   TestNorm norm = random_norm(shape);
   norm.y[3] = NAN;
-  norm.normed.y = input(shape, type(), norm.y);
-  const NormRelu relu{norm.normed, {}, output(shape, type()), output<uint8_t>(shape.pixels())};
-  const MaxPool pool{norm.normed, output(max_pooled(shape), type()),
+  norm.bn_input.y = input(shape, type(), norm.y);
+  const NormRelu relu{norm.bn_input, {}, output(shape, type()), output<uint8_t>(shape.pixels())};
+  const MaxPool pool{norm.bn_input, output(max_pooled(shape), type()),
                      output<uint8_t>(max_pooled(shape).elements())};
   backend().run(relu);
   backend().run(pool);
@@ -224,9 +224,9 @@ TEST_P(Operation, NormBackward) {
     const Values dy = read(op.dy);
     const Values dgamma = scaled(read(op.gamma_gradient), 1 / op.share);
     const Values dbeta = scaled(read(op.beta_gradient), 1 / op.share);
-    const Values inverse_deviation = part(statistics, kInverseDeviation * shape.c, shape.c);
+    const Values invstd = part(statistics, kInvStd * shape.c, shape.c);
     EXPECT_TRUE(close(dy, reference::norm_input_gradient(y, statistics, g), type()));
-    EXPECT_TRUE(close(dgamma, times(sum_gy, inverse_deviation), DType::kF32));
+    EXPECT_TRUE(close(dgamma, times(sum_gy, invstd), DType::kF32));
     EXPECT_TRUE(close(dbeta, sum_g, DType::kF32));
     const auto loss = [&](const Values& at, const Values& scale, const Values& shift) {
       return total(times(reference::norm(at, reference::norm_statistics(at, scale, shift)), g));
@@ -244,7 +244,8 @@ TEST_P(Operation, MaxPoolBothWays) {
     const TestNorm norm = random_norm(shape);
     const Values x = reference::norm(norm.y, norm.statistics);
     const reference::Pooled want = reference::max_pool_of_relu(shape, x);
-    const MaxPool forward{norm.normed, output(pooled, type()), output<uint8_t>(pooled.elements())};
+    const MaxPool forward{norm.bn_input, output(pooled, type()),
+                          output<uint8_t>(pooled.elements())};
     backend().run(forward);
     EXPECT_TRUE(close(read(forward.out), want.out, type()));
     EXPECT_TRUE(read(forward.taps) == want.taps);
@@ -252,7 +253,7 @@ TEST_P(Operation, MaxPoolBothWays) {
     const Values out_gradient = random(pooled.elements(), type());
     const MaxPoolBackward backward{input(pooled, type(), out_gradient),
                                    input<uint8_t>(want.taps),
-                                   {norm.normed, output<double>(2 * shape.c)},
+                                   {norm.bn_input, output<double>(2 * shape.c)},
                                    output(shape, type())};
     backend().run(backward);
     const Values gradient = reference::max_pool_gradient(shape, want.taps, out_gradient);
@@ -277,13 +278,15 @@ TEST_P(Operation, AveragePoolBothWays) {
 
     const Values out_gradient = random(pooled.elements(), type());
     for (int norms = 1; norms <= 2; ++norms) {
-      const TestGate gate = random_gate(shape, norms);
-      const AveragePoolBackward backward{input(pooled, type(), out_gradient), gate.gate,
-                                         output(shape, type())};
+      const TestReluBackward relu_backward = random_relu_backward(shape, norms);
+      const AveragePoolBackward backward{input(pooled, type(), out_gradient),
+                                         relu_backward.relu_backward, output(shape, type())};
       backend().run(backward);
-      expect_gated(backward.dx, reference::average_pool_gradient(shape, out_gradient), gate);
+      expect_masked(backward.dx, reference::average_pool_gradient(shape, out_gradient),
+                    relu_backward);
       expect_slopes(read(backward.dx), type(), x, [&](const Values& at) {
-        return total(times(reference::average_pool(shape, times(at, gate.open)), out_gradient));
+        return total(
+            times(reference::average_pool(shape, times(at, relu_backward.open)), out_gradient));
       });
     }
   }

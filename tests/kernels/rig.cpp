@@ -135,8 +135,8 @@ std::byte* Operation::guarded(size_t bytes) {
   return start + kGuardBytes;
 }
 
-Values Operation::random(size_t count, DType type, double mean, double deviation) {
-  std::normal_distribution<double> normal(mean, deviation);
+Values Operation::random(size_t count, DType type, double mean, double stddev) {
+  std::normal_distribution<double> normal(mean, stddev);
   Values values(count);
   for (double& value : values) value = rounded(normal(generator_), type);
   return values;
@@ -154,17 +154,17 @@ TestNorm Operation::random_norm(Shape shape) {
   return {{input(shape, type(), y), statistics}, y, read(statistics)};
 }
 
-TestGate Operation::random_gate(Shape shape, int norms) {
-  TestGate test{.open = Values(shape.elements(), 1)};
+TestReluBackward Operation::random_relu_backward(Shape shape, int norms) {
+  TestReluBackward test{.open = Values(shape.elements(), 1)};
   if (norms == 0) return test;
   std::vector<uint8_t> mask(shape.elements() / 8);
   for (uint8_t& bits : mask) bits = generator_();
   for (size_t i = 0; i < test.open.size(); ++i) test.open[i] = mask[i / 8] >> (i % 8) & 1;
-  test.gate.mask = input<uint8_t>(mask);
+  test.relu_backward.mask = input<uint8_t>(mask);
   for (int i = 0; i < norms; ++i) {
     const TestNorm norm = random_norm(shape);
-    GradientSums& sums = i == 0 ? test.gate.main : test.gate.residual;
-    sums = {norm.normed, output<double>(2 * shape.c)};
+    GradientSums& sums = i == 0 ? test.relu_backward.main : test.relu_backward.residual;
+    sums = {norm.bn_input, output<double>(2 * shape.c)};
     test.centred.push_back(reference::centred(norm.y, norm.statistics));
   }
   return test;
@@ -199,11 +199,13 @@ void Operation::expect_sums(const GradientSums& sums, const Values& gradient,
   EXPECT_TRUE(close_sums(part(got, channels, channels), times(gradient, centred), type()));
 }
 
-void Operation::expect_gated(const Tensor& dx, const Values& ungated, const TestGate& gate) {
-  const Values gradient = times(ungated, gate.open);
+void Operation::expect_masked(const Tensor& dx, const Values& unmasked,
+                              const TestReluBackward& relu_backward) {
+  const Values gradient = times(unmasked, relu_backward.open);
   EXPECT_TRUE(close(read(dx), gradient, type()));
-  for (size_t i = 0; i < gate.centred.size(); ++i) {
-    expect_sums(i == 0 ? gate.gate.main : gate.gate.residual, gradient, gate.centred[i]);
+  for (size_t i = 0; i < relu_backward.centred.size(); ++i) {
+    expect_sums(i == 0 ? relu_backward.relu_backward.main : relu_backward.relu_backward.residual,
+                gradient, relu_backward.centred[i]);
   }
 }
 

@@ -34,14 +34,14 @@ double total(const Values& values);
 ::testing::AssertionResult close_sums(const Values& got, const Values& terms, DType stored);
 
 // A gate with random contents, and what it should do to a gradient.
-struct TestGate {
-  Gate gate;
+struct TestReluBackward {
+  ReluBackward relu_backward;
   Values open;                  // 1 or 0
   std::vector<Values> centred;  // y - mean, for each norm
 };
 
 struct TestNorm {
-  Normed normed;
+  BnInput bn_input;
   Values y;
   Values statistics;
 };
@@ -56,10 +56,10 @@ class Operation : public ::testing::TestWithParam<BackendUnderTest> {
   DType type() const { return backend_->activation_type(); }
 
   // Normal deviates that the type holds exactly.
-  Values random(size_t count, DType type, double mean = 0, double deviation = 1);
+  Values random(size_t count, DType type, double mean = 0, double stddev = 1);
   double uniform(double low, double high);
   TestNorm random_norm(Shape shape);
-  TestGate random_gate(Shape shape, int norms);
+  TestReluBackward random_relu_backward(Shape shape, int norms);
 
   Tensor output(Shape shape, DType type);
   Tensor input(Shape shape, DType type, const Values& values);
@@ -89,8 +89,9 @@ class Operation : public ::testing::TestWithParam<BackendUnderTest> {
   }
 
   void expect_sums(const GradientSums& sums, const Values& gradient, const Values& centred);
-  // `dx` is what an operation stored after it took `ungated` through the gate.
-  void expect_gated(const Tensor& dx, const Values& ungated, const TestGate& gate);
+  // `dx` is what an operation stored after it took `unmasked` through the gate.
+  void expect_masked(const Tensor& dx, const Values& unmasked,
+                     const TestReluBackward& relu_backward);
   // Holds a back end's gradient to central differences of f at x, along random directions.
   void expect_slopes(const Values& gradient, DType stored, const Values& x,
                      const std::function<double(const Values&)>& f,

@@ -17,41 +17,41 @@ TEST_P(Operation, Augment) {
     for (double& value : images)
       value = std::clamp(std::round(uniform(-0.1, 1.1) * white), 0.0, white);
 
-    std::vector<ViewDraw> draws(kViews + 1);
-    ViewDraw draw{.height = shape.h, .width = shape.w};
-    draws[kViews] = draw;
+    std::vector<AugmentParams> params(kViews + 1);
+    AugmentParams aug{.height = shape.h, .width = shape.w};
+    params[kViews] = aug;
     for (int i = 0; i < kViews; ++i) {
-      draw.image = i % shape.n;
-      draw.height = static_cast<int>(uniform(1, shape.h + 1));
-      draw.width = static_cast<int>(uniform(1, shape.w + 1));
-      draw.top = static_cast<int>(uniform(0, shape.h - draw.height + 1));
-      draw.left = static_cast<int>(uniform(0, shape.w - draw.width + 1));
-      draw.brightness = uniform(0.2, 1.8);
-      draw.contrast = uniform(0.2, 1.8);
-      draw.saturation = uniform(0.2, 1.8);
-      draw.hue = uniform(-0.5, 0.5);
-      draw.blur_sigma = i % 2 == 0 ? uniform(0.1, 2) : 0;
-      std::next_permutation(std::begin(draw.order), std::end(draw.order));
-      draw.flip = i % 3 == 0;
-      draw.vertical_flip = i % 5 == 0;
-      draw.jitter = uniform(0, 1) < 0.85;
-      draw.gray = uniform(0, 1) < 0.2;
-      draws[i] = draw;
+      aug.image = i % shape.n;
+      aug.height = static_cast<int>(uniform(1, shape.h + 1));
+      aug.width = static_cast<int>(uniform(1, shape.w + 1));
+      aug.top = static_cast<int>(uniform(0, shape.h - aug.height + 1));
+      aug.left = static_cast<int>(uniform(0, shape.w - aug.width + 1));
+      aug.brightness = uniform(0.2, 1.8);
+      aug.contrast = uniform(0.2, 1.8);
+      aug.saturation = uniform(0.2, 1.8);
+      aug.hue = uniform(-0.5, 0.5);
+      aug.blur_sigma = i % 2 == 0 ? uniform(0.1, 2) : 0;
+      std::next_permutation(std::begin(aug.order), std::end(aug.order));
+      aug.flip = i % 3 == 0;
+      aug.vertical_flip = i % 5 == 0;
+      aug.jitter = uniform(0, 1) < 0.85;
+      aug.gray = uniform(0, 1) < 0.2;
+      params[i] = aug;
     }
     const Augment op{.images = input(shape, pixels, images),
-                     .draws = input<ViewDraw>(draws),
+                     .params = input<AugmentParams>(params),
                      .blur_size = blur_size,
                      .mean = {0.4F, 0.5F, 0.3F},
-                     .deviation = {0.5F, 1, 2},
+                     .stddev = {0.5F, 1, 2},
                      .views = output({kViews + 1, size, size, kViewChannels}, type())};
     backend().prepare_views(shape, op.views.shape);
     backend().run(op);
 
     Values want;
-    for (const ViewDraw& each : draws) {
+    for (const AugmentParams& each : params) {
       const Values view = reference::view(shape, scaled(images, 1 / white), each, size, blur_size);
       for (size_t i = 0; i < view.size(); ++i) {
-        want.push_back((view[i] - op.mean[i % 3]) / op.deviation[i % 3]);
+        want.push_back((view[i] - op.mean[i % 3]) / op.stddev[i % 3]);
         if (i % 3 == 2) want.push_back(0);
       }
     }
@@ -60,7 +60,7 @@ TEST_P(Operation, Augment) {
   }
 }
 
-TEST_P(Operation, UnitRowsBothWays) {
+TEST_P(Operation, L2NormalizeBothWays) {
   for (const LossCase& loss : loss_cases()) {
     for (const bool relu : {false, true}) {
       const Shape shape{loss.shape.owned, 1, 1, loss.shape.width};
@@ -69,23 +69,23 @@ TEST_P(Operation, UnitRowsBothWays) {
       // A row that the ReLU empties must give zeros, not NaN.
       if (relu) std::fill_n(projection.begin(), shape.c, -50);
       const Values bias = random(shape.c, DType::kF32, 0, 0.3);
-      const UnitRows forward{input(shape, DType::kF32, projection), input<float>(bias), relu,
-                             output<float>(shape.elements()), output<float>(shape.n)};
+      const L2Normalize forward{input(shape, DType::kF32, projection), input<float>(bias), relu,
+                                output<float>(shape.elements()), output<float>(shape.n)};
       backend().run(forward);
-      const reference::Unit want = reference::unit_rows(projection, bias, relu);
+      const reference::Unit want = reference::l2_normalize(projection, bias, relu);
       EXPECT_TRUE(close(read(forward.z), want.z, DType::kF32));
-      EXPECT_TRUE(within(read(forward.inverse_lengths), want.inverse_lengths,
-                         scaled(want.inverse_lengths, kArithmeticError)));
+      EXPECT_TRUE(within(read(forward.inverse_norms), want.inverse_norms,
+                         scaled(want.inverse_norms, kArithmeticError)));
 
       const Values dz = random(shape.elements(), DType::kF32);
-      const UnitRowsBackward backward{forward.z, forward.inverse_lengths, input<float>(dz),
-                                      relu,      output(shape, type()),   output<float>(shape.c)};
+      const L2NormalizeBackward backward{forward.z, forward.inverse_norms, input<float>(dz),
+                                         relu,      output(shape, type()), output<float>(shape.c)};
       backend().run(backward);
-      const Values du = reference::unit_rows_gradient(want, dz, relu);
+      const Values du = reference::l2_normalize_gradient(want, dz, relu);
       EXPECT_TRUE(close(read(backward.projection_gradient), du, type()));
       EXPECT_TRUE(close_sums(read(backward.bias_gradient), du, type()));
       expect_slopes(read(backward.projection_gradient), type(), projection, [&](const Values& at) {
-        return total(times(reference::unit_rows(at, bias, relu).z, dz));
+        return total(times(reference::l2_normalize(at, bias, relu).z, dz));
       });
     }
   }
@@ -103,7 +103,7 @@ TEST_P(Operation, LossBothWays) {
       if (i / width % 4 == 1) raw[i] = 0.3 * raw[i] + raw[i - width];
     }
     const std::span<float> z_memory =
-        input<float>(reference::unit_rows(raw, Values(width), false).z);
+        input<float>(reference::l2_normalize(raw, Values(width), false).z);
     const Values z = read(z_memory);
     const reference::Loss want = reference::contrastive_loss(z, width, temperature);
 
@@ -113,8 +113,8 @@ TEST_P(Operation, LossBothWays) {
                               output<double>(kLossTotals)};
     backend().prepare(loss.shape);
     backend().run(forward);
-    EXPECT_TRUE(within(read(forward.log_sums.subspan(first, owned)),
-                       part(want.log_sums, first, owned), Values(owned, logit_error)));
+    EXPECT_TRUE(within(read(forward.logsumexp.subspan(first, owned)),
+                       part(want.logsumexp, first, owned), Values(owned, logit_error)));
     EXPECT_TRUE(
         within(read(forward.totals),
                {total(part(want.losses, first, owned)), total(part(want.correct, first, owned))},
@@ -124,7 +124,7 @@ TEST_P(Operation, LossBothWays) {
         loss.shape,
         temperature,
         z_memory,
-        input<float>(want.log_sums),
+        input<float>(want.logsumexp),
         input<UpdateState>(std::vector{UpdateState{.loss_scale = kLossScale}}).data(),
         output<float>(owned * width)};
     backend().run(backward);
@@ -165,7 +165,7 @@ TEST_P(Operation, Convert) {
   const Values values = random(shape.c, DType::kF32);
   const Convert op{input<float>(values), output(shape, type())};
   backend().run(op);
-  EXPECT_TRUE(close(read(op.working), values, type(), 1e-7));
+  EXPECT_TRUE(close(read(op.low_precision), values, type(), 1e-7));
 }
 
 TEST_P(Operation, Accumulate) {
@@ -178,8 +178,8 @@ TEST_P(Operation, Accumulate) {
 
 TEST_P(Operation, Update) {
   constexpr float kRate = 0.05F;
-  for (const Optimizer optimizer :
-       {Optimizer::kAdamW, Optimizer::kAdam, Optimizer::kLars, Optimizer::kSgd}) {
+  for (const OptimizerKind optimizer :
+       {OptimizerKind::kAdamW, OptimizerKind::kAdam, OptimizerKind::kLars, OptimizerKind::kSgd}) {
     SCOPED_TRACE(::testing::Message() << "optimizer " << static_cast<int>(optimizer));
     std::vector<reference::Parameter> parameters;
     std::vector<UpdateChunk> chunks;
@@ -205,7 +205,7 @@ TEST_P(Operation, Update) {
               .weights = input<float>(weights),
               .first_moments = input<float>(Values(size))};
     if (has_second_moment(optimizer)) op.second_moments = input<float>(Values(size));
-    if (type() != DType::kF32) op.working = output({1, 1, 1, size}, type());
+    if (type() != DType::kF32) op.low_precision = output({1, 1, 1, size}, type());
 
     // The scale doubles after the first step; the third overflows, is skipped, and halves it.
     const Values loss_scales{16, 32, 32, 16, 16};
@@ -240,8 +240,8 @@ TEST_P(Operation, Update) {
             close(read(op.first_moments.subspan(offset, count)), parameter.first, DType::kF32));
         offset += count;
       }
-      if (op.working) {
-        EXPECT_TRUE(close(read(op.working), read(op.weights), type(), 1e-7));
+      if (op.low_precision) {
+        EXPECT_TRUE(close(read(op.low_precision), read(op.weights), type(), 1e-7));
       }
     }
   }

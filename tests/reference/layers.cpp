@@ -90,11 +90,11 @@ Values norm_statistics(const Values& y, const Values& gamma, const Values& beta)
     double variance = 0;
     for (size_t i = c; i < y.size(); i += channels) mean += y[i] / count;
     for (size_t i = c; i < y.size(); i += channels) variance += std::pow(y[i] - mean, 2) / count;
-    const double inverse_deviation = 1 / std::sqrt(variance + 1e-5);
+    const double invstd = 1 / std::sqrt(variance + 1e-5);
     statistics[kMean * channels + c] = mean;
-    statistics[kInverseDeviation * channels + c] = inverse_deviation;
-    statistics[kScale * channels + c] = gamma[c] * inverse_deviation;
-    statistics[kShift * channels + c] = beta[c] - mean * gamma[c] * inverse_deviation;
+    statistics[kInvStd * channels + c] = invstd;
+    statistics[kScale * channels + c] = gamma[c] * invstd;
+    statistics[kShift * channels + c] = beta[c] - mean * gamma[c] * invstd;
   }
   return statistics;
 }
@@ -120,7 +120,7 @@ Values norm_input_gradient(const Values& y, const Values& statistics, const Valu
   Values mean_gradient(channels);
   Values mean_product(channels);
   for (size_t i = 0; i < y.size(); ++i) {
-    standardised[i] *= statistic(statistics, kInverseDeviation, i);
+    standardised[i] *= statistic(statistics, kInvStd, i);
     mean_gradient[i % channels] += gradient[i] / count;
     mean_product[i % channels] += gradient[i] * standardised[i] / count;
   }

@@ -13,7 +13,7 @@ double dot(const Values& a, size_t a_row, const Values& b, size_t b_row, size_t 
 
 }  // namespace
 
-Unit unit_rows(const Values& projection, const Values& bias, bool with_relu) {
+Unit l2_normalize(const Values& projection, const Values& bias, bool with_relu) {
   const size_t width = bias.size();
   Values u(projection.size());
   for (size_t i = 0; i < u.size(); ++i) u[i] = projection[i] + bias[i % width];
@@ -21,19 +21,19 @@ Unit unit_rows(const Values& projection, const Values& bias, bool with_relu) {
   Unit unit{u, {}};
   for (size_t row = 0; row < u.size() / width; ++row) {
     const double length = std::max(std::sqrt(dot(u, row, u, row, width)), 1e-12);
-    unit.inverse_lengths.push_back(1 / length);
+    unit.inverse_norms.push_back(1 / length);
     for (size_t d = 0; d < width; ++d) unit.z[row * width + d] /= length;
   }
   return unit;
 }
 
-Values unit_rows_gradient(const Unit& unit, const Values& dz, bool with_relu) {
-  const size_t width = dz.size() / unit.inverse_lengths.size();
+Values l2_normalize_gradient(const Unit& unit, const Values& dz, bool with_relu) {
+  const size_t width = dz.size() / unit.inverse_norms.size();
   Values du(dz.size());
   for (size_t i = 0; i < du.size(); ++i) {
     if (with_relu && unit.z[i] <= 0) continue;
     const size_t row = i / width;
-    du[i] = (dz[i] - unit.z[i] * dot(unit.z, row, dz, row, width)) * unit.inverse_lengths[row];
+    du[i] = (dz[i] - unit.z[i] * dot(unit.z, row, dz, row, width)) * unit.inverse_norms[row];
   }
   return du;
 }
@@ -52,7 +52,7 @@ Loss contrastive_loss(const Values& z, int width, double temperature) {
       sum += std::exp(negative);
       correct = correct && positive > negative;
     }
-    loss.log_sums.push_back(std::log(sum));
+    loss.logsumexp.push_back(std::log(sum));
     loss.losses.push_back(std::log(sum) - positive);
     loss.correct.push_back(correct ? 1 : 0);
   }
@@ -61,12 +61,12 @@ Loss contrastive_loss(const Values& z, int width, double temperature) {
 
 Values contrastive_gradient(const Values& z, int width, double temperature) {
   const size_t rows = z.size() / width;
-  const Values log_sums = contrastive_loss(z, width, temperature).log_sums;
+  const Values logsumexp = contrastive_loss(z, width, temperature).logsumexp;
   Values dz(z.size());
   for (size_t i = 0; i < rows; ++i) {
     for (size_t j = 0; j < rows; ++j) {
       if (j == i) continue;
-      const double probability = std::exp(dot(z, i, z, j, width) / temperature - log_sums[i]);
+      const double probability = std::exp(dot(z, i, z, j, width) / temperature - logsumexp[i]);
       const double weight = (probability - (j == (i ^ 1) ? 1 : 0)) / (temperature * rows);
       for (int d = 0; d < width; ++d) {
         dz[i * width + d] += weight * z[j * width + d];

@@ -39,14 +39,14 @@ Values average_pool_gradient(Shape shape, const Values& out_gradient);
 
 struct Unit {
   Values z;
-  Values inverse_lengths;
+  Values inverse_norms;
 };
-Unit unit_rows(const Values& projection, const Values& bias, bool with_relu);
-Values unit_rows_gradient(const Unit& unit, const Values& dz, bool with_relu);
+Unit l2_normalize(const Values& projection, const Values& bias, bool with_relu);
+Values l2_normalize_gradient(const Unit& unit, const Values& dz, bool with_relu);
 
 // One entry a row.
 struct Loss {
-  Values log_sums;
+  Values logsumexp;
   Values losses;
   Values correct;
 };
@@ -69,6 +69,6 @@ void update(const UpdateRule& rule, double rate, int step, const Values& gradien
 // ---- views.cpp ----
 
 // From images in 0..1 to one view, [size, size, 3], before mean and deviation.
-Values view(Shape shape, const Values& images, const ViewDraw& draw, int size, int blur_size);
+Values view(Shape shape, const Values& images, const AugmentParams& aug, int size, int blur_size);
 
 }  // namespace simclr::reference

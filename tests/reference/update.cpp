@@ -18,7 +18,7 @@ void update(const UpdateRule& rule, double rate, int step, const Values& gradien
   const double decay = decays ? rule.weight_decay : 0;
   Values g = gradient;
   for (size_t i = 0; i < w.size(); ++i) {
-    if (rule.optimizer == Optimizer::kAdamW) {
+    if (rule.optimizer == OptimizerKind::kAdamW) {
       w[i] *= 1 - rate * decay;
     } else {
       g[i] += decay * w[i];
@@ -27,10 +27,10 @@ void update(const UpdateRule& rule, double rate, int step, const Values& gradien
   const bool adapts = decays && length(w) > 0 && length(g) > 0;
   const double trust = adapts ? 0.001 * length(w) / length(g) : 1;
   for (size_t i = 0; i < w.size(); ++i) {
-    if (rule.optimizer == Optimizer::kLars) {
+    if (rule.optimizer == OptimizerKind::kLars) {
       first[i] = rule.momentum * first[i] + rate * trust * g[i];
       w[i] -= first[i];
-    } else if (rule.optimizer == Optimizer::kSgd) {
+    } else if (rule.optimizer == OptimizerKind::kSgd) {
       first[i] = rule.momentum * first[i] + g[i];
       w[i] -= rate * first[i];
     } else {

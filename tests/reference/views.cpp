@@ -18,17 +18,17 @@ double triangle(int output, int source, int source_size, int output_size) {
   return std::max(0.0, 1 - distance / std::max(scale, 1.0));
 }
 
-Image resized_crop(Shape shape, const Values& images, const ViewDraw& draw, int size) {
+Image resized_crop(Shape shape, const Values& images, const AugmentParams& aug, int size) {
   Image out(size * size);
   for (int i = 0; i < size * size; ++i) {
-    const int row = draw.vertical_flip ? size - 1 - i / size : i / size;
-    const int column = draw.flip ? size - 1 - i % size : i % size;
+    const int row = aug.vertical_flip ? size - 1 - i / size : i / size;
+    const int column = aug.flip ? size - 1 - i % size : i % size;
     double total = 0;
-    for (int y = 0; y < draw.height; ++y) {
-      const double row_weight = triangle(row, y, draw.height, size);
-      for (int x = 0; row_weight > 0 && x < draw.width; ++x) {
-        const double weight = row_weight * triangle(column, x, draw.width, size);
-        const size_t pixel = (draw.image * shape.h + draw.top + y) * shape.w + draw.left + x;
+    for (int y = 0; y < aug.height; ++y) {
+      const double row_weight = triangle(row, y, aug.height, size);
+      for (int x = 0; row_weight > 0 && x < aug.width; ++x) {
+        const double weight = row_weight * triangle(column, x, aug.width, size);
+        const size_t pixel = (aug.image * shape.h + aug.top + y) * shape.w + aug.left + x;
         for (int c = 0; c < 3; ++c) out[i][c] += weight * images[pixel * 3 + c];
         total += weight;
       }
@@ -55,17 +55,17 @@ Pixel turn_hue(const Pixel& pixel, double turns) {
   return sectors[static_cast<int>(hue)];
 }
 
-void jitter(Image& image, const ViewDraw& draw, JitterStep step) {
+void jitter(Image& image, const AugmentParams& aug, JitterStep step) {
   double mean = 0;
   for (const Pixel& pixel : image) mean += gray(pixel) / image.size();
   for (Pixel& pixel : image) {
     const auto mix = [&](double other, double factor) {
       for (double& value : pixel) value = std::clamp(other + factor * (value - other), 0.0, 1.0);
     };
-    if (step == JitterStep::kBrightness) mix(0, draw.brightness);
-    if (step == JitterStep::kContrast) mix(mean, draw.contrast);
-    if (step == JitterStep::kSaturation) mix(gray(pixel), draw.saturation);
-    if (step == JitterStep::kHue) pixel = turn_hue(pixel, draw.hue);
+    if (step == JitterStep::kBrightness) mix(0, aug.brightness);
+    if (step == JitterStep::kContrast) mix(mean, aug.contrast);
+    if (step == JitterStep::kSaturation) mix(gray(pixel), aug.saturation);
+    if (step == JitterStep::kHue) pixel = turn_hue(pixel, aug.hue);
   }
 }
 
@@ -89,15 +89,15 @@ Image blurred(const Image& image, int size, int radius, double sigma) {
 
 }  // namespace
 
-Values view(Shape shape, const Values& images, const ViewDraw& draw, int size, int blur_size) {
-  Image image = resized_crop(shape, images, draw, size);
-  if (draw.jitter) {
-    for (const JitterStep step : draw.order) jitter(image, draw, step);
+Values view(Shape shape, const Values& images, const AugmentParams& aug, int size, int blur_size) {
+  Image image = resized_crop(shape, images, aug, size);
+  if (aug.jitter) {
+    for (const JitterStep step : aug.order) jitter(image, aug, step);
   }
-  if (draw.gray) {
+  if (aug.gray) {
     for (Pixel& pixel : image) pixel.fill(gray(pixel));
   }
-  if (draw.blur_sigma > 0) image = blurred(image, size, blur_size / 2, draw.blur_sigma);
+  if (aug.blur_sigma > 0) image = blurred(image, size, blur_size / 2, aug.blur_sigma);
   Values out;
   for (const Pixel& pixel : image) out.insert(out.end(), pixel.begin(), pixel.end());
   return out;

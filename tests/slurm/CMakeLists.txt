@@ -8,7 +8,7 @@ if(NOT MPICH_FOUND OR SIMCLR_SANITIZE)
   return()
 endif()
 
-set(comm ${PROJECT_SOURCE_DIR}/app/comm)
+set(comm ${PROJECT_SOURCE_DIR}/app/runtime)
 add_executable(trainer_mpich ${comm}/cpu_device.cpp ${comm}/world.cpp)
 target_compile_definitions(trainer_mpich PRIVATE MPICH_SKIP_MPICXX)
 target_link_options(trainer_mpich PRIVATE LINKER:--as-needed)

@@ -204,8 +204,9 @@ void Hdf5Array::take_over_raw_files() {
   };
   own_raw_pieces_ = raw_pieces_in(RawFolder::kOwners);
   if (own_raw_pieces_.empty()) return;
-  std::vector<RawPiece> working = raw_pieces_in(RawFolder::kWorking);
-  if (count_found(working) > count_found(own_raw_pieces_)) own_raw_pieces_ = std::move(working);
+  std::vector<RawPiece> low_precision = raw_pieces_in(RawFolder::kWorking);
+  if (count_found(low_precision) > count_found(own_raw_pieces_))
+    own_raw_pieces_ = std::move(low_precision);
 }
 
 std::vector<RawPiece> Hdf5Array::raw_pieces() const {

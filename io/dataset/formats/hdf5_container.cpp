@@ -133,7 +133,7 @@ class Hdf5Container : public Container {
     Hdf5Array opened = open(array.name);
     check_piece(opened.info(), opened.info().row_bytes());
     if (!opened.info().unread.empty()) refuse_unread(opened.where(), opened.info());
-    const Survey survey = survey_from_message(context.peers.once_a_job([&] {
+    const Survey survey = survey_from_message(context.peers.once_per_job([&] {
       Survey found = survey_storage(opened, SurveyDepth::kLastRows);
       if (hdf5::is_left_open(opened.file_name())) {
         found.doubt = opened.file_name() +

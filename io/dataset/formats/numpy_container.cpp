@@ -53,7 +53,7 @@ class HeadedArrays : public Container {
             where(array.name)));
         return checksummed_rows(bytes, offset, array, *member.checksum, where(array.name));
       }
-      context.peers.once_a_job([&] {
+      context.peers.once_per_job([&] {
         drain(member);
         return std::string();
       });

@@ -38,15 +38,15 @@ class Variant : public Operation {
     const Values dy = random(shape.output().elements(), type());
     const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
     const Values skip = random(halved(shape.input).elements(), type());
-    const TestGate gate = random_gate(shape.input, 2);
+    const TestReluBackward relu_backward = random_relu_backward(shape.input, 2);
     const Tensor dx = output(shape.input, type());
-    backend().run(ConvInputGradient{shape, input(shape.output(), type(), dy),
-                                    input(shape.weights(), type(), weights),
-                                    input(halved(shape.input), type(), skip), gate.gate, dx});
-    expect_gated(dx,
-                 plus(reference::conv_input_gradient(shape, dy, weights),
-                      reference::on_even_pixels(shape.input, skip)),
-                 gate);
+    backend().run(ConvInputGradient{
+        shape, input(shape.output(), type(), dy), input(shape.weights(), type(), weights),
+        input(halved(shape.input), type(), skip), relu_backward.relu_backward, dx});
+    expect_masked(dx,
+                  plus(reference::conv_input_gradient(shape, dy, weights),
+                       reference::on_even_pixels(shape.input, skip)),
+                  relu_backward);
   }
 
   void check_weight_gradient(const ConvShape& shape) {

@@ -1,0 +1,191 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "app/cli/commands/command.h"
+#include "app/cli/commands/encoder_options.h"
+#include "app/cli/commands/output_file.h"
+#include "app/eval/feature_file.h"
+#include "app/eval/feature_reader.h"
+#include "app/eval/loaded_encoder.h"
+#include "app/loader/data_options.h"
+#include "app/runtime/watchdog.h"
+#include "io/util/atomic_file.h"
+#include "io/util/file_system.h"
+#include "io/util/retry.h"
+
+namespace simclr {
+namespace {
+
+namespace fs = std::filesystem;
+
+// What the other ranks throw when rank 0 has met a transient error, and will write the file anew.
+struct StartAgain : std::exception {};
+
+// Collective: World::together, for work on the file inside write_together().
+void write_on_root(const World& world, const std::function<void()>& work) {
+  std::exception_ptr transient;
+  world.sync_errors([&] {
+    try {
+      if (world.is_root()) work();
+    } catch (const TransientIoError&) {
+      transient = std::current_exception();
+    }
+  });
+  if (world.all_reduce_max(transient ? 1 : 0) == 0) return;
+  if (transient) std::rethrow_exception(transient);
+  throw StartAgain();
+}
+
+// Collective: write_atomically() on rank 0, around a `write` that all ranks take part in. Before
+// each attempt, and after the last, rank 0 tells the others whether there is one.
+void write_together(const World& world, const fs::path& target,
+                    const std::function<void(const fs::path& temporary)>& write) {
+  std::exception_ptr failure;
+  if (world.is_root()) {
+    bool others_are_writing = false;
+    try {
+      write_atomically(target, [&](const fs::path& temporary) {
+        world.all_reduce_max(1);
+        others_are_writing = true;
+        try {
+          write(temporary);
+        } catch (const TransientIoError&) {
+          others_are_writing = false;
+          throw;
+        }
+        others_are_writing = false;
+      });
+    } catch (const std::exception&) {
+      if (others_are_writing) throw;
+      failure = std::current_exception();
+    }
+  }
+  while (world.all_reduce_max(0) == 1) {
+    try {
+      write({});
+    } catch (const StartAgain&) {
+    }
+  }
+  world.sync_errors([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+// The label of 0 only tells a readable image from the others.
+LabelledImages all_images(const Dataset& dataset) {
+  LabelledImages list{std::vector<int64_t>(dataset.size()), std::vector<int32_t>(dataset.size())};
+  std::iota(list.images.begin(), list.images.end(), 0);
+  return list;
+}
+
+class EmbedCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override {
+    options.group("Files");
+    encoder_.declare_from(options);
+    options.path("data", data_, "PATH[:PART]", "The images").required();
+    options.path("out", out_, "FILE", "Where to write: .h5 or .npy").required();
+    reading_.declare(options);
+    encoder_.declare_views(options);
+    hardware_.declare(options);
+    options.number("batch-size", pass_images_, at_least(1, 65'536), "Images in a rank's pass")
+        .by_default("by their size");
+    options.duration("stall-timeout", stall_seconds_, "End after this long without progress");
+  }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    const Watchdog watchdog(world, stall_seconds_);
+    world.sync_errors([&] {
+      if (world.is_root()) check_outputs(input_paths(options));
+    });
+    TrainedModel model = encoder_.load(world, console, options);
+    const Dataset dataset = reading_.open(world, console, data_, model.data);
+    world.sync_errors([&] {
+      if (!world.is_root()) return;
+      check_not_read(out_, dataset, data_, console);
+      for (const fs::path& path : FeatureFile::companions(out_))
+        check_not_read(path, dataset, data_, console);
+      make_output_folder(out_);
+    });
+    Device device = open_device(world, console, hardware_);
+    announce_data(console, "Data", dataset);
+    settle_views(model, dataset.format(), console);
+
+    EvalContext context(world, console, device, hardware_);
+    const LoadedEncoder encoder(context, model, dataset.size(), pass_images_);
+    EvalData data(console, dataset);
+    FeatureReader reader(context, encoder.get(), model.format, data, all_images(dataset));
+
+    const Stopwatch clock;
+    write_together(world, out_,
+                   [&](const fs::path& temporary) { write(world, reader, dataset, temporary); });
+    console.say(fmt::format("Wrote {}: {} x {} features, at {:.1f} images/s with {} on {}", out_,
+                            dataset.size(), reader.width(), dataset.size() / clock.seconds(),
+                            counted(world.size(), "rank"), device.backend->description()));
+    world.sync_errors([&] {
+      if (world.is_root()) mention_companions(console);
+    });
+    return kFinished;
+  }
+
+ private:
+  void check_outputs(const std::vector<std::string>& inputs) const {
+    check_output_path(out_, {".h5", ".hdf5", ".npy"}, inputs);
+    for (const fs::path& path : FeatureFile::companions(out_))
+      check_output_path(path, {".npy"}, inputs);
+  }
+
+  void write(const World& world, FeatureReader& reader, const Dataset& dataset,
+             const fs::path& temporary) {
+    const int64_t width = reader.width();
+    std::unique_ptr<FeatureFile> file;
+    write_on_root(world,
+                  [&] { file = FeatureFile::create(out_, temporary, dataset, reader.width()); });
+    reader.stream([&](const FeatureBlock& pass) {
+      std::vector<float> own = pass.values;
+      for (int row = 0; row < pass.rows(); ++row) {
+        if (pass.labels[row] == kNoLabel) std::fill_n(&own[row * width], width, NAN);
+      }
+      const auto firsts = all_gather_values<int64_t>(world, {&pass.first, 1});
+      const auto values = all_gather_values<float>(world, own);
+      write_on_root(world, [&] {
+        for (size_t rank = 0; rank < values.size(); ++rank) {
+          if (!values[rank].empty()) file->write(firsts[rank][0], values[rank]);
+        }
+      });
+    });
+    write_on_root(world, [&] { written_ = file->finish(); });
+  }
+
+  void mention_companions(Console& console) const {
+    for (const fs::path& path : FeatureFile::companions(out_)) {
+      if (std::find(written_.begin(), written_.end(), path) != written_.end()) {
+        console.say("Wrote " + path.string());
+      } else if (path_exists(path)) {
+        console.warn(path.string() + " is older, and does not describe these features");
+      }
+    }
+  }
+
+  EncoderOptions encoder_;
+  std::string data_;
+  std::string out_;
+  DataOptions reading_;
+  DeviceOptions hardware_;
+  int pass_images_ = 0;
+  double stall_seconds_ = 1800;
+  std::vector<fs::path> written_;
+};
+
+}  // namespace
+
+CommandEntry embed_command() {
+  return {"embed", "Write the encoder's features of each image",
+          "  trainer embed --from runs/stl10 --data stl10_binary:test --out features.h5\n"
+          "  trainer embed --from resnet50.safetensors --data photos --out features.npy\n",
+          make_command<EmbedCommand>};
+}
+
+}  // namespace simclr

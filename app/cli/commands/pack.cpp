@@ -1,0 +1,99 @@
+#include "io/dataset/pack.h"
+
+#include <fmt/format.h>
+
+#include "app/cli/commands/command.h"
+#include "app/cli/commands/output_file.h"
+#include "app/loader/data_options.h"
+#include "app/loader/read_warning_log.h"
+#include "app/runtime/stop_signals.h"
+#include "io/util/describe_bytes.h"
+
+namespace simclr {
+namespace {
+
+// A bar on a terminal; in a log, a line every so often.
+class PackProgress {
+ public:
+  PackProgress(Console& console, int64_t total) : console_(console), total_(total) {}
+
+  void show(int64_t done) {
+    constexpr int64_t kBarLength = 30;
+    constexpr double kSecondsBetweenLines = 10;
+    const double rate = done / clock_.seconds();
+    const std::string text = fmt::format("{}/{} images  {:.0f} images/s  {} left", done, total_,
+                                         rate, describe_seconds((total_ - done) / rate));
+    if (console_.is_terminal()) {
+      const std::string bar(kBarLength * done / total_, '#');
+      console_.progress(fmt::format("[{:.<{}}] {}", bar, kBarLength, text));
+    } else if (since_line_.seconds() >= kSecondsBetweenLines) {
+      console_.say(text);
+      since_line_ = {};
+    }
+  }
+
+ private:
+  Console& console_;
+  int64_t total_;
+  Stopwatch clock_;
+  Stopwatch since_line_;
+};
+
+class PackCommand final : public Command {
+ public:
+  void declare(OptionSet& options) override {
+    options.group("Files");
+    options.path("data", data_, "PATH[:PART]", "The images").required();
+    options.path("out", out_, "F.h5", "Where to write").required();
+    options
+        .number("image-size", side_, at_least(1, 16'384), "Resize each central square to this side")
+        .optional()
+        .by_default(fmt::format("the images' own size; {} if mixed", kDefaultPackedSide));
+    reading_.declare(options);
+  }
+
+  ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
+    if (world.size() > 1) throw AgreedInputError("pack uses threads, not ranks; run one process");
+    world.sync_errors([&] { check_output_path(out_, {".h5", ".hdf5"}, input_paths(options)); });
+    const Dataset dataset = reading_.open(world, console, data_);
+    world.sync_errors([&] { pack(console, dataset); });
+    return kFinished;
+  }
+
+ private:
+  void pack(Console& console, const Dataset& dataset) const {
+    check_not_read(out_, dataset, data_, console);
+    make_output_folder(out_);
+    announce_data(console, "Data", dataset);
+    const ImageFormat format = packed_format(dataset, side_);
+    if (format != dataset.format()) {
+      console.say(fmt::format("Each image's central square is resized to {} px.", format.width));
+    }
+    ReadWarningLog read_warnings(console, dataset);
+    PackProgress progress(console, dataset.size());
+    catch_stop_signals();
+    pack_dataset(dataset, out_, side_, [&](int64_t done, std::span<const ReadWarning> met) {
+      if (stop_signal() != 0) throw std::runtime_error("stopped by a signal; nothing was written");
+      read_warnings.record(met);
+      progress.show(done);
+    });
+    console.say(fmt::format("Wrote {}: {}, {}x{}, {}-bit, {}", out_,
+                            counted(dataset.size(), "image"), format.width, format.height,
+                            format.bits, describe_bytes(dataset.size() * format.bytes())));
+  }
+
+  std::string data_;
+  std::string out_;
+  int side_ = 0;
+  DataOptions reading_;
+};
+
+}  // namespace
+
+CommandEntry pack_command() {
+  return {"pack", "Turn any data set into one HDF5 file that is fast to shuffle",
+          "  trainer pack --data photos:train --image-size 256 --out train.h5\n",
+          make_command<PackCommand>};
+}
+
+}  // namespace simclr

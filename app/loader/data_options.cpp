@@ -1,0 +1,140 @@
+#include "app/loader/data_options.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <exception>
+#include <sstream>
+
+#include "app/runtime/thread_plan.h"
+#include "io/dataset/formats/axes.h"
+#include "io/dataset/open.h"
+#include "io/dataset/source.h"
+
+namespace simclr {
+namespace {
+
+constexpr std::array<std::string_view, 3> kChannelAxisNames{"auto", "first", "last"};
+constexpr int kMostReaderThreads = 16;
+
+// A rank that fails on its own goes straight to the World::together at the end of open(). Every
+// call here begins with one, so the others meet it there, wherever they are.
+class RankPeers final : public Peers {
+ public:
+  explicit RankPeers(const World& world) : world_(world) {}
+
+  std::string once_per_job(const Work& work) const override { return once(Scope::kWorld, work); }
+  std::string once_per_node(const Work& work) const override { return once(Scope::kNode, work); }
+
+ private:
+  std::string once(Scope scope, const Work& work) const {
+    world_.sync_errors([] {});
+    std::string result;
+    world_.sync_errors([&] {
+      if (world_.rank(scope) == 0) result = work();
+    });
+    result.resize(world_.all_reduce_sum(std::ssize(result), scope));
+    world_.broadcast(std::as_writable_bytes(std::span(result)), scope);
+    return result;
+  }
+
+  const World& world_;
+};
+
+}  // namespace
+
+PixelRange parse_pixel_range(const std::string& text) {
+  const size_t dots = text.find("..");
+  std::istringstream words(dots == std::string::npos
+                               ? text
+                               : fmt::format("{},{}", text.substr(0, dots), text.substr(dots + 2)));
+  PixelRange range;
+  char comma = 0;
+  if (!(words >> range.low >> comma >> range.high) || comma != ',' || words >> comma ||
+      range.low >= range.high || !std::isfinite(range.high - range.low)) {
+    throw InputError("two rising numbers, as in 0,4095");
+  }
+  return range;
+}
+
+Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help) {
+  Option& option = options.path(std::move(name), field, "FILE[:PART]", std::move(help));
+  // A run's record makes paths absolute, which would spoil "none" or the name of an array.
+  option.parse = [&field, &option, store = option.parse](const std::string& text) {
+    store(text);
+    option.is_path = names_a_label_file(field);
+  };
+  return option;
+}
+
+void DataOptions::declare(OptionSet& options) {
+  options.group("Reading");
+  declare_labels(options, "labels", labels, "A file of labels, an array of the data, or none")
+      .by_default("found with the data");
+  Option& range =
+      options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
+          .by_default("the training data's, or judged from a sample");
+  range.parse = [store = range.parse](const std::string& text) {
+    if (!text.empty()) parse_pixel_range(text);
+    store(text);
+  };
+  options.choice("channel-axis", channel_axis, kChannelAxisNames,
+                 "Where an array's colour channels are");
+  Option& order =
+      options.text("axes", axes, "ORDER", "The stored order of an array's axes, such as NHWC or HW")
+          .by_default("judged from the shape");
+  order.parse = [store = order.parse](const std::string& text) {
+    if (!text.empty() && !are_valid_axes(text)) {
+      throw InputError(
+          "N if there are several images, and then H, W and any C, as in NCHW, HW or N(HWC)");
+    }
+    store(text);
+  };
+  options.number("decode-limit", decode_gibibytes, at_least(0, 1e6),
+                 "GiB of compressed HDF5 that a node may decode into $TMPDIR");
+  options
+      .number("max-unreadable", most_unreadable, at_least(0), "Damaged image files to go on past")
+      .optional()
+      .by_default("1% of them; up to 10 of a small set");
+  options
+      .number("reader-threads", reader_threads, at_least(1, 4096), "Threads that read and decode")
+      .optional()
+      .by_default("the rank's cores, at most 16");
+}
+
+Dataset DataOptions::open(const World& world, Console& console, const std::string& spec,
+                          TrainingData training) const {
+  OpenOptions options{.labels = labels,
+                      .channel_axis = channel_axis,
+                      .axes = axes,
+                      .training = std::move(training),
+                      .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
+                      .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
+  if (!pixel_range.empty()) options.pixel_range = parse_pixel_range(pixel_range);
+  if (reader_threads == 0) {
+    options.policy.threads = std::min(plan_threads(world).cores, kMostReaderThreads);
+  }
+  std::optional<Dataset> dataset;
+  std::exception_ptr failure;
+  try {
+    dataset = open_dataset(spec, options, RankPeers(world));
+  } catch (const AgreedInputError&) {
+    throw;
+  } catch (const AgreedFailure&) {
+    throw;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  world.sync_errors([&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+  for (const std::string& warning : dataset->warnings()) console.warn(warning);
+  return std::move(*dataset);
+}
+
+void announce_data(Console& console, std::string_view title, const Dataset& dataset) {
+  console.say(fmt::format("{}: {}", title, dataset.description()));
+  for (const std::string& note : dataset.notes()) console.say(note);
+}
+
+}  // namespace simclr

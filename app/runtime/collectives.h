@@ -1,0 +1,31 @@
+// The step's messages, in place on a back end's memory.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "app/runtime/world.h"
+
+namespace simclr {
+
+// Each call sees the results of the operations queued before it. All ranks make the same calls in
+// the same order, except for poll().
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  // Later operations see the result of these two.
+  virtual void all_reduce(std::span<double> values, Scope scope) = 0;
+  // Rank r contributes values[bounds[r], bounds[r + 1]).
+  virtual void all_gather(std::span<float> values, std::span<const int64_t> bounds) = 0;
+
+  // A sum over all ranks that overlaps later operations, until wait_all(). Unless `wire` is
+  // empty it has room for the values, which then travel and are added as bf16.
+  virtual void all_reduce_async(std::span<float> values, std::span<uint16_t> wire) = 0;
+  virtual void wait_all() = 0;
+
+  // Moves started sums along, and throws if the transport has failed. Never blocks.
+  virtual void poll() = 0;
+};
+
+}  // namespace simclr

@@ -1,0 +1,17 @@
+// Takes the place of cuda_device.cpp in a build without CUDA.
+#include "app/runtime/device.h"
+
+namespace simclr {
+
+std::optional<std::string> why_no_gpu() { return "this program was built without CUDA"; }
+
+bool has_unusable_gpu() { return false; }
+
+Device open_cuda_device(const World& /*world*/, std::optional<DType> /*precision*/,
+                        const CollectiveUse& /*use*/, const Warn& /*warn*/) {
+  throw AgreedInputError(*why_no_gpu());
+}
+
+std::optional<std::string> gpu_libraries() { return std::nullopt; }
+
+}  // namespace simclr

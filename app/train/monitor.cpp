@@ -1,0 +1,120 @@
+#include "app/train/monitor.h"
+
+#include <fmt/format.h>
+
+#include "app/loader/training_data.h"
+#include "kernels/dry_run_backend.h"
+
+namespace simclr {
+namespace {
+
+Dataset open_validation_data(const World& world, Console& console, const TrainOptions& options,
+                             const Dataset& training) {
+  DataOptions reading = options.reading;
+  reading.labels = options.validation.labels;
+  try {
+    return reading.open(world, console, options.validation.data, trained_on(training));
+  } catch (const AgreedInputError& error) {
+    const bool of_labels = std::string_view(error.what()).find("--labels") != std::string::npos;
+    throw AgreedInputError(fmt::format("--val-data: {}{}", error.what(),
+                                       of_labels ? " For --val-data that is --val-labels." : ""));
+  }
+}
+
+std::string eval_command_line(const TrainOptions& options) {
+  std::string line = "trainer eval";
+  const auto add = [&](std::string_view name, const std::string& value) {
+    if (!value.empty()) line += fmt::format(" --{} {}", name, shell_quoted(value));
+  };
+  add("from", options.out);
+  add("train-data", options.data);
+  add("train-labels", options.reading.labels);
+  add("test-data", options.validation.data);
+  add("test-labels", options.validation.labels);
+  add("axes", options.reading.axes);
+  if (const ChannelAxis axis = options.reading.channel_axis; axis != ChannelAxis::kAuto)
+    add("channel-axis", axis == ChannelAxis::kFirst ? "first" : "last");
+  return line + " --method linear";
+}
+
+}  // namespace
+
+Monitor::Monitor(const World& world, Console& console, const TrainOptions& options,
+                 const Dataset& training)
+    : world_(world),
+      console_(console),
+      options_(options),
+      images_(world, console, training, open_validation_data(world, console, options, training),
+              options.validation) {}
+
+int64_t Monitor::bytes(const TrainConfig& config, DType type) {
+  OpCosts unused;
+  Device device{make_dry_run_backend(type, unused)};
+  EvalContext context(world_, console_, device, {.threads = 1});
+  const Validator rehearsal(context, images_, config);
+  // Only a GPU has another type, and its memory is not the host's.
+  return rehearsal.device_bytes() + (type == DType::kF32 ? rehearsal.host_bytes() : 0);
+}
+
+void Monitor::recall(const RunRecords* records, int64_t step) {
+  world_.sync_errors([&] {
+    if (records == nullptr) return;
+    for (const MetricsRow& row : read_metrics(records->folder().metrics(), "val_loss")) {
+      if (row.step > step) break;
+      last_step_ = row.step;
+      for (const auto& [name, value] : row.values) {
+        if (name == "knn_top1") accuracies_.emplace_back(row.step, value);
+      }
+    }
+  });
+  last_step_ = world_.all_reduce_max(last_step_);
+}
+
+void Monitor::prepare(Device& device) {
+  context_.emplace(world_, console_, device, options_.hardware);
+  world_.sync_errors([&] { validator_.emplace(*context_, images_, options_.config); });
+}
+
+bool Monitor::is_due(int64_t step, int64_t steps_per_epoch, int64_t end_step) const {
+  return step > last_step_ &&
+         (step == end_step || options_.validation.is_due(step, steps_per_epoch));
+}
+
+void Monitor::validate(const Parameters& parameters, RunRecords* records, int64_t step,
+                       int64_t epoch, std::function<void()> check_stop) {
+  if (!context_ || !validator_) throw std::logic_error("a validation was not prepared");
+  context_->check_stop = std::move(check_stop);
+  Weights weights;
+  if (world_.is_root()) weights = parameters.download();
+  broadcast(world_, weights);
+  const Validation result = validator_->run(weights);
+  last_step_ = step;
+
+  MetricsRow row{step, epoch, {{"val_loss", result.loss}, {"val_top1", result.top1}}};
+  std::string line = fmt::format("validation at step {}  loss {:.4f}  top1 {:.1f}%", step,
+                                 result.loss, 100 * result.top1);
+  if (result.knn_top1) {
+    row.values.emplace_back("knn_top1", *result.knn_top1);
+    line += fmt::format("  k-NN {:.1f}%", 100 * *result.knn_top1);
+    if (std::isfinite(*result.knn_top1)) accuracies_.emplace_back(step, *result.knn_top1);
+  }
+  world_.sync_errors([&] {
+    if (records != nullptr) records->log(row);
+  });
+  console_.say(line);
+}
+
+void Monitor::conclude() const {
+  if (accuracies_.size() > 1) {
+    const auto [first_step, first] = accuracies_.front();
+    const auto [last_step, last] = accuracies_.back();
+    console_.say(
+        fmt::format("k-NN accuracy: {:.1f}% {}, {:.1f}% after {}", 100 * first,
+                    first_step == 0 ? "before training" : "after " + counted(first_step, "step"),
+                    100 * last, counted(last_step, "step")));
+  }
+  if (images_.references.size() > 0 && !options_.data.empty())
+    console_.say("Next: " + eval_command_line(options_));
+}
+
+}  // namespace simclr

@@ -1,0 +1,76 @@
+#include "app/train/optimizer.h"
+
+#include "kernels/update_chunks.h"
+
+namespace simclr {
+namespace {
+
+constexpr int kFirstLossScaleExponent = 14;
+
+}  // namespace
+
+Optimizer::Optimizer(Memory& memory, const Parameters& parameters, const TrainConfig& config)
+    : backend_(memory.backend()) {
+  std::vector<UpdateChunk> chunks;
+  for (const TensorLayout& tensor : parameters.layout.tensors) {
+    if (!tensor.is_running())
+      append_update_chunks(chunks, tensor.slice.offset, tensor.slice.count, tensor.decays());
+  }
+  const std::span<UpdateChunk> table = memory.array<UpdateChunk>(Use::kOptimizer, chunks.size());
+  backend_.upload(std::as_writable_bytes(table), std::as_bytes(std::span(chunks)));
+
+  const int64_t count = parameters.layout.weight_count;
+  update_ = {
+      .rule = {config.optimizer, static_cast<float>(config.momentum),
+               static_cast<float>(config.weight_decay), backend_.activation_type() == DType::kF16},
+      .chunks = table,
+      .norms = memory.array<ChunkNorms>(Use::kOptimizer, chunks.size()),
+      .state = memory.array<UpdateState>(Use::kOptimizer, 1).data(),
+      .weights = parameters.trained,
+      .first_moments = memory.array<float>(Use::kOptimizer, count),
+      .low_precision = parameters.low_precision};
+  if (has_second_moment(config.optimizer))
+    update_.second_moments = memory.array<float>(Use::kOptimizer, count);
+}
+
+void Optimizer::upload(const OptimizerState& state) const {
+  const auto fill = [&](std::span<float> moments, std::span<const float> values) {
+    if (moments.empty()) return;
+    if (values.empty()) return backend_.zero(std::as_writable_bytes(moments));
+    backend_.upload(std::as_writable_bytes(moments), std::as_bytes(values));
+  };
+  fill(update_.first_moments, state.first_moments);
+  fill(update_.second_moments, state.second_moments);
+
+  UpdateState scalars{.updates = state.updates};
+  if (scales_loss()) {
+    const bool fresh = state.loss_scale_exponent == 0 && state.clean_steps == 0;
+    scalars.loss_scale = std::ldexp(
+        1.0F, fresh ? kFirstLossScaleExponent : static_cast<int>(state.loss_scale_exponent));
+    scalars.clean_steps = static_cast<int32_t>(state.clean_steps);
+  }
+  backend_.upload(std::as_writable_bytes(std::span(update_.state, 1)),
+                  std::as_bytes(std::span(&scalars, 1)));
+}
+
+OptimizerState Optimizer::download(OptimizerState reused) const {
+  const auto fetch = [&]<class T>(std::span<T> values, std::vector<T> host) {
+    host.resize(values.size());
+    if (!host.empty())
+      backend_.download(std::as_writable_bytes(std::span(host)), std::as_bytes(values));
+    return host;
+  };
+  const UpdateState scalars = fetch(std::span(update_.state, 1), {})[0];
+  return {fetch(update_.first_moments, std::move(reused.first_moments)),
+          fetch(update_.second_moments, std::move(reused.second_moments)), scalars.updates,
+          std::ilogb(scalars.loss_scale), scalars.clean_steps};
+}
+
+void Optimizer::run(std::span<const float> gradients, const float* learning_rate) const {
+  Update update = update_;
+  update.gradients = gradients;
+  update.learning_rate = learning_rate;
+  backend_.run(update);
+}
+
+}  // namespace simclr

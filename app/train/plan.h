@@ -1,0 +1,36 @@
+// What a step will cost, found by building it on a back end that only counts.
+#pragma once
+
+#include "app/train/monitor.h"
+#include "app/train/trainer.h"
+#include "kernels/dry_run_backend.h"
+
+namespace simclr {
+
+struct StepPlan {
+  int64_t total_bytes() const;
+  // A table of all this.
+  std::string describe() const;
+
+  std::array<int64_t, kUseNames.size()> bytes{};
+  int64_t validation_bytes = 0;
+  OpCosts operations;
+  OpCosts messages;  // bytes are those of each collective's buffer
+};
+
+// Everything but the recipe that a plan depends on.
+struct Planner {
+  // Throws InputError for a batch that the data or the ranks rule out.
+  StepPlan plan(const TrainConfig& config) const;
+  // Throws InputError, with a batch size that would fit, if the plan does not.
+  void check_fit(const TrainConfig& config, int64_t free_bytes) const;
+
+  const World& world;
+  const Dataset& dataset;
+  Placement placement;
+  StepTuning tuning;
+  DType activation_type;
+  Monitor* monitor = nullptr;
+};
+
+}  // namespace simclr

@@ -1,0 +1,89 @@
+#include "app/train/reporter.h"
+
+#include <fmt/format.h>
+
+namespace simclr {
+
+Reporter::Mark Reporter::mark(int64_t step) const {
+  return {step, clock_.seconds(), heartbeat_.seconds_spent(Activity::kReadingData),
+          heartbeat_.seconds_spent(Activity::kWaitingForRanks),
+          heartbeat_.seconds_spent(Activity::kSaving)};
+}
+
+void Reporter::report(const StepResult& result) {
+  // The first step pays for touching memory, so the second starts the average afresh.
+  const Mark now = mark(result.step);
+  const double weight =
+      std::max(0.05, 1.0 / std::max<int64_t>(result.step - run_.steps_taken - 1, 1));
+  step_seconds_ += weight * (now.seconds - last_step_.seconds - step_seconds_);
+  last_step_ = now;
+
+  watch_for_chance(result);
+  if (logs(result.step)) log(result);
+  // A terminal keeps a line an epoch, and a log file one for each row.
+  const bool ends_epoch = result.step % run_.steps_per_epoch == 0 || result.step == run_.end_step;
+  if (console_.is_terminal() ? ends_epoch || result.step == 1 : logs(result.step)) {
+    console_.say(line(result));
+  } else if (now.seconds - progress_shown_at_ > 0.1) {
+    console_.progress(line(result));
+    progress_shown_at_ = now.seconds;
+  }
+}
+
+void Reporter::set_aside(const std::function<void()>& work) {
+  const Mark before = mark(0);
+  work();
+  const Mark after = mark(0);
+  for (double Mark::*field :
+       {&Mark::seconds, &Mark::data_seconds, &Mark::rank_seconds, &Mark::save_seconds}) {
+    last_row_.*field += after.*field - before.*field;
+    last_step_.*field += after.*field - before.*field;
+  }
+}
+
+std::string Reporter::line(const StepResult& result) const {
+  return fmt::format(
+      "epoch {}/{}  step {}/{}  loss {:.4f}  top1 {:.1f}%  lr {:.3g}  {:.1f} images/s  {} left",
+      epoch_of(result.step), run_.epochs, result.step, run_.epochs * run_.steps_per_epoch,
+      result.loss, 100 * result.top1, result.learning_rate, run_.batch_size / step_seconds_,
+      describe_seconds((run_.end_step - result.step) * step_seconds_));
+}
+
+void Reporter::log(const StepResult& result) {
+  const Mark& now = last_step_;
+  const auto steps = static_cast<double>(now.step - last_row_.step);
+  MetricsRow row{result.step,
+                 epoch_of(result.step),
+                 {{"loss", result.loss},
+                  {"top1", result.top1},
+                  {"lr", result.learning_rate},
+                  {"images_per_s", steps * run_.batch_size / (now.seconds - last_row_.seconds)},
+                  {"grad_norm", result.gradient_norm},
+                  {"embedding_spread", result.spread},
+                  {"data_wait_s", (now.data_seconds - last_row_.data_seconds) / steps},
+                  {"comm_wait_s", (now.rank_seconds - last_row_.rank_seconds) / steps},
+                  {"save_wait_s", (now.save_seconds - last_row_.save_seconds) / steps}}};
+  if (run_.scales_loss) row.values.emplace_back("loss_scale", result.loss_scale);
+  records_.log(row);
+  last_row_ = now;
+}
+
+void Reporter::watch_for_chance(const StepResult& result) {
+  constexpr int kWindow = 30;
+  window_loss_ += result.loss;
+  if (++window_steps_ < kWindow) return;
+  const double chance = std::log(2.0 * run_.batch_size - 1);
+  if (!warned_of_chance_ && window_loss_ / kWindow > 0.99 * chance) {
+    console_.warn(fmt::format(
+        "the loss has stayed at chance, ln(2B - 1) = {:.3f}, for the {} steps up to {}. If that "
+        "lasts, the model is not learning: look at the views with trainer preview, or try another "
+        "--lr",
+        chance, kWindow, result.step));
+    warned_of_chance_ = true;
+  }
+  if (window_loss_ / kWindow < 0.9 * chance) warned_of_chance_ = false;  // it may yet collapse
+  window_steps_ = 0;
+  window_loss_ = 0;
+}
+
+}  // namespace simclr

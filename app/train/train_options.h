@@ -1,0 +1,51 @@
+// The options of `train`, which `preview` shares.
+#pragma once
+
+#include "app/loader/data_options.h"
+#include "app/runtime/device_options.h"
+#include "app/train/step.h"
+#include "app/train/validation_options.h"
+
+namespace simclr {
+
+struct TrainOptions {
+  // `declare_out` adds the command's own --out.
+  void declare(OptionSet& options, const std::function<void()>& declare_out);
+
+  // Collective. Without --data the images are generated, and the run's defaults are small.
+  Dataset open_data(const World& world, Console& console, const OptionSet& options,
+                    TrainingData training);
+
+  std::string config_file;
+  std::string data;
+  DataOptions reading;
+  std::string init;
+  std::string out;
+  std::string config_with_out;  // the config file that was being read when `out` was set
+
+  TrainConfig config;
+  int batch_size_per_rank = 0;
+
+  int64_t max_steps = -1;
+  double max_seconds = 0;
+  double stall_seconds = 600;
+  double start_seconds = 1800;
+
+  DeviceOptions hardware;
+  StepTuning tuning;
+  bool dry_run = false;
+  bool profile = false;
+
+  ValidationOptions validation;
+
+  int64_t log_every = 10;
+  int64_t save_every = 0;
+  int64_t save_every_epochs = 0;
+  double save_every_minutes = 5;
+  int keep = 3;
+};
+
+// Whether --batch-size-per-rank, and not --batch-size, has the last word.
+bool batch_follows_ranks(const OptionSet& options);
+
+}  // namespace simclr

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+namespace simclr {
+
+enum class JitterStep : uint8_t { kBrightness, kContrast, kSaturation, kHue };
+inline constexpr int kJitterSteps = 4;
+
+// GPUs size their blur's shared memory by this.
+inline constexpr float kLargestBlurSigma = 2;
+
+// Every random choice behind one view. The host draws it; a back end only carries it out.
+struct AugmentParams {
+  int32_t image = 0;  // within the batch
+  int32_t top = 0;
+  int32_t left = 0;
+  int32_t height = 0;
+  int32_t width = 0;
+  float brightness = 1;
+  float contrast = 1;
+  float saturation = 1;
+  float hue = 0;         // in turns, from -0.5 to 0.5
+  float blur_sigma = 0;  // 0: no blur; at most kLargestBlurSigma
+  JitterStep order[kJitterSteps] = {JitterStep::kBrightness, JitterStep::kContrast,
+                                    JitterStep::kSaturation, JitterStep::kHue};
+  bool flip = false;
+  bool vertical_flip = false;
+  bool jitter = false;
+  bool gray = false;
+};
+
+}  // namespace simclr
