@@ -1,5 +1,5 @@
-# The seam between the model and its back ends.
-add_library(simclr_kernels STATIC dry_run_backend.cpp update_chunks.cpp)
+# The back-end interface.
+add_library(simclr_kernels STATIC update_chunks.cpp)
 add_subdirectory(cpu)
 
 if(SIMCLR_HAS_CUDA)

@@ -1,4 +1,4 @@
-// The seam between the model, which is written once, and the hardware.
+// The back-end interface, between the model, which is written once, and the hardware.
 #pragma once
 
 #include <chrono>
@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr {
 
@@ -58,10 +58,8 @@ class Backend {
   virtual void download(std::span<std::byte> host, std::span<const std::byte> from) = 0;
   // Overlaps what is already queued, none of which may use `to`. Later operations wait for it.
   virtual void start_upload(std::span<std::byte> to, std::span<const std::byte> pinned) = 0;
-  // These three take their turn in the queue.
+  // Takes its turn in the queue.
   virtual void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) = 0;
-  virtual void copy(std::span<std::byte> to, std::span<const std::byte> from) = 0;
-  virtual void zero(std::span<std::byte> bytes) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
   // Calling the result has the effect of calling `work`, but may replay what an earlier call
@@ -71,31 +69,9 @@ class Backend {
   // For profilers: names the part of a step that the next operations belong to. Null ends the step.
   virtual void enter_phase(const char* /*name*/) {}
 
-  // Announces a shape before its first operation. Scratch memory is sized here, so that a step
-  // allocates nothing.
-  virtual void prepare(const ConvShape& shape) = 0;
-  virtual void prepare(const LossShape& shape) = 0;
-  virtual void prepare_views(Shape images, Shape views) = 0;
-
-  virtual void run(const Augment& op) = 0;
-  virtual void run(const ConvForward& op) = 0;
-  virtual void run(const FoldedConv& op) = 0;
-  virtual void run(const ConvWeightGradient& op) = 0;
-  virtual void run(const ConvInputGradient& op) = 0;
-  virtual void run(const NormFinalize& op) = 0;
-  virtual void run(const NormRelu& op) = 0;
-  virtual void run(const NormBackward& op) = 0;
-  virtual void run(const MaxPool& op) = 0;
-  virtual void run(const MaxPoolBackward& op) = 0;
-  virtual void run(const AveragePool& op) = 0;
-  virtual void run(const AveragePoolBackward& op) = 0;
-  virtual void run(const L2Normalize& op) = 0;
-  virtual void run(const L2NormalizeBackward& op) = 0;
-  virtual void run(const LossForward& op) = 0;
-  virtual void run(const LossBackward& op) = 0;
-  virtual void run(const Convert& op) = 0;
-  virtual void run(const Accumulate& op) = 0;
-  virtual void run(const Update& op) = 0;
+  // Sizes scratch memory, before the first run of an operation of these shapes. Reads no buffer.
+  virtual void prepare(const Op& op) = 0;
+  virtual void run(const Op& op) = 0;
 };
 
 }  // namespace simclr

@@ -32,7 +32,9 @@ struct Tensor {
   Shape shape;
 
   explicit operator bool() const { return data != nullptr; }
-  size_t size_bytes() const { return static_cast<size_t>(shape.elements()) * size_of(type); }
+  size_t size_bytes() const {
+    return data == nullptr ? 0 : static_cast<size_t>(shape.elements()) * size_of(type);
+  }
   std::span<std::byte> bytes() const { return {static_cast<std::byte*>(data), size_bytes()}; }
   Tensor reshaped(Shape other) const { return {data, type, other}; }
 

@@ -29,14 +29,14 @@ void EvalContext::dot_products(std::span<const float> x, std::span<const float> 
                                std::span<float> out) const {
   const Tensor weights = matrix(y, width);
   const ConvShape shape{matrix(x, width).shape, weights.shape.n};
-  host_->prepare(shape);
+  host_->prepare(ConvForward{shape});
   host_->run(ConvForward{shape, matrix(x, width), weights, matrix(out, shape.filters)});
 }
 
 void EvalContext::weighted_sums(std::span<const float> x, std::span<const float> factors, int width,
                                 std::span<float> out) const {
   const ConvShape shape{matrix(x, width).shape, matrix(out, width).shape.n};
-  host_->prepare(shape);
+  host_->prepare(ConvForward{shape});
   host_->run(ConvWeightGradient{shape, matrix(x, width), matrix(factors, shape.filters), out});
 }
 

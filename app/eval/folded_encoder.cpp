@@ -95,8 +95,8 @@ int FoldedEncoder::usual_views(const Architecture& architecture, int view_size, 
 
 void FoldedEncoder::prepare(int views) const {
   for (const Layer& layer : layers_)
-    backend_.prepare(layer.unit.conv.on(times(views, layer.x.shape)));
-  backend_.prepare(layout_.projection.on(times(views, last_input_.shape)));
+    backend_.prepare(ConvForward{layer.unit.conv.on(times(views, layer.x.shape))});
+  backend_.prepare(ConvForward{layout_.projection.on(times(views, last_input_.shape))});
 }
 
 void FoldedEncoder::load(const Weights& weights) const {

@@ -13,8 +13,7 @@ int checked_views(const EvalContext& context, const ModelLayout& layout, int vie
   if (wanted == 0) wanted = FoldedEncoder::usual_views(layout.architecture, view_size, type);
   const auto views = static_cast<int>(std::min<int64_t>(wanted, images));
 
-  OpCosts unused;
-  const std::unique_ptr<Backend> tally = make_dry_run_backend(type, unused);
+  const std::unique_ptr<Backend> tally = std::make_unique<DryRunBackend>(type);
   Memory plan(*tally);
   const FoldedEncoder rehearsal(plan, layout, views, view_size);
   context.world.sync_errors([&] {

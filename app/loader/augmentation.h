@@ -4,7 +4,7 @@
 #include <array>
 
 #include "app/runtime/random_stream.h"
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr {
 

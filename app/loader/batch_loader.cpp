@@ -19,7 +19,9 @@ BatchLoader::BatchLoader(Memory& memory, const Dataset& dataset, BatchSource sou
     slot.images = memory.tensor(Use::kInput, shape, type);
     slot.params = memory.array<AugmentParams>(Use::kInput, views);
   }
-  backend_.prepare_views(shape, {views, source_.format.size, source_.format.size, kViewChannels});
+  backend_.prepare(Augment{
+      .images = {.shape = shape},
+      .views = {.shape = {views, source_.format.size, source_.format.size, kViewChannels}}});
 }
 
 void BatchLoader::start(int64_t first_step, int64_t end_step) {

@@ -31,7 +31,7 @@ struct Context {
   }
 
   void all_reduce_in_group(std::span<double> sums) const {
-    if (idle) backend.zero(std::as_writable_bytes(sums));
+    if (idle) backend.run(Zero{std::as_writable_bytes(sums)});
     collectives.all_reduce(sums, group.scope);
   }
 };

@@ -10,7 +10,7 @@ ConvBn::ConvBn(Memory& memory, const UnitLayout& layout, Tensor x, Tensor y, std
       statistics_(memory.array<float>(Use::kActivations, kStatisticsRows * y.shape.c)) {}
 
 void ConvBn::prepare(Backend& backend, int views) const {
-  backend.prepare(layout_.conv.on({views, x_.shape.h, x_.shape.w, x_.shape.c}));
+  backend.prepare(ConvForward{layout_.conv.on({views, x_.shape.h, x_.shape.w, x_.shape.c})});
 }
 
 double ConvBn::count(const Context& context) const {

@@ -12,7 +12,9 @@ class ConvBn {
   ConvBn(Memory& memory, const UnitLayout& layout, Tensor x, Tensor y, std::span<double> sums);
 
   void prepare(Backend& backend, int views) const;
-  void prepare_compact(Backend& backend, int views) const { backend.prepare(compact_shape(views)); }
+  void prepare_compact(Backend& backend, int views) const {
+    backend.prepare(ConvForward{compact_shape(views)});
+  }
 
   void convolve(const Context& context) const;
   void finalize(const Context& context) const;

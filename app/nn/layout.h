@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "app/nn/architecture.h"
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr {
 

@@ -53,8 +53,7 @@ std::vector<ConvBlock> make_recomputing_encoder(Memory& memory, const ModelLayou
                                                 const Tensor& views) {
   // A rehearsal, without memory, finds the largest tensor that each buffer has to hold.
   std::array<Tensor, kSharedBuffers> buffers;
-  OpCosts unused;
-  const std::unique_ptr<Backend> tally = make_dry_run_backend(views.type, unused);
+  const std::unique_ptr<Backend> tally = std::make_unique<DryRunBackend>(views.type);
   Memory nothing(*tally);
   make_encoder(nothing, layout, views, [&](int buffer, Shape shape) {
     if (shape.elements() > buffers[buffer].shape.elements()) buffers[buffer].shape = shape;
@@ -90,7 +89,7 @@ Network::Network(Memory& memory, const ModelLayout& layout, int most_views, int 
 void Network::prepare(Backend& backend, int views) const {
   for (const ConvBlock& block : encoder_) block.prepare(backend, views);
   if (hidden_) hidden_->prepare(backend, views);
-  backend.prepare(last_layer_.on({views, 1, 1, last_input_.shape.c}));
+  backend.prepare(ConvForward{last_layer_.on({views, 1, 1, last_input_.shape.c})});
 }
 
 Tensor Network::forward(const Context& context) const {

@@ -16,7 +16,7 @@ Parameters::Parameters(Memory& memory, const ModelLayout& layout)
 void Parameters::upload(const Weights& weights) {
   backend_.upload(std::as_writable_bytes(trained), std::as_bytes(std::span(weights.trained)));
   backend_.upload(std::as_writable_bytes(running), std::as_bytes(std::span(weights.running)));
-  backend_.zero(std::as_writable_bytes(discarded_running));
+  backend_.run(Zero{std::as_writable_bytes(discarded_running)});
   if (low_precision) backend_.run(Convert{trained, low_precision});
   batches_tracked = weights.batches_tracked;
 }

@@ -25,7 +25,7 @@ ContrastiveLoss::ContrastiveLoss(Memory& memory, const ModelLayout& layout,
       dz_(memory.array<float>(Use::kLoss, int64_t{shape_.owned} * shape_.width)),
       totals_(memory.array<double>(Use::kLoss, kLossTotals)) {
   for (const int64_t row : row_bounds_) value_bounds_.push_back(row * shape_.width);
-  memory.backend().prepare(shape_);
+  memory.backend().prepare(ContrastiveForward{shape_});
 }
 
 void ContrastiveLoss::embed(const Context& context, int first_row, const Tensor& projection) const {
@@ -40,10 +40,10 @@ void ContrastiveLoss::embed(const Context& context, int first_row, const Tensor&
 void ContrastiveLoss::evaluate(Backend& backend, Collectives& collectives,
                                const UpdateState* state) const {
   collectives.all_gather(z_, value_bounds_);
-  backend.run(LossForward{shape_, temperature_, z_, logsumexp_, totals_});
+  backend.run(ContrastiveForward{shape_, temperature_, z_, logsumexp_, totals_});
   collectives.all_gather(logsumexp_, row_bounds_);
   collectives.all_reduce(totals_, Scope::kWorld);
-  backend.run(LossBackward{shape_, temperature_, z_, logsumexp_, state, dz_});
+  backend.run(ContrastiveBackward{shape_, temperature_, z_, logsumexp_, state, dz_});
 }
 
 void ContrastiveLoss::backward(const Context& context, int first_row,

@@ -6,15 +6,13 @@
 #include <deque>
 #include <thread>
 
-#include "kernels/dry_run_backend.h"
-
 namespace simclr {
 namespace {
 
 struct Line {
   std::string phase;
   std::string operation;
-  OpCost cost;
+  OpCost cost = kNoCost;
   double seconds = 0;
 };
 
@@ -29,8 +27,7 @@ class ProfiledBackend final : public Backend, public Profiler {
     Interval interval{line_of(operation), recorded_event(), nullptr};
     work();
     interval.end = recorded_event();
-    OpCost& total = lines_[interval.line].cost;
-    total = {total.calls + 1, total.flops + cost.flops, total.bytes + cost.bytes};
+    lines_[interval.line].cost += cost;
     pending_.push_back(std::move(interval));
   }
 
@@ -90,36 +87,11 @@ class ProfiledBackend final : public Backend, public Profiler {
   void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) override {
     inner_->start_download(pinned, from);
   }
-  void copy(std::span<std::byte> to, std::span<const std::byte> from) override {
-    count_and_measure([&](Backend& backend) { backend.copy(to, from); });
-  }
-  void zero(std::span<std::byte> bytes) override {
-    count_and_measure([&](Backend& backend) { backend.zero(bytes); });
-  }
   std::unique_ptr<Event> make_event() override { return inner_->make_event(); }
-  void prepare(const ConvShape& shape) override { inner_->prepare(shape); }
-  void prepare(const LossShape& shape) override { inner_->prepare(shape); }
-  void prepare_views(Shape images, Shape views) override { inner_->prepare_views(images, views); }
-
-  void run(const Augment& op) override { profile(op); }
-  void run(const ConvForward& op) override { profile(op); }
-  void run(const FoldedConv& op) override { profile(op); }
-  void run(const ConvWeightGradient& op) override { profile(op); }
-  void run(const ConvInputGradient& op) override { profile(op); }
-  void run(const NormFinalize& op) override { profile(op); }
-  void run(const NormRelu& op) override { profile(op); }
-  void run(const NormBackward& op) override { profile(op); }
-  void run(const MaxPool& op) override { profile(op); }
-  void run(const MaxPoolBackward& op) override { profile(op); }
-  void run(const AveragePool& op) override { profile(op); }
-  void run(const AveragePoolBackward& op) override { profile(op); }
-  void run(const L2Normalize& op) override { profile(op); }
-  void run(const L2NormalizeBackward& op) override { profile(op); }
-  void run(const LossForward& op) override { profile(op); }
-  void run(const LossBackward& op) override { profile(op); }
-  void run(const Convert& op) override { profile(op); }
-  void run(const Accumulate& op) override { profile(op); }
-  void run(const Update& op) override { profile(op); }
+  void prepare(const Op& op) override { inner_->prepare(op); }
+  void run(const Op& op) override {
+    measure(op_name(op), op_cost(op), [&] { inner_->run(op); });
+  }
 
  private:
   struct Interval {
@@ -129,21 +101,8 @@ class ProfiledBackend final : public Backend, public Profiler {
   };
 
   static void add(Line& sum, const Line& line) {
-    sum.cost = {sum.cost.calls + line.cost.calls, sum.cost.flops + line.cost.flops,
-                sum.cost.bytes + line.cost.bytes};
+    sum.cost += line.cost;
     sum.seconds += line.seconds;
-  }
-
-  template <class Operation>
-  void profile(const Operation& op) {
-    count_and_measure([&](Backend& backend) { backend.run(op); });
-  }
-
-  // The back end that only counts knows an operation's name and cost.
-  void count_and_measure(const std::function<void(Backend&)>& call) {
-    tally_.clear();
-    call(*counter_);
-    measure(tally_.begin()->first, tally_.begin()->second, [&] { call(*inner_); });
   }
 
   size_t line_of(const std::string& operation) {
@@ -172,8 +131,6 @@ class ProfiledBackend final : public Backend, public Profiler {
   }
 
   std::unique_ptr<Backend> inner_;
-  OpCosts tally_;
-  std::unique_ptr<Backend> counter_ = make_dry_run_backend(inner_->activation_type(), tally_);
   std::string phase_;
   int64_t steps_ = 0;        // that have been queued to their end
   std::vector<Line> lines_;  // in the order of first appearance

@@ -135,7 +135,7 @@ class Tuner {
     network_.backward(context, [&](int64_t first_weight) {
       if (group.ranks == world_.size()) buckets.ready_from(first_weight);
     });
-    if (idle_) backend_.zero(std::as_writable_bytes(gradients));
+    if (idle_) backend_.run(Zero{std::as_writable_bytes(gradients)});
     buckets.finish();
     model_.optimizer.run(gradients, lr_.data());
     return loss;
@@ -201,8 +201,7 @@ TrainedModel fine_tune(EvalContext& context, const TrainedModel& start, EvalData
   Backend& backend = *context.device.backend;
   const TrainConfig config = config_of(start, list.size(), classes, options, seed);
 
-  OpCosts unused;
-  const std::unique_ptr<Backend> tally = make_dry_run_backend(backend.activation_type(), unused);
+  const std::unique_ptr<Backend> tally = std::make_unique<DryRunBackend>(backend.activation_type());
   const int64_t needed =
       world.all_reduce_max(Tuner(world, *tally, config, data.dataset, list).bytes());
   std::optional<Tuner> tuner;

@@ -48,8 +48,7 @@ Monitor::Monitor(const World& world, Console& console, const TrainOptions& optio
               options.validation) {}
 
 int64_t Monitor::bytes(const TrainConfig& config, DType type) {
-  OpCosts unused;
-  Device device{make_dry_run_backend(type, unused)};
+  Device device{std::make_unique<DryRunBackend>(type)};
   EvalContext context(world_, console_, device, {.threads = 1});
   const Validator rehearsal(context, images_, config);
   // Only a GPU has another type, and its memory is not the host's.

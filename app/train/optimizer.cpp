@@ -36,7 +36,7 @@ Optimizer::Optimizer(Memory& memory, const Parameters& parameters, const TrainCo
 void Optimizer::upload(const OptimizerState& state) const {
   const auto fill = [&](std::span<float> moments, std::span<const float> values) {
     if (moments.empty()) return;
-    if (values.empty()) return backend_.zero(std::as_writable_bytes(moments));
+    if (values.empty()) return backend_.run(Zero{std::as_writable_bytes(moments)});
     backend_.upload(std::as_writable_bytes(moments), std::as_bytes(values));
   };
   fill(update_.first_moments, state.first_moments);

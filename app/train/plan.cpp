@@ -7,9 +7,13 @@
 namespace simclr {
 namespace {
 
+void count(OpCosts& costs, const char* name, const OpCost& cost) {
+  costs.try_emplace(name, kNoCost).first->second += cost;
+}
+
 class DryRunCollectives final : public Collectives {
  public:
-  explicit DryRunCollectives(OpCosts& tally) : tally_(tally) {}
+  explicit DryRunCollectives(OpCosts& costs) : costs_(costs) {}
 
   void all_reduce(std::span<double> values, Scope /*scope*/) override {
     add("small all-reduce", values.size_bytes());
@@ -24,12 +28,9 @@ class DryRunCollectives final : public Collectives {
   void poll() override {}
 
  private:
-  void add(const char* name, size_t bytes) {
-    ++tally_[name].calls;
-    tally_[name].bytes += static_cast<double>(bytes);
-  }
+  void add(const char* name, size_t bytes) { count(costs_, name, {0, static_cast<double>(bytes)}); }
 
-  OpCosts& tally_;
+  OpCosts& costs_;
 };
 
 // The back end's scratch memory and the transport's buffers are not in a plan.
@@ -51,14 +52,14 @@ std::string StepPlan::describe() const {
 
   text += fmt::format("\n{:<24}{:>12}{:>12}{:>12}\n", "One step of rank 0", "calls", "GFLOP",
                       "MB moved");
-  OpCost total;
+  OpCost total = kNoCost;
   const auto add_row = [&](std::string_view name, const OpCost& cost) {
     text += fmt::format("  {:<22}{:>12}{:>12.2f}{:>12.1f}\n", name, cost.calls, cost.flops / 1e9,
                         cost.bytes / 1e6);
   };
   for (const auto& [name, cost] : operations) {
     add_row(name, cost);
-    total = {total.calls + cost.calls, total.flops + cost.flops, total.bytes + cost.bytes};
+    total += cost;
   }
   add_row("total step", total);
 
@@ -70,8 +71,10 @@ std::string StepPlan::describe() const {
 
 StepPlan Planner::plan(const TrainConfig& config) const {
   StepPlan plan;
-  Device device{make_dry_run_backend(activation_type, plan.operations),
-                std::make_unique<DryRunCollectives>(plan.messages)};
+  Device device{
+      std::make_unique<DryRunBackend>(
+          activation_type, [&](const Op& op) { count(plan.operations, op_name(op), op_cost(op)); }),
+      std::make_unique<DryRunCollectives>(plan.messages)};
   Model model(*device.backend, config);
   const Trainer trainer(world, device, model, dataset, config, placement, tuning);
   trainer.dry_run();

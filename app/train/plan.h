@@ -1,11 +1,15 @@
 // What a step will cost, found by building it on a back end that only counts.
 #pragma once
 
+#include <map>
+
 #include "app/train/monitor.h"
 #include "app/train/trainer.h"
 #include "kernels/dry_run_backend.h"
 
 namespace simclr {
+
+using OpCosts = std::map<std::string, OpCost>;
 
 struct StepPlan {
   int64_t total_bytes() const;

@@ -56,7 +56,7 @@ void Step::backward(const MicroBatch& micro_batch, const Network::GradientsReady
 
 // From the last micro-batch, whose activations are still there, replaying each of the others.
 void Step::accumulate_gradients(const Batch& batch) const {
-  backend_.zero(std::as_writable_bytes(gradients_));
+  backend_.run(Zero{std::as_writable_bytes(gradients_)});
   for (auto micro_batch = micro_batches_.rbegin(); micro_batch != micro_batches_.rend();
        ++micro_batch) {
     if (micro_batch != micro_batches_.rbegin())

@@ -164,7 +164,7 @@ void Validator::measure_loss(const Weights& weights, Validation& result) {
   std::vector<float> per_row(shape.rows);
   std::vector<double> totals(batches * kLossTotals);
   Backend& host = context_.host();
-  host.prepare(shape);
+  host.prepare(ContrastiveForward{shape});
   for (int64_t first = 0; first < batches; first += world.size()) {
     if (const int64_t batch = first + world.rank(); batch < batches) {
       host.run(L2Normalize{{&projections[batch * z.size()], DType::kF32, {shape.rows, 1, 1, width}},
@@ -172,8 +172,8 @@ void Validator::measure_loss(const Weights& weights, Validation& result) {
                            layout_.architecture.head == Head::kLinearRelu,
                            z,
                            per_row});
-      host.run(LossForward{shape, temperature_, z, per_row,
-                           std::span(totals).subspan(batch * kLossTotals, kLossTotals)});
+      host.run(ContrastiveForward{shape, temperature_, z, per_row,
+                                  std::span(totals).subspan(batch * kLossTotals, kLossTotals)});
     }
     context_.advance("Validation loss: batch", first + 1, batches);
   }

@@ -54,7 +54,7 @@ void convolution(benchmark::State& state, const ConvShape& shape, std::string_vi
       mask,
       {{noise(memory, shape.input), noise(memory, kStatisticsRows * shape.input.c)},
        sums.first(2 * shape.input.c)}};
-  backend->prepare(shape);
+  backend->prepare(ConvForward{shape});
   while (state.KeepRunning()) {
     if (pass == "forward")
       backend->run(ConvForward{shape, x, weights, y, sums.first(2 * shape.filters)});
@@ -77,10 +77,10 @@ void loss(benchmark::State& state, int views, int threads) {
   const std::span<float> dz = noise(memory, z.size());
   std::array<double, kLossTotals> totals{};
   const UpdateState unscaled;
-  backend->prepare(shape);
+  backend->prepare(ContrastiveForward{shape});
   while (state.KeepRunning()) {
-    backend->run(LossForward{shape, 0.2F, z, logsumexp, totals});
-    backend->run(LossBackward{shape, 0.2F, z, logsumexp, &unscaled, dz});
+    backend->run(ContrastiveForward{shape, 0.2F, z, logsumexp, totals});
+    backend->run(ContrastiveBackward{shape, 0.2F, z, logsumexp, &unscaled, dz});
   }
   report(state, 6.0 * views * views * shape.width, totals[kLossSum] * dz[0]);
 }

@@ -59,10 +59,10 @@ class Repeater {
     const std::span<const std::byte> image = std::as_bytes(values);
     const size_t size = image.size() * images_;
     const std::span all(buffers_.emplace_back(backend_.allocate(size)).get(), size);
-    backend_.copy(all.first(image.size()), image);
+    backend_.run(Copy{all.first(image.size()), image});
     for (size_t done = image.size(); done < size; done *= 2) {
       const size_t count = std::min(done, size - done);
-      backend_.copy(all.subspan(done, count), all.first(count));
+      backend_.run(Copy{all.subspan(done, count), all.first(count)});
     }
     return {reinterpret_cast<T*>(all.data()), values.size() * images_};
   }
@@ -75,7 +75,7 @@ class Repeater {
 
   // Into a trial's output, which is then compared.
   void keep_last(const Tensor& image, const Tensor& all) {
-    backend_.copy(image.bytes(), all.bytes().last(image.size_bytes()));
+    backend_.run(Copy{image.bytes(), all.bytes().last(image.size_bytes())});
   }
 
  private:
@@ -93,7 +93,7 @@ std::vector<double> time_passes(Trial& trial, const ConvShape& one, int images, 
   Repeater single(backend, 1);
   ConvShape shape = one;
   shape.input.n = images;
-  backend.prepare(shape);
+  backend.prepare(ConvForward{shape});
   const bool is_stem = one.input.c == kViewChannels;
   const Tensor one_x = trial.random_tensor(one.input);
   const Tensor one_dy = trial.random_tensor(one.output());
@@ -161,16 +161,16 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
   const int64_t free_before = on_gpu ? cuda::free_device_bytes() : 0;
   Trial trial(backend);
   const LossShape shape{rows, width, 0, rows};
-  backend.prepare(shape);
-  const LossForward forward{shape, kTemperature, trial.input(host),
-                            trial.output<float>("log sums", rows),
-                            trial.output<double>("totals", kLossTotals)};
-  const LossBackward backward{shape,
-                              kTemperature,
-                              forward.z,
-                              forward.logsumexp,
-                              trial.input(std::vector<UpdateState>(1)).data(),
-                              trial.output<float>("dz", host.size())};
+  backend.prepare(ContrastiveForward{shape});
+  const ContrastiveForward forward{shape, kTemperature, trial.input(host),
+                                   trial.output<float>("log sums", rows),
+                                   trial.output<double>("totals", kLossTotals)};
+  const ContrastiveBackward backward{shape,
+                                     kTemperature,
+                                     forward.z,
+                                     forward.logsumexp,
+                                     trial.input(std::vector<UpdateState>(1)).data(),
+                                     trial.output<float>("dz", host.size())};
   const double times[] = {milliseconds(backend, std::vector{forward}),
                           milliseconds(backend, std::vector{backward})};
   const int64_t bytes = on_gpu ? free_before - cuda::free_device_bytes() : 0;

@@ -2,7 +2,7 @@
 // step is a loop that the compiler vectorises for each instruction set.
 #include <limits>
 
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 #include "kernels/math/colour.h"
 #include "kernels/math/resample.h"
 
@@ -167,7 +167,9 @@ namespace simclr::cpu {
 
 HWY_EXPORT(make_view);
 
-void reserve_for_views(Workers& workers, Shape images, Shape views) {
+void prepare(Workers& workers, const Augment& op) {
+  const Shape images = op.images.shape;
+  const Shape views = op.views.shape;
   const size_t size = views.h;
   const size_t resizing = 5 * images.w + 3 * size;
   const size_t blurring = size * size + 5 * size;

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 
 namespace simclr::cpu {
 namespace {
@@ -26,6 +26,10 @@ void run(Workers& workers, const L2Normalize& op) {
     op.inverse_norms[row] = static_cast<float>(inverse_norm);
     for (int d = 0; d < width; ++d) z[d] = static_cast<float>(z[d] * inverse_norm);
   });
+}
+
+void prepare(Workers& workers, const L2NormalizeBackward& op) {
+  workers.partial_sums(op.projection_gradient.shape.c);
 }
 
 void run(Workers& workers, const L2NormalizeBackward& op) {

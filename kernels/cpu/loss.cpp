@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "kernels/cpu/gemm.h"
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/loss.cpp"
@@ -128,13 +128,13 @@ int64_t gradient_stride(const LossShape& shape) {
 HWY_EXPORT(add_negatives);
 HWY_EXPORT(to_weights);
 
-void reserve_for_loss(Workers& workers, const LossShape& shape) {
+void prepare(Workers& workers, const LossShape& shape) {
   workers.reserve(
       Panels::floats(shape.width + 1, shape.rows) + Panels::floats(shape.rows, shape.width),
       kBlockRows * (kStride + gradient_stride(shape)));
 }
 
-void run(Workers& workers, const LossForward& op) {
+void run(Workers& workers, const ContrastiveForward& op) {
   const Sweep sweep(workers, op.shape, op.z);
   const float scale = 1 / op.temperature;
   const std::span<double> totals = workers.partial_sums(sweep.rows.count * kLossTotals);
@@ -166,7 +166,7 @@ void run(Workers& workers, const LossForward& op) {
   for (size_t i = 0; i < totals.size(); ++i) op.totals[i % kLossTotals] += totals[i];
 }
 
-void run(Workers& workers, const LossBackward& op) {
+void run(Workers& workers, const ContrastiveBackward& op) {
   const LossShape shape = op.shape;
   const Sweep sweep(workers, shape, op.z);
   float* logsumexp = workers.shared() + Panels::floats(shape.width, shape.rows);

@@ -1,7 +1,7 @@
 // Batch norm's element-wise passes. Its sums are taken in the epilogue of the operation before.
 #include "kernels/math/norm.h"
 
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/norm.cpp"

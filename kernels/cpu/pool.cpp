@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/cpu/epilogue.h"
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/pool.cpp"

@@ -1,5 +1,5 @@
 // The optimizer step: the shared formulas, vectorised by the compiler for each instruction set.
-#include "kernels/cpu/operations.h"
+#include "kernels/cpu/workers.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/update.cpp"
@@ -68,15 +68,6 @@ namespace simclr::cpu {
 
 HWY_EXPORT(chunk_norms);
 HWY_EXPORT(update_chunk);
-
-void run(Workers& workers, const Accumulate& op) {
-  const Blocks blocks(op.sums.size(), 1 << 16, 16);
-  workers.for_each(blocks.count, [&](int64_t block, float*) {
-    const int64_t end = blocks.first(block) + blocks.length(block);
-#pragma omp simd
-    for (int64_t i = blocks.first(block); i < end; ++i) op.sums[i] += op.values[i];
-  });
-}
 
 void run(Workers& workers, const Update& op) {
   workers.for_each(op.chunks.size(), [&](int64_t i, float*) {

@@ -39,6 +39,8 @@ struct Blocks {
   int64_t count;
 };
 
+class ConvAlgorithm;
+
 // Memory that only grows, and whose contents last for one operation.
 class Scratch {
  public:
@@ -74,6 +76,9 @@ class Workers {
         },
         &bound);
   }
+
+  // The algorithm that was chosen for each prepared convolution.
+  std::vector<std::pair<ConvShape, std::shared_ptr<ConvAlgorithm>>> convolutions;
 
  private:
   Scratch shared_;

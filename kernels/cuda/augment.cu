@@ -246,6 +246,10 @@ void launch_augment(Queue& queue, const Augment& op) {
 
 }  // namespace
 
+void prepare(Queue& queue, const Augment& op) {
+  queue.reserve_scratch(sizeof(float) * op.views.shape.n);
+}
+
 void enqueue(Queue& queue, const Augment& op) {
   if (op.images.type == DType::kU8) return launch_augment<uint8_t>(queue, op);
   launch_augment<uint16_t>(queue, op);

@@ -6,7 +6,7 @@
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/target.h"
 #include "kernels/cuda/vocabulary.h"
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr::cuda {
 

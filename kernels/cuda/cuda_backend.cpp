@@ -6,9 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "kernels/cuda/conv_plan.h"
 #include "kernels/cuda/graph.h"
-#include "kernels/cuda/plan.h"
 
 namespace simclr::cuda {
 namespace {
@@ -87,15 +85,6 @@ void CudaBackend::start_download(std::span<std::byte> pinned, std::span<const st
   start_copy(pinned, from, cudaMemcpyDeviceToHost, stream());
 }
 
-void CudaBackend::copy(std::span<std::byte> to, std::span<const std::byte> from) {
-  start_copy(to, from, cudaMemcpyDeviceToDevice, stream());
-}
-
-void CudaBackend::zero(std::span<std::byte> bytes) {
-  if (bytes.empty()) return;
-  check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream()), "clearing memory");
-}
-
 std::unique_ptr<Event> CudaBackend::make_event() { return std::make_unique<CudaEvent>(stream()); }
 
 std::function<void()> CudaBackend::capture_graph(std::function<void()> work) {
@@ -107,42 +96,17 @@ void CudaBackend::enter_phase(const char* name) {
   if (name != nullptr) nvtxRangePushA(name);
 }
 
-void CudaBackend::prepare(const ConvShape& shape) {
-  queue_.reserve_scratch(conv_scratch_bytes(target(), shape));
+void CudaBackend::run(const Op& op) {
+  std::visit([this](const auto& each) { enqueue(queue_, each); }, op);
 }
 
-void CudaBackend::prepare(const LossShape& shape) {
-  queue_.reserve_scratch(plan_loss(target(), shape).scratch_bytes);
-  queue_.reserve_scratch(sweep_scratch_bytes(target(), {shape.owned, 1, 1, shape.width}) +
-                         sizeof(float) * shape.owned);
+void enqueue(Queue& queue, const Copy& op) {
+  start_copy(op.to, op.from, cudaMemcpyDeviceToDevice, queue.stream());
 }
 
-void CudaBackend::prepare_views(Shape /*images*/, Shape views) {
-  queue_.reserve_scratch(sizeof(float) * views.n);
-}
-
-void CudaBackend::convolve(const ConvForward& op, const Folding& folding) {
-  const ConvPath path = conv_path(target(), op.shape);
-  if (path == ConvPath::kPlain) return enqueue_plain(queue_, op, folding);
-  if (path == ConvPath::kStem) return enqueue_stem(queue_, op, folding);
-  enqueue_tiled(queue_, op, folding);
-}
-
-void CudaBackend::run(const FoldedConv& op) {
-  convolve({op.shape, op.x, op.weights, op.out}, {op.bias.data(), op.residual.data, op.relu});
-}
-
-void CudaBackend::run(const ConvWeightGradient& op) {
-  const ConvPath path = conv_path(target(), op.shape);
-  if (path == ConvPath::kPlain) return enqueue_plain(queue_, op);
-  if (path == ConvPath::kStem) return enqueue_stem(queue_, op);
-  enqueue_tiled(queue_, op);
-}
-
-void CudaBackend::run(const ConvInputGradient& op) {
-  if (op.shape.input.c == kViewChannels) throw std::invalid_argument("views have no gradient");
-  if (conv_path(target(), op.shape) == ConvPath::kPlain) return enqueue_plain(queue_, op);
-  enqueue_tiled(queue_, op);
+void enqueue(Queue& queue, const Zero& op) {
+  if (op.bytes.empty()) return;
+  check(cudaMemsetAsync(op.bytes.data(), 0, op.bytes.size(), queue.stream()), "clearing memory");
 }
 
 }  // namespace simclr::cuda

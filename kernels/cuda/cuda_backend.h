@@ -34,39 +34,14 @@ class CudaBackend final : public Backend {
   void download(std::span<std::byte> host, std::span<const std::byte> from) override;
   void start_upload(std::span<std::byte> to, std::span<const std::byte> pinned) override;
   void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) override;
-  void copy(std::span<std::byte> to, std::span<const std::byte> from) override;
-  void zero(std::span<std::byte> bytes) override;
   std::unique_ptr<Event> make_event() override;
   std::function<void()> capture_graph(std::function<void()> work) override;
   void enter_phase(const char* name) override;
 
-  void prepare(const ConvShape& shape) override;
-  void prepare(const LossShape& shape) override;
-  void prepare_views(Shape images, Shape views) override;
-
-  void run(const Augment& op) override { enqueue(queue_, op); }
-  void run(const ConvForward& op) override { convolve(op, {}); }
-  void run(const FoldedConv& op) override;
-  void run(const ConvWeightGradient& op) override;
-  void run(const ConvInputGradient& op) override;
-  void run(const NormFinalize& op) override { enqueue(queue_, op); }
-  void run(const NormRelu& op) override { enqueue(queue_, op); }
-  void run(const NormBackward& op) override { enqueue(queue_, op); }
-  void run(const MaxPool& op) override { enqueue(queue_, op); }
-  void run(const MaxPoolBackward& op) override { enqueue(queue_, op); }
-  void run(const AveragePool& op) override { enqueue(queue_, op); }
-  void run(const AveragePoolBackward& op) override { enqueue(queue_, op); }
-  void run(const L2Normalize& op) override { enqueue(queue_, op); }
-  void run(const L2NormalizeBackward& op) override { enqueue(queue_, op); }
-  void run(const LossForward& op) override { enqueue(queue_, op); }
-  void run(const LossBackward& op) override { enqueue(queue_, op); }
-  void run(const Convert& op) override { enqueue(queue_, op); }
-  void run(const Accumulate& op) override { enqueue(queue_, op); }
-  void run(const Update& op) override { enqueue(queue_, op); }
+  void prepare(const Op& op) override { prepare_scratch(queue_, op); }
+  void run(const Op& op) override;
 
  private:
-  void convolve(const ConvForward& op, const Folding& folding);
-
   Gpu gpu_;
   Queue queue_;
   OwnedStream upload_stream_ = create_stream();

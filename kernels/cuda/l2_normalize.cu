@@ -83,6 +83,11 @@ void enqueue(Queue& queue, const L2Normalize& op) {
                               op.inverse_norms.data());
 }
 
+void prepare(Queue& queue, const L2NormalizeBackward& op) {
+  const Shape shape = op.projection_gradient.shape;
+  queue.reserve_scratch(sweep_scratch_bytes(queue.target(), shape) + sizeof(float) * shape.n);
+}
+
 void enqueue(Queue& queue, const L2NormalizeBackward& op) {
   const Shape shape = op.projection_gradient.shape;
   const Sweep sweep = plan_sweep(queue.target(), shape);

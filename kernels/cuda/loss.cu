@@ -252,7 +252,11 @@ LossProblem split_rows(Queue& queue, const LossPlan& plan, const LossShape& shap
 
 }  // namespace
 
-void enqueue(Queue& queue, const LossForward& op) {
+void prepare(Queue& queue, const LossShape& shape) {
+  queue.reserve_scratch(plan_loss(queue.target(), shape).scratch_bytes);
+}
+
+void enqueue(Queue& queue, const ContrastiveForward& op) {
   const LossPlan plan = plan_loss(queue.target(), op.shape);
   const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.temperature);
   auto* summaries =
@@ -269,7 +273,7 @@ void enqueue(Queue& queue, const LossForward& op) {
                              summaries, plan.forward_splits, op.logsumexp.data(), op.totals.data());
 }
 
-void enqueue(Queue& queue, const LossBackward& op) {
+void enqueue(Queue& queue, const ContrastiveBackward& op) {
   const LossPlan plan = plan_loss(queue.target(), op.shape);
   const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.temperature);
   float* splits = split_destination(queue.scratch(plan.scratch_bytes) + plan.halves_bytes,

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/target.h"
 #include "kernels/cuda/vocabulary.h"
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr::cuda {
 

@@ -1,11 +1,11 @@
-// Where operations are launched, and the launcher of each. The .cu files define the launchers.
+// The stream and the scratch memory that operations are launched with.
 #pragma once
 
 #include <vector>
 
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/target.h"
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr::cuda {
 
@@ -45,22 +45,6 @@ class Queue {
 
 // For asking CUDA about the kernels' code: all are compiled for the same architectures.
 const void* any_kernel();
-
-void enqueue(Queue& queue, const Augment& op);
-void enqueue(Queue& queue, const NormFinalize& op);
-void enqueue(Queue& queue, const NormRelu& op);
-void enqueue(Queue& queue, const NormBackward& op);
-void enqueue(Queue& queue, const MaxPool& op);
-void enqueue(Queue& queue, const MaxPoolBackward& op);
-void enqueue(Queue& queue, const AveragePool& op);
-void enqueue(Queue& queue, const AveragePoolBackward& op);
-void enqueue(Queue& queue, const L2Normalize& op);
-void enqueue(Queue& queue, const L2NormalizeBackward& op);
-void enqueue(Queue& queue, const LossForward& op);
-void enqueue(Queue& queue, const LossBackward& op);
-void enqueue(Queue& queue, const Convert& op);
-void enqueue(Queue& queue, const Accumulate& op);
-void enqueue(Queue& queue, const Update& op);
 
 // What a FoldedConv does beyond a ConvForward; nothing, without a bias.
 struct Folding {

@@ -20,7 +20,7 @@ ReluBackward random_relu_backward(Trial& trial, Shape shape) {
 
 void try_convolution(Trial& trial, const ConvShape& shape) {
   Backend& backend = trial.backend();
-  backend.prepare(shape);
+  backend.prepare(ConvForward{shape});
   const Tensor x = trial.random_tensor(shape.input);
   const Tensor weights = trial.random_tensor(shape.weights());
   const Tensor dy = trial.random_tensor(shape.output());
@@ -99,7 +99,7 @@ void try_views(Trial& trial, DType pixels, int count) {
     params.push_back(aug);
   }
   void* samples = trial.input(trial.random_bytes(images.elements() * size_of(pixels))).data();
-  trial.backend().prepare_views(images, views);
+  trial.backend().prepare(Augment{.images = {.shape = images}, .views = {.shape = views}});
   trial.backend().run(Augment{.images = {samples, pixels, images},
                               .params = trial.input(params),
                               .blur_size = 9,
@@ -111,19 +111,20 @@ void try_loss(Trial& trial, int rows, int width) {
   Backend& backend = trial.backend();
   const Shape shape{rows, 1, 1, width};
   const LossShape loss{rows, width, 0, rows};
-  backend.prepare(loss);
+  backend.prepare(ContrastiveForward{loss});
   const L2Normalize unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
                          trial.random_floats(width),
                          true,
                          trial.output<float>("z", shape.elements()),
                          trial.output<float>("inverse lengths", rows)};
   backend.run(unit);
-  const LossForward forward{loss, kTemperature, unit.z, trial.output<float>("log sums", rows),
-                            trial.output<double>("totals", kLossTotals)};
+  const ContrastiveForward forward{loss, kTemperature, unit.z,
+                                   trial.output<float>("log sums", rows),
+                                   trial.output<double>("totals", kLossTotals)};
   backend.run(forward);
-  backend.run(LossBackward{loss, kTemperature, unit.z, forward.logsumexp,
-                           trial.input(std::vector<UpdateState>(1)).data(),
-                           trial.output<float>("dz", shape.elements())});
+  backend.run(ContrastiveBackward{loss, kTemperature, unit.z, forward.logsumexp,
+                                  trial.input(std::vector<UpdateState>(1)).data(),
+                                  trial.output<float>("dz", shape.elements())});
   backend.run(L2NormalizeBackward{unit.z, unit.inverse_norms, trial.random_floats(shape.elements()),
                                   true, trial.output("projection gradient", shape),
                                   trial.output<float>("bias gradient", width)});

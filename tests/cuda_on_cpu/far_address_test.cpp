@@ -21,7 +21,7 @@ class Batch {
 
   Tensor input(const Tensor& last) {
     const Tensor all = allocate(last);
-    trial.backend().copy(all.bytes().last(last.size_bytes()), last.bytes());
+    trial.backend().run(Copy{all.bytes().last(last.size_bytes()), last.bytes()});
     return all;
   }
   Tensor input(Shape image) { return input(trial.random_tensor(image)); }
@@ -47,7 +47,7 @@ class Batch {
 
   void collect_outputs() {
     for (const auto& [last, all] : outputs_) {
-      trial.backend().copy(last.bytes(), all.bytes().last(last.size_bytes()));
+      trial.backend().run(Copy{last.bytes(), all.bytes().last(last.size_bytes())});
     }
   }
 
@@ -113,7 +113,7 @@ const ConvShape kStem{{1, 8, 16, kViewChannels}, 64, 3, 1};
 
 ConvShape prepared(Batch& batch, ConvShape shape) {
   shape.input = batch.of(shape.input);
-  batch.trial.backend().prepare(shape);
+  batch.trial.backend().prepare(ConvForward{shape});
   return shape;
 }
 
@@ -178,7 +178,8 @@ TEST_P(FarAddress, Views) {
     const int count = batch.of(image).n;
     const AugmentParams aug{
         .image = count - 1, .height = 60, .width = 50, .contrast = 0.5F, .jitter = true};
-    batch.trial.backend().prepare_views(batch.of(image), batch.of(view));
+    batch.trial.backend().prepare(
+        Augment{.images = {.shape = batch.of(image)}, .views = {.shape = batch.of(view)}});
     batch.trial.backend().run(Augment{
         .images = {batch.byte_input(image.elements(), 256).data(), DType::kU8, batch.of(image)},
         .params = batch.trial.input(std::vector(count, aug)),

@@ -90,7 +90,7 @@ TEST_F(Fault, OverrunOfGlobalMemory) {
         "convolution", [rows](Trial& trial) {
           const ConvShape shape{{9, 1, 1, 16}, 8, 1, 1};
           const bool is_gpu = trial.backend().activation_type() != DType::kF32;
-          trial.backend().prepare(shape);
+          trial.backend().prepare(ConvForward{shape});
           trial.backend().run(ConvForward{shape, trial.random_tensor(shape.input),
                                           trial.random_tensor(shape.weights()),
                                           trial.output("y", {is_gpu ? rows : 9, 1, 1, 8})});
@@ -125,7 +125,7 @@ TEST_F(Fault, HostReadsADownloadBeforeItsEvent) {
   const Buffer pinned = backend.allocate_pinned(1);
   const Buffer device = backend.allocate(1);
   *pinned = std::byte{7};
-  backend.zero({device.get(), 1});
+  backend.run(Zero{{device.get(), 1}});
   backend.start_download({pinned.get(), 1}, {device.get(), 1});
   const auto arrived = backend.make_event();
   arrived->record();
@@ -137,7 +137,7 @@ TEST_F(Fault, HostReadsADownloadBeforeItsEvent) {
 TEST_F(Fault, HostTouchesDeviceMemory) {
   CudaBackend backend = open();
   const Buffer device = backend.allocate(1);
-  backend.zero({device.get(), 1});
+  backend.run(Zero{{device.get(), 1}});
   backend.wait_for_queue();
   EXPECT_DEATH(*static_cast<volatile std::byte*>(device.get()) = std::byte{1}, "");
 }

@@ -30,7 +30,7 @@ TEST_P(Operation, ConvForward) {
     const Values y = reference::conv(shape, x, weights);
     ConvForward op{shape, input(shape.input, type(), x), input(shape.weights(), type(), weights),
                    output(shape.output(), type()), output<double>(2 * shape.filters)};
-    backend().prepare(shape);
+    backend().prepare(ConvForward{shape});
     backend().run(op);
     EXPECT_TRUE(close(read(op.y), y, type()));
     EXPECT_TRUE(close_sums(read(op.sums.first(shape.filters)), y, type()));
@@ -68,7 +68,7 @@ TEST_P(Operation, FoldedConv) {
       op.residual = input(shape.output(), type(), residual);
       want = plus(want, residual);
     }
-    backend().prepare(shape);
+    backend().prepare(ConvForward{shape});
     backend().run(op);
     EXPECT_TRUE(close(read(op.out), op.relu ? reference::relu(want) : want, type()));
   }
@@ -82,7 +82,7 @@ TEST_P(Operation, ConvWeightGradient) {
     const ConvWeightGradient op{shape, input(shape.input, type(), x),
                                 input(shape.output(), type(), dy),
                                 output<float>(shape.weights().elements())};
-    backend().prepare(shape);
+    backend().prepare(ConvForward{shape});
     backend().run(op);
     const Values got = read(op.weight_gradient);
     EXPECT_TRUE(close(got, reference::conv_weight_gradient(shape, x, dy), DType::kF32));
@@ -100,7 +100,7 @@ TEST_P(Operation, ConvInputGradient) {
     const Values dx = reference::conv_input_gradient(shape, dy, weights);
     ConvInputGradient op{shape, input(shape.output(), type(), dy),
                          input(shape.weights(), type(), weights)};
-    backend().prepare(shape);
+    backend().prepare(ConvForward{shape});
     // Plain; a whole skip and one norm; a halved skip and two norms.
     for (int norms = 0; norms <= 2; ++norms) {
       SCOPED_TRACE(describe(shape) << ", norms " << norms);

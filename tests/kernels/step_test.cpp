@@ -44,7 +44,7 @@ TEST_P(Operation, Augment) {
                      .mean = {0.4F, 0.5F, 0.3F},
                      .stddev = {0.5F, 1, 2},
                      .views = output({kViews + 1, size, size, kViewChannels}, type())};
-    backend().prepare_views(shape, op.views.shape);
+    backend().prepare(Augment{.images = {.shape = shape}, .views = {.shape = op.views.shape}});
     backend().run(op);
 
     Values want;
@@ -109,9 +109,9 @@ TEST_P(Operation, LossBothWays) {
 
     // A logit is an fp32 cosine, good to 1e-6, over the temperature.
     const double logit_error = 1e-6 / temperature + 1e-6;
-    const LossForward forward{loss.shape, temperature, z_memory, output<float>(rows),
-                              output<double>(kLossTotals)};
-    backend().prepare(loss.shape);
+    const ContrastiveForward forward{loss.shape, temperature, z_memory, output<float>(rows),
+                                     output<double>(kLossTotals)};
+    backend().prepare(ContrastiveForward{loss.shape});
     backend().run(forward);
     EXPECT_TRUE(within(read(forward.logsumexp.subspan(first, owned)),
                        part(want.logsumexp, first, owned), Values(owned, logit_error)));
@@ -120,7 +120,7 @@ TEST_P(Operation, LossBothWays) {
                {total(part(want.losses, first, owned)), total(part(want.correct, first, owned))},
                {owned * logit_error, 0}));
 
-    const LossBackward backward{
+    const ContrastiveBackward backward{
         loss.shape,
         temperature,
         z_memory,
@@ -153,9 +153,9 @@ TEST_P(Operation, CollapsedRowsScoreChance) {
   const LossShape shape{20, 8, 0, 20};
   Values z(shape.rows * shape.width);
   for (int row = 0; row < shape.rows; ++row) z[row * shape.width] = 1;
-  const LossForward op{shape, 0.01F, input<float>(z), output<float>(shape.rows),
-                       output<double>(kLossTotals)};
-  backend().prepare(shape);
+  const ContrastiveForward op{shape, 0.01F, input<float>(z), output<float>(shape.rows),
+                              output<double>(kLossTotals)};
+  backend().prepare(ContrastiveForward{shape});
   backend().run(op);
   EXPECT_TRUE(within(read(op.totals), {20 * std::log(19), 0}, {20 * 1e-4, 0}));
 }

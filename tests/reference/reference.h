@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "kernels/operations.h"
+#include "kernels/ops/op.h"
 
 namespace simclr::reference {
 

@@ -27,7 +27,7 @@ double time_sum(const World& world, const Device& device, int64_t count, int rep
     wait_for(*finished, world, *device.collectives);
   };
 
-  backend.zero(std::as_writable_bytes(values));
+  backend.run(Zero{std::as_writable_bytes(values)});
   sum(1);
   const Stopwatch clock;
   sum(repeats);

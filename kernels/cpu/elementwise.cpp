@@ -1,0 +1,26 @@
+#include "kernels/cpu/workers.h"
+
+namespace simclr::cpu {
+
+void run(Workers& /*workers*/, const Copy& op) {
+  std::copy(op.from.begin(), op.from.end(), op.to.begin());
+}
+
+void run(Workers& /*workers*/, const Zero& op) {
+  std::fill(op.bytes.begin(), op.bytes.end(), std::byte{});
+}
+
+void run(Workers& workers, const Convert& op) {
+  run(workers, Copy{op.low_precision.bytes(), std::as_bytes(op.values)});
+}
+
+void run(Workers& workers, const Accumulate& op) {
+  const Blocks blocks(op.sums.size(), 1 << 16, 16);
+  workers.for_each(blocks.count, [&](int64_t block, float*) {
+    const int64_t end = blocks.first(block) + blocks.length(block);
+#pragma omp simd
+    for (int64_t i = blocks.first(block); i < end; ++i) op.sums[i] += op.values[i];
+  });
+}
+
+}  // namespace simclr::cpu

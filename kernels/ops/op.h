@@ -1,0 +1,50 @@
+// The list of operations. Back ends, the profiler and the dry run all work from it.
+#pragma once
+
+#include <variant>
+
+#include "kernels/ops/augment.h"
+#include "kernels/ops/batch_norm.h"
+#include "kernels/ops/contrastive.h"
+#include "kernels/ops/conv.h"
+#include "kernels/ops/elementwise.h"
+#include "kernels/ops/gemm.h"
+#include "kernels/ops/l2_normalize.h"
+#include "kernels/ops/pool.h"
+#include "kernels/ops/update.h"
+
+namespace simclr {
+
+// clang-format off
+using Op = std::variant<
+    Augment,
+    ConvForward, ConvWeightGradient, ConvInputGradient, FoldedConv,
+    Gemm,
+    NormFinalize, NormRelu, NormBackward,
+    MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward,
+    L2Normalize, L2NormalizeBackward,
+    ContrastiveForward, ContrastiveBackward,
+    Copy, Zero, Convert, Accumulate,
+    Update>;
+// clang-format on
+
+inline const char* op_name(const Op& op) {
+  return std::visit([](const auto& each) { return each.kName; }, op);
+}
+
+inline OpCost op_cost(const Op& op) {
+  return std::visit([](const auto& each) { return each.cost(); }, op);
+}
+
+// Calls the prepare() that SIMCLR_DECLARE_SCRATCH declared for this operation, if there is one.
+template <class Executor>
+void prepare_scratch(Executor& executor, const Op& op) {
+  std::visit(
+      [&](const auto& each) {
+        if constexpr (requires { prepare(executor, each.shape); }) prepare(executor, each.shape);
+        if constexpr (requires { prepare(executor, each); }) prepare(executor, each);
+      },
+      op);
+}
+
+}  // namespace simclr
