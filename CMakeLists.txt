@@ -9,6 +9,7 @@ set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,u
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
+include(Layers)
 if(SIMCLR_CPU_KERNELS_ONLY)
   include(CpuKernelsOnly)
   return()
