@@ -8,3 +8,5 @@ add_library(fuzz_readers OBJECT fuzz_readers.cpp)
 add_library(fault_injector MODULE fault_injector.cpp)
 target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(fault_injector PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+simclr_add_pytests(layers LABEL io)
