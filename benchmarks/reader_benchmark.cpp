@@ -11,7 +11,7 @@
 
 #include "app/runtime/heartbeat.h"
 #include "app/train/batch_split.h"
-#include "io/dataset/open.h"
+#include "io/dataset/infer/open.h"
 #include "kernels/cpu/backend.h"
 
 namespace simclr {

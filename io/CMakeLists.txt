@@ -38,17 +38,17 @@ add_library(simclr_io STATIC
   dataset/infer/text_labels.cpp
   dataset/labels/cell_table.cpp
   dataset/labels/image_index.cpp
-  dataset/labels/label_array.cpp
+  dataset/formats/label_array.cpp
   dataset/labels/labels.cpp
   dataset/labels/numbers.cpp
   dataset/labels/written_labels.cpp
-  dataset/open.cpp
-  dataset/pack.cpp
+  dataset/infer/open.cpp
+  dataset/formats/pack.cpp
   dataset/parallel_reader.cpp
   dataset/pixel_stats.cpp
   dataset/pixel_warnings.cpp
-  dataset/row_sample.cpp
-  dataset/shards.cpp
+  dataset/infer/row_sample.cpp
+  dataset/formats/shards.cpp
   dataset/source.cpp
   dataset/spec.cpp
   dataset/spec_json.cpp

@@ -11,7 +11,7 @@
 #include "io/dataset/infer/classes.h"
 #include "io/dataset/infer/label_table.h"
 #include "io/dataset/infer/names.h"
-#include "io/dataset/open.h"
+#include "io/dataset/infer/open.h"
 #include "io/dataset/spec_json.h"
 #include "io/run/safetensors.h"
 #include "io/util/bytes.h"

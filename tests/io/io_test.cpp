@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "io/dataset/open.h"
+#include "io/dataset/infer/open.h"
 #include "io/dataset/parallel_reader.h"
 #include "io/hdf5/file.h"
 #include "io/image/png_writer.h"

@@ -2,8 +2,8 @@
 #include <set>
 
 #include "io/dataset/formats/axes.h"
+#include "io/dataset/formats/label_array.h"
 #include "io/dataset/infer/inference.h"
-#include "io/dataset/labels/label_array.h"
 #include "io/image/decode.h"
 #include "io/util/limits.h"
 

@@ -2,7 +2,7 @@
 #include "io/dataset/formats/axes.h"
 
 #include "io/dataset/infer/inference.h"
-#include "io/dataset/row_sample.h"
+#include "io/dataset/infer/row_sample.h"
 #include "io/image/decode.h"
 #include "io/util/sample.h"
 

@@ -5,9 +5,9 @@
 #include <span>
 
 #include "io/dataset/formats/array_images.h"
+#include "io/dataset/formats/shards.h"
 #include "io/dataset/infer/infer.h"
 #include "io/dataset/infer/names.h"
-#include "io/dataset/shards.h"
 #include "io/dataset/source.h"
 #include "io/util/file_system.h"
 

@@ -1,9 +1,9 @@
 // Which array of a container holds the labels.
 #include <set>
 
+#include "io/dataset/formats/label_array.h"
 #include "io/dataset/infer/inference.h"
 #include "io/dataset/infer/text_labels.h"
-#include "io/dataset/labels/label_array.h"
 
 namespace simclr {
 namespace {

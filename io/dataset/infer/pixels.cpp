@@ -1,8 +1,8 @@
 // Whose range the pixels get: the user's, the training data's, the format's or the sample's.
+#include "io/dataset/formats/shards.h"
 #include "io/dataset/infer/infer.h"
 #include "io/dataset/infer/pixel_range.h"
 #include "io/dataset/pixel_warnings.h"
-#include "io/dataset/shards.h"
 
 namespace simclr {
 namespace {

@@ -1,7 +1,7 @@
-#include "io/dataset/open.h"
+#include "io/dataset/infer/open.h"
 
 #include "io/dataset/conversion.h"
-#include "io/dataset/shards.h"
+#include "io/dataset/formats/shards.h"
 #include "io/dataset/spec_json.h"
 
 namespace simclr {

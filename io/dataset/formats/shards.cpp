@@ -1,4 +1,4 @@
-#include "io/dataset/shards.h"
+#include "io/dataset/formats/shards.h"
 
 #include "io/dataset/formats/array_images.h"
 #include "io/dataset/formats/image_files.h"

@@ -1,4 +1,4 @@
-#include "io/dataset/row_sample.h"
+#include "io/dataset/infer/row_sample.h"
 
 #include "io/util/sample.h"
 #include "io/util/sorted.h"

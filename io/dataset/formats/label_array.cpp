@@ -1,4 +1,4 @@
-#include "io/dataset/labels/label_array.h"
+#include "io/dataset/formats/label_array.h"
 
 #include <set>
 
