@@ -14,7 +14,7 @@ add_library(simclr_io STATIC
   dataset/formats/hdf5_paths.cpp
   dataset/formats/hdf5_rows.cpp
   dataset/formats/hdf5_selection.cpp
-  dataset/formats/hdf5_survey.cpp
+  dataset/formats/hdf5_storage_check.cpp
   dataset/formats/image_files.cpp
   dataset/formats/numpy_container.cpp
   dataset/formats/records.cpp

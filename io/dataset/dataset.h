@@ -45,7 +45,7 @@ class Dataset {
   std::string name(int64_t index) const { return images_->name(index); }
 
   int reader_threads() const { return policy_.threads; }
-  // How many different images whoever collects the incidents should let be unreadable.
+  // How many different images whoever collects the warnings should let be unreadable.
   int64_t most_unreadable() const;
   const std::vector<std::string>& inputs() const { return spec_.inputs; }
 

@@ -37,33 +37,33 @@ bool inside(int64_t shape, float x, float y) {
   }
 }
 
-class Draws {
+class RandomStream {
  public:
-  explicit Draws(int64_t index) : index_(index) {}
+  explicit RandomStream(int64_t index) : index_(index) {}
 
   float uniform(float low, float high) {
-    const uint64_t bits = r123::Philox2x64()({{index_, drawn_++}}, {{0x696d61676573}})[0];
+    const uint64_t bits = r123::Philox2x64()({{index_, counter_++}}, {{0x696d61676573}})[0];
     return low + (high - low) * static_cast<float>(bits >> 40) * 0x1p-24F;
   }
 
  private:
   uint64_t index_;
-  uint64_t drawn_ = 0;
+  uint64_t counter_ = 0;
 };
 
 // Stripes or checks between a dark and a light colour.
 class Texture {
  public:
-  explicit Texture(Draws& params) {
-    const float angle = params.uniform(0, kTurn);
-    const float frequency = kTurn * params.uniform(2, 8);
+  explicit Texture(RandomStream& random) {
+    const float angle = random.uniform(0, kTurn);
+    const float frequency = kTurn * random.uniform(2, 8);
     along_x_ = frequency * std::cos(angle);
     along_y_ = frequency * std::sin(angle);
-    checks_ = params.uniform(0, 1) < 0.4F;
-    const float contrast = params.uniform(0.1F, 0.6F);
+    checks_ = random.uniform(0, 1) < 0.4F;
+    const float contrast = random.uniform(0.1F, 0.6F);
     for (int channel = 0; channel < 3; ++channel) {
-      dark_[channel] = params.uniform(0, 1 - contrast);
-      light_[channel] = dark_[channel] + contrast * params.uniform(0.5F, 1);
+      dark_[channel] = random.uniform(0, 1 - contrast);
+      light_[channel] = dark_[channel] + contrast * random.uniform(0.5F, 1);
     }
   }
 
@@ -91,12 +91,12 @@ class GeneratedImages : public ImageSource {
 
   void read(int64_t index, Image& image) const override {
     image.resize(format());
-    Draws params(index);
-    const Texture ground(params);
-    const Texture figure(params);
-    const float centre_x = params.uniform(0.4F, 0.6F);
-    const float centre_y = params.uniform(0.4F, 0.6F);
-    const float radius = params.uniform(0.28F, 0.4F);
+    RandomStream random(index);
+    const Texture ground(random);
+    const Texture figure(random);
+    const float centre_x = random.uniform(0.4F, 0.6F);
+    const float centre_y = random.uniform(0.4F, 0.6F);
+    const float radius = random.uniform(0.28F, 0.4F);
     const int side = format().width;
     for (int row = 0; row < side; ++row) {
       for (int column = 0; column < side; ++column) {

@@ -18,7 +18,7 @@ class ParallelReader {
 
   explicit ParallelReader(const Dataset& data) : data_(data), images_(data.reader_threads()) {}
 
-  // Calls `use` for each position, on any of the threads. The incidents are in the batch's order.
+  // Calls `use` for each position, on any of the threads. The warnings are in the batch's order.
   std::vector<ReadWarning> read(std::span<const int64_t> indices, const Use& use);
 
  private:

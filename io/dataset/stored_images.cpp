@@ -10,16 +10,16 @@ namespace {
 
 class Concatenation : public StoredImages {
  public:
-  explicit Concatenation(std::vector<StoredImagesPointer> pieces) : pieces_(std::move(pieces)) {
+  explicit Concatenation(std::vector<StoredImagesPointer> shards) : shards_(std::move(shards)) {
     StoredImage image;
     PixelLayout previous;
-    for (const StoredImagesPointer& piece : pieces_) {
+    for (const StoredImagesPointer& shard : shards_) {
       starts_.push_back(size_);
-      size_ += piece->size();
-      bytes_a_seek_ = std::max(bytes_a_seek_, piece->bytes_a_seek());
-      sizes_may_vary_ |= piece->sizes_may_vary();
+      size_ += shard->size();
+      bytes_a_seek_ = std::max(bytes_a_seek_, shard->bytes_a_seek());
+      sizes_may_vary_ |= shard->sizes_may_vary();
       if (sizes_may_vary_) continue;
-      piece->read(0, Detail::kHeader, image);
+      shard->read(0, Detail::kHeader, image);
       sizes_may_vary_ = previous.height != 0 && (previous.height != image.layout.height ||
                                                  previous.width != image.layout.width);
       previous = image.layout;
@@ -31,25 +31,25 @@ class Concatenation : public StoredImages {
   int64_t bytes_a_seek() const override { return bytes_a_seek_; }
 
   void read(int64_t index, Detail detail, StoredImage& image) const override {
-    const auto [piece, within] = locate(index);
-    piece->read(within, detail, image);
+    const auto [shard, within] = locate(index);
+    shard->read(within, detail, image);
   }
   std::string where(int64_t index) const override {
-    const auto [piece, within] = locate(index);
-    return piece->where(within);
+    const auto [shard, within] = locate(index);
+    return shard->where(within);
   }
   std::string name(int64_t index) const override {
-    const auto [piece, within] = locate(index);
-    return piece->name(within);
+    const auto [shard, within] = locate(index);
+    return shard->name(within);
   }
 
  private:
   std::pair<const StoredImages*, int64_t> locate(int64_t index) const {
     const auto start = std::upper_bound(starts_.begin(), starts_.end(), index) - 1;
-    return {pieces_[start - starts_.begin()].get(), index - *start};
+    return {shards_[start - starts_.begin()].get(), index - *start};
   }
 
-  std::vector<StoredImagesPointer> pieces_;
+  std::vector<StoredImagesPointer> shards_;
   std::vector<int64_t> starts_;
   int64_t size_ = 0;
   int64_t bytes_a_seek_ = 0;
@@ -58,9 +58,9 @@ class Concatenation : public StoredImages {
 
 }  // namespace
 
-StoredImagesPointer concatenate(std::vector<StoredImagesPointer> pieces) {
-  if (pieces.size() == 1) return pieces.front();
-  return std::make_shared<Concatenation>(std::move(pieces));
+StoredImagesPointer concatenate(std::vector<StoredImagesPointer> shards) {
+  if (shards.size() == 1) return shards.front();
+  return std::make_shared<Concatenation>(std::move(shards));
 }
 
 void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image) {

@@ -33,7 +33,7 @@ class StoredImages {
 using StoredImagesPointer = std::shared_ptr<const StoredImages>;
 
 // One after the other.
-StoredImagesPointer concatenate(std::vector<StoredImagesPointer> pieces);
+StoredImagesPointer concatenate(std::vector<StoredImagesPointer> shards);
 
 // Reads, and completes the message of an UnreadableImage with the image's place and the cure.
 void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image);

@@ -21,10 +21,10 @@ std::recursive_mutex& library_mutex() {
 
 // A failed system call is described by a dump of addresses around the one part that helps.
 std::string without_dump(std::string_view description) {
-  constexpr std::string_view kOpening = "error message = '";
-  const size_t opening = description.find(kOpening);
-  if (opening == std::string_view::npos) return std::string(description);
-  description.remove_prefix(opening + kOpening.size());
+  constexpr std::string_view kPrefix = "error message = '";
+  const size_t start = description.find(kPrefix);
+  if (start == std::string_view::npos) return std::string(description);
+  description.remove_prefix(start + kPrefix.size());
   return std::string(description.substr(0, description.find('\'')));
 }
 

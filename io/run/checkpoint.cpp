@@ -90,7 +90,7 @@ void for_each_field(Header& header, const Visit& visit) {
   visit("updates", header.updates);
   visit("loss_scale_exponent", header.loss_scale_exponent);
   visit("clean_steps", header.clean_steps);
-  visit("recipe", header.recipe);
+  visit("recipe", header.config);
   visit("data_fingerprint", header.data_fingerprint);
   visit("data_description", header.data_description);
 }

@@ -26,7 +26,7 @@ struct CheckpointHeader {
   int64_t updates = 0;
   int64_t loss_scale_exponent = 0;  // of two
   int64_t clean_steps = 0;
-  std::string recipe;  // TOML
+  std::string config;  // the TrainConfig, as TOML
   std::string data_fingerprint;
   std::string data_description;
   std::string dataset;  // the data set's record; empty from releases that made none

@@ -106,12 +106,12 @@ Safetensors read_contents(const File& file) {
 
 void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {
   nlohmann::json header{{"__metadata__", contents.metadata}};
-  std::vector<std::span<const std::byte>> pieces;
+  std::vector<std::span<const std::byte>> buffers;
   size_t end = 0;
   const auto add = [&](const std::string& name, const char* type, const std::vector<int64_t>& shape,
                        std::span<const std::byte> bytes) {
     header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {end, end + bytes.size()}}};
-    end += pieces.emplace_back(bytes).size();
+    end += buffers.emplace_back(bytes).size();
   };
   // The wider type comes first, so that every tensor is aligned.
   for (const auto& counter : contents.counters)
@@ -121,15 +121,15 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t header_bytes = text.size();
-  pieces.insert(pieces.begin(),
-                {std::as_bytes(std::span(&header_bytes, 1)), std::as_bytes(std::span(text))});
+  buffers.insert(buffers.begin(),
+                 {std::as_bytes(std::span(&header_bytes, 1)), std::as_bytes(std::span(text))});
 
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     WritableFile file(temporary);
     int64_t offset = 0;
-    for (const auto piece : pieces) {
-      file.write(offset, piece);
-      offset += std::ssize(piece);
+    for (const auto buffer : buffers) {
+      file.write(offset, buffer);
+      offset += std::ssize(buffer);
     }
     file.close();
   });

@@ -153,9 +153,9 @@ std::string File::head(int64_t count) const {
 }
 
 std::string File::text() const {
-  if (size_ > kMaxPieceBytes) {
+  if (size_ > kMaxReadBytes) {
     refuse(name_, "has {}, above the limit of {}. Check that it is the right file.",
-           describe_bytes(size_), describe_bytes(kMaxPieceBytes));
+           describe_bytes(size_), describe_bytes(kMaxReadBytes));
   }
   return head(size_);
 }

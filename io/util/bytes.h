@@ -51,7 +51,7 @@ class File : public Bytes {
 
   // The first `count` bytes, or all that there are.
   std::string head(int64_t count) const;
-  // All of it. A file above kMaxPieceBytes is refused.
+  // All of it. A file above kMaxReadBytes is refused.
   std::string text() const;
 
   // Turns off read-ahead, which would multiply what a shuffled epoch reads.

@@ -212,8 +212,8 @@ INTERPOSE_WITH_64(void*, readdir, (DIR* folder),
 
 INTERPOSE(ssize_t, write, (int file, const void* bytes, size_t count),
           return fails("write", file) ? -1 : next(file, bytes, count))
-INTERPOSE(ssize_t, writev, (int file, const iovec* pieces, int count),
-          return fails("write", file) ? -1 : next(file, pieces, count))
+INTERPOSE(ssize_t, writev, (int file, const iovec* buffers, int count),
+          return fails("write", file) ? -1 : next(file, buffers, count))
 INTERPOSE_WITH_64(ssize_t, pwrite, (int file, const void* bytes, size_t count, off_t at),
                   return fails("write", file) ? -1 : next(file, bytes, count, at))
 INTERPOSE(int, fsync, (int file),

@@ -1,4 +1,4 @@
-// A CRC is linear: that of the whole is the exclusive or of its pieces' CRCs, each advanced by the
+// A CRC is linear: that of the whole is the exclusive or of its blocks' CRCs, each advanced by the
 // number of bytes that follow it.
 #include "io/dataset/formats/checksummed_rows.h"
 
@@ -35,9 +35,9 @@ class ChecksummedRows : public ContiguousRows {
   }
 
  private:
-  uint32_t share(int64_t offset, std::span<const std::byte> piece) const {
-    const uLong own = crc32_z(0, reinterpret_cast<const Bytef*>(piece.data()), piece.size());
-    return crc32_combine(own, 0, bytes_->size() - offset - std::ssize(piece));
+  uint32_t share(int64_t offset, std::span<const std::byte> block) const {
+    const uLong own = crc32_z(0, reinterpret_cast<const Bytef*>(block.data()), block.size());
+    return crc32_combine(own, 0, bytes_->size() - offset - std::ssize(block));
   }
 
   uint32_t share(int64_t first, int64_t end) const {

@@ -49,12 +49,12 @@ std::string Container::where(std::string_view array) const {
   return array.empty() ? path_ : fmt::format("{}:{}", path_, array);
 }
 
-void Container::check_piece(const ArrayInfo& array, int64_t bytes) const {
-  if (bytes > kMaxPieceBytes) {
+void Container::check_read_size(const ArrayInfo& array, int64_t bytes) const {
+  if (bytes > kMaxReadBytes) {
     refuse(where(array.name),
            "is {}, so {} would be read in one piece; the limit is {}. Check that it is the right "
            "array.",
-           array.describe(), describe_bytes(bytes), describe_bytes(kMaxPieceBytes));
+           array.describe(), describe_bytes(bytes), describe_bytes(kMaxReadBytes));
   }
 }
 

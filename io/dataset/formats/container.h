@@ -106,8 +106,8 @@ class Container {
 
  protected:
   explicit Container(std::string path) : path_(std::move(path)) {}
-  // Refuses more than kMaxPieceBytes.
-  void check_piece(const ArrayInfo& array, int64_t bytes) const;
+  // Refuses more than kMaxReadBytes.
+  void check_read_size(const ArrayInfo& array, int64_t bytes) const;
 
  private:
   std::string path_;

@@ -87,7 +87,7 @@ size_t decode_lzf(unsigned flags, size_t parameter_count, const unsigned paramet
                   size_t* capacity, void** buffer) {
   if ((flags & H5Z_FLAG_REVERSE) == 0) return 0;
   for (size_t room = parameter_count >= 3 && parameters[2] != 0 ? parameters[2] : bytes + 1;
-       room <= static_cast<size_t>(kMaxPieceBytes); room *= 2) {
+       room <= static_cast<size_t>(kMaxReadBytes); room *= 2) {
     void* decoded = H5allocate_memory(room, /*clear=*/false);
     if (decoded == nullptr) return 0;
     const size_t count = lzf_decompress(*buffer, bytes, decoded, room);
@@ -178,12 +178,12 @@ bool Hdf5Array::is_stored_elsewhere() const {
   return H5Pget_layout(list.get()) == H5D_VIRTUAL || H5Pget_external_count(list.get()) > 0;
 }
 
-std::vector<RawPiece> Hdf5Array::raw_pieces_in(RawFolder folder) const {
+std::vector<RawSegment> Hdf5Array::raw_segments_in(RawFolder folder) const {
   const Lock lock;
   const Handle list = creation();
   const Handle type(H5Dget_type(dataset_.get()));
   hsize_t left = info_.bytes() / std::max<int64_t>(info_.type.bytes, 1) * H5Tget_size(type.get());
-  std::vector<RawPiece> pieces;
+  std::vector<RawSegment> segments;
   for (int i = 0; left > 0 && i < H5Pget_external_count(list.get()); ++i) {
     std::array<char, PATH_MAX> name{};
     off_t offset = 0;
@@ -191,34 +191,34 @@ std::vector<RawPiece> Hdf5Array::raw_pieces_in(RawFolder folder) const {
     H5Pget_external(list.get(), i, name.size() - 1, name.data(), &offset, &size);
     size = std::min(size, left);
     left -= size;
-    pieces.push_back(
+    segments.push_back(
         {raw_file_path(name.data(), file_name(), folder), offset, static_cast<int64_t>(size)});
   }
-  return pieces;
+  return segments;
 }
 
 void Hdf5Array::take_over_raw_files() {
   if (!stored_as_read_ || info_.type.variable || info_.type.kind == Kind::kOther) return;
-  const auto count_found = [](const std::vector<RawPiece>& pieces) {
-    return std::ranges::count_if(pieces, is_file, &RawPiece::path);
+  const auto count_found = [](const std::vector<RawSegment>& segments) {
+    return std::ranges::count_if(segments, is_file, &RawSegment::path);
   };
-  own_raw_pieces_ = raw_pieces_in(RawFolder::kOwners);
-  if (own_raw_pieces_.empty()) return;
-  std::vector<RawPiece> low_precision = raw_pieces_in(RawFolder::kWorking);
-  if (count_found(low_precision) > count_found(own_raw_pieces_))
-    own_raw_pieces_ = std::move(low_precision);
+  own_raw_segments_ = raw_segments_in(RawFolder::kOwners);
+  if (own_raw_segments_.empty()) return;
+  std::vector<RawSegment> in_working_folder = raw_segments_in(RawFolder::kWorking);
+  if (count_found(in_working_folder) > count_found(own_raw_segments_))
+    own_raw_segments_ = std::move(in_working_folder);
 }
 
-std::vector<RawPiece> Hdf5Array::raw_pieces() const {
-  return own_raw_pieces_.empty() ? raw_pieces_in(RawFolder::kWorking) : own_raw_pieces_;
+std::vector<RawSegment> Hdf5Array::raw_segments() const {
+  return own_raw_segments_.empty() ? raw_segments_in(RawFolder::kWorking) : own_raw_segments_;
 }
 
 void Hdf5Array::read_raw(int64_t offset, std::span<std::byte> out) const {
-  for (const RawPiece& piece : own_raw_pieces_) {
-    const int64_t count = std::clamp<int64_t>(piece.bytes - offset, 0, std::ssize(out));
-    if (count > 0) File(piece.path).read(piece.offset + offset, out.first(count));
+  for (const RawSegment& segment : own_raw_segments_) {
+    const int64_t count = std::clamp<int64_t>(segment.bytes - offset, 0, std::ssize(out));
+    if (count > 0) File(segment.path).read(segment.offset + offset, out.first(count));
     out = out.subspan(count);
-    offset = std::max<int64_t>(offset - piece.bytes, 0);
+    offset = std::max<int64_t>(offset - segment.bytes, 0);
   }
   if (!out.empty())
     refuse(where_, "is larger than its raw files. The file is damaged; copy it again.");
@@ -247,7 +247,7 @@ void Hdf5Array::read_into(int64_t first_row, int64_t rows, void* out) const {
 
 void Hdf5Array::read(int64_t first_row, int64_t rows, std::vector<std::byte>& out) const {
   out.resize(rows * info_.row_bytes());
-  if (!own_raw_pieces_.empty()) return read_raw(first_row * info_.row_bytes(), out);
+  if (!own_raw_segments_.empty()) return read_raw(first_row * info_.row_bytes(), out);
   if (!out.empty()) read_into(first_row, rows, out.data());
 }
 

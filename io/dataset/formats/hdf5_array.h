@@ -13,7 +13,7 @@
 namespace simclr {
 
 // A part of a dataset's external raw storage.
-struct RawPiece {
+struct RawSegment {
   std::string path;
   int64_t offset = 0;
   int64_t bytes = 0;
@@ -38,7 +38,7 @@ class Hdf5Array {
   // first, and read without HDF5, if their type allows. H5Pset_efile_prefix is no substitute: a
   // virtual dataset would get fill values from a source that is open with it.
   void take_over_raw_files();
-  std::vector<RawPiece> raw_pieces() const;
+  std::vector<RawSegment> raw_segments() const;
 
   // Of fixed-size elements.
   void read(int64_t first_row, int64_t rows, std::vector<std::byte>& out) const;
@@ -53,7 +53,7 @@ class Hdf5Array {
 
  private:
   void read_into(int64_t first_row, int64_t rows, void* out) const;
-  std::vector<RawPiece> raw_pieces_in(RawFolder folder) const;
+  std::vector<RawSegment> raw_segments_in(RawFolder folder) const;
   void read_raw(int64_t offset, std::span<std::byte> out) const;
 
   std::string where_;
@@ -61,7 +61,7 @@ class Hdf5Array {
   hdf5::Handle memory_type_;
   ArrayInfo info_;
   bool stored_as_read_ = true;
-  std::vector<RawPiece> own_raw_pieces_;
+  std::vector<RawSegment> own_raw_segments_;
 };
 
 // Lets HDF5 read the LZF filter, which is h5py's and not part of the library.

@@ -6,7 +6,7 @@
 
 #include "io/dataset/formats/hdf5_array.h"
 #include "io/dataset/formats/hdf5_attributes.h"
-#include "io/dataset/formats/hdf5_survey.h"
+#include "io/dataset/formats/hdf5_storage_check.h"
 #include "io/hdf5/driver.h"
 #include "io/hdf5/unsupported.h"
 #include "io/util/sample.h"
@@ -48,24 +48,24 @@ void with_root_attribute(const std::string& path, const Handle& file, const char
 }
 
 // For peers.
-std::string to_message(const Survey& survey) {
+std::string to_message(const StorageReport& storage) {
   std::string message;
-  for (const std::string& text : {survey.fault, survey.gaps, survey.doubt})
+  for (const std::string& text : {storage.fault, storage.gaps, storage.doubt})
     (message += text) += '\0';
-  for (const std::string& file : survey.files) (message += file) += '\0';
+  for (const std::string& file : storage.files) (message += file) += '\0';
   return message;
 }
 
-Survey survey_from_message(std::string_view message) {
-  Survey survey;
+StorageReport report_from_message(std::string_view message) {
+  StorageReport storage;
   const auto next = [&] {
     std::string text(message.substr(0, message.find('\0')));
     message.remove_prefix(text.size() + 1);
     return text;
   };
-  for (std::string* text : {&survey.fault, &survey.gaps, &survey.doubt}) *text = next();
-  while (!message.empty()) survey.files.push_back(next());
-  return survey;
+  for (std::string* text : {&storage.fault, &storage.gaps, &storage.doubt}) *text = next();
+  while (!message.empty()) storage.files.push_back(next());
+  return storage;
 }
 
 // Whether it is a list whose writer chose a fill value that stands for no label.
@@ -131,10 +131,10 @@ class Hdf5Container : public Container {
   std::shared_ptr<const Rows> open_rows(const ArrayInfo& array,
                                         OpenContext& context) const override {
     Hdf5Array opened = open(array.name);
-    check_piece(opened.info(), opened.info().row_bytes());
+    check_read_size(opened.info(), opened.info().row_bytes());
     if (!opened.info().unread.empty()) refuse_unread(opened.where(), opened.info());
-    const Survey survey = survey_from_message(context.peers.once_per_job([&] {
-      Survey found = survey_storage(opened, SurveyDepth::kLastRows);
+    const StorageReport storage = report_from_message(context.peers.once_per_job([&] {
+      StorageReport found = check_storage(opened, CheckDepth::kLastRows);
       if (hdf5::is_left_open(opened.file_name())) {
         found.doubt = opened.file_name() +
                       ": is open for writing, or its writer never closed it, so it may be "
@@ -142,8 +142,8 @@ class Hdf5Container : public Container {
       }
       return to_message(found);
     }));
-    accept(array.name, survey);
-    report(survey, context);
+    accept(array.name, storage);
+    report(storage, context);
     {
       const Lock lock;
       context.inputs.insert(context.inputs.end(), linked_.begin(), linked_.end());
@@ -153,15 +153,15 @@ class Hdf5Container : public Container {
 
   std::vector<std::byte> first_row(const ArrayInfo& array) const override {
     const Hdf5Array opened = open(array.name);
-    check_piece(opened.info(), opened.info().row_bytes());
+    check_read_size(opened.info(), opened.info().row_bytes());
     std::vector<std::byte> row;
     // An array of zeros may be a spare one, beside the images that are being looked for.
     if (!opened.is_stored_elsewhere()) opened.read_row(0, row);
     if (!row.empty()) return row;
-    const Survey survey = survey_storage(opened);
-    accept(array.name, survey);
+    const StorageReport storage = check_storage(opened);
+    accept(array.name, storage);
     opened.read_row(0, row);
-    if (row.empty() && !survey.gaps.empty()) throw InputError(survey.gaps);
+    if (row.empty() && !storage.gaps.empty()) throw InputError(storage.gaps);
     return row;
   }
 
@@ -184,7 +184,8 @@ class Hdf5Container : public Container {
                                         OpenContext* context) const override {
     if (!array.type.variable) return Container::read_strings(array, context);
     const Hdf5Array opened = open_whole(array.name, context);
-    check_piece(opened.info(), std::min(opened.info().rows(), int64_t{1} << 40) * sizeof(char*));
+    check_read_size(opened.info(),
+                    std::min(opened.info().rows(), int64_t{1} << 40) * sizeof(char*));
     return opened.read_sequences(0, opened.info().rows());
   }
 
@@ -219,8 +220,7 @@ class Hdf5Container : public Container {
 
   std::vector<std::string> linked_files() const override {
     const Lock lock;
-    for (const std::string& name : std::set(unsurveyed_))
-      remember(name, survey_storage(open(name)));
+    for (const std::string& name : std::set(unchecked_)) remember(name, check_storage(open(name)));
     return {linked_.begin(), linked_.end()};
   }
 
@@ -246,21 +246,21 @@ class Hdf5Container : public Container {
     linked_.insert(files.begin(), files.end());
   }
 
-  void remember(const std::string& name, const Survey& survey) const {
-    remember(survey.files);
-    unsurveyed_.erase(name);
+  void remember(const std::string& name, const StorageReport& storage) const {
+    remember(storage.files);
+    unchecked_.erase(name);
   }
 
-  void accept(const std::string& name, const Survey& survey) const {
+  void accept(const std::string& name, const StorageReport& storage) const {
     const Lock lock;
-    remember(name, survey);
-    if (!survey.fault.empty()) throw InputError(survey.fault);
+    remember(name, storage);
+    if (!storage.fault.empty()) throw InputError(storage.fault);
   }
 
-  void report(const Survey& survey, OpenContext& context) const {
+  void report(const StorageReport& storage, OpenContext& context) const {
     const Lock lock;
-    if (!survey.gaps.empty()) context.warn(survey.gaps);
-    if (!survey.doubt.empty()) context.warn(survey.doubt);
+    if (!storage.gaps.empty()) context.warn(storage.gaps);
+    if (!storage.doubt.empty()) context.warn(storage.doubt);
     // It may be the one that was meant, or the labels.
     for (const std::string& name :
          std::span(newer_arrays_).first(std::min(newer_arrays_.size(), kMostArraysNamed))) {
@@ -271,13 +271,13 @@ class Hdf5Container : public Container {
 
   Hdf5Array open_whole(const std::string& name, OpenContext* context) const {
     Hdf5Array array = open(name);
-    check_piece(array.info(), array.info().bytes());
-    const Survey survey = survey_storage(array);
-    accept(name, survey);
+    check_read_size(array.info(), array.info().bytes());
+    const StorageReport storage = check_storage(array);
+    accept(name, storage);
     if (context != nullptr) {
-      report(survey, *context);
-    } else if (!survey.gaps.empty() && !gaps_mean_no_label(array)) {
-      throw InputError(survey.gaps);
+      report(storage, *context);
+    } else if (!storage.gaps.empty() && !gaps_mean_no_label(array)) {
+      throw InputError(storage.gaps);
     }
     return array;
   }
@@ -380,7 +380,7 @@ class Hdf5Container : public Container {
       const Hdf5Array array = open(name);
       arrays.push_back(array.info());
       if (array.is_stored_elsewhere()) {
-        unsurveyed_.insert(name);
+        unchecked_.insert(name);
       } else {
         can_borrow = numbered;
       }
@@ -391,7 +391,7 @@ class Hdf5Container : public Container {
   int64_t packed_version_ = 0;
   // Under the Lock.
   mutable std::set<std::string> linked_;
-  mutable std::set<std::string> unsurveyed_;  // listed arrays whose files are not in linked_ yet
+  mutable std::set<std::string> unchecked_;  // listed arrays whose files are not in linked_ yet
   mutable std::vector<std::string> newer_arrays_;
 };
 

@@ -41,7 +41,7 @@ class HeadedArrays : public Container {
                                         OpenContext& context) const override {
     const Member member = open_member(array.name);
     const ArrayHeader header = checked_header(member, array.name);
-    check_piece(array, array.row_bytes());
+    check_read_size(array, array.row_bytes());
     std::shared_ptr<const Bytes> bytes = member.plain;
     int64_t offset = header.bytes;
     const bool reorders = header.fortran_order && array.rank() > 1;
@@ -77,7 +77,7 @@ class HeadedArrays : public Container {
 
   std::vector<std::byte> first_row(const ArrayInfo& array) const override {
     const Member member = open_member(array.name);
-    check_piece(array, array.row_bytes());
+    check_read_size(array, array.row_bytes());
     if (checked_header(member, array.name).fortran_order) return {};
     std::vector<std::byte> row(array.row_bytes());
     read_fully(member, array.name, row);
@@ -88,7 +88,7 @@ class HeadedArrays : public Container {
                      OpenContext* /*context*/) const override {
     const Member member = open_member(name);
     const ArrayHeader header = checked_header(member, name);
-    check_piece(header.array, header.array.bytes());
+    check_read_size(header.array, header.array.bytes());
     out.resize(header.array.bytes());
     read_fully(member, name, out);
     check_ending(member, name);

@@ -1,6 +1,6 @@
 // HDF5 gives the fill value, and no error, for a chunk that was never written, for a virtual source
-// that it cannot open, and past the end of an external raw file. A survey finds these beforehand,
-// in time proportional to the chunks and the mappings.
+// that it cannot open, and past the end of an external raw file. This check finds these
+// beforehand, in time proportional to the chunks and the mappings.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 
 namespace simclr {
 
-struct Survey {
+struct StorageReport {
   std::vector<std::string> files;  // the others that values come from, at any depth
   // Whole messages, or empty.
   std::string fault;  // the array cannot be used
@@ -20,8 +20,8 @@ struct Survey {
 
 // A contiguous array is allocated whole by its first write, and so is a chunk. Only the values can
 // then show that the writer stopped early.
-enum class SurveyDepth : uint8_t { kMetadata, kLastRows };
+enum class CheckDepth : uint8_t { kMetadata, kLastRows };
 
-Survey survey_storage(const Hdf5Array& array, SurveyDepth depth = SurveyDepth::kMetadata);
+StorageReport check_storage(const Hdf5Array& array, CheckDepth depth = CheckDepth::kMetadata);
 
 }  // namespace simclr

@@ -1,4 +1,4 @@
-#include "io/dataset/formats/hdf5_survey.h"
+#include "io/dataset/formats/hdf5_storage_check.h"
 
 #include <array>
 #include <map>
@@ -74,7 +74,7 @@ RowGaps unwritten_chunks(const Hdf5Array& array, const Handle& creation) {
 // By bisection, so rows after the one that it names may have values. Empty if all looks well.
 std::string describe_blank_end(const Hdf5Array& array) {
   const ArrayInfo& info = array.info();
-  if (!info.type.is_number() || info.rows() < 2 || info.row_bytes() > kMaxPieceBytes ||
+  if (!info.type.is_number() || info.rows() < 2 || info.row_bytes() > kMaxReadBytes ||
       (info.type.variable ? info.rank() != 1 : info.row_elements() < kSmallestImageElements)) {
     return {};
   }
@@ -114,23 +114,23 @@ Mapping mapping_of(const Handle& creation, size_t index, const ArrayInfo& info) 
           Selection(Handle(H5Pget_virtual_vspace(creation.get(), index)), info.shape)};
 }
 
-class Surveyor {
+class StorageChecker {
  public:
-  Surveyor(const Hdf5Array& top, SurveyDepth depth) : top_(top), depth_(depth) {}
+  StorageChecker(const Hdf5Array& top, CheckDepth depth) : top_(top), depth_(depth) {}
 
-  Survey run() {
+  StorageReport run() {
     RowGaps gaps;
     keep_fault([&] { gaps = gaps_of(top_); });
-    survey_.files.assign(files_.begin(), files_.end());
-    if (gaps.empty()) return survey_;
+    report_.files.assign(files_.begin(), files_.end());
+    if (gaps.empty()) return report_;
     int64_t count = 0;
     for (const Interval& gap : gaps) count += gap.end - gap.first;
-    survey_.gaps = fmt::format(
+    report_.gaps = fmt::format(
         "{}: {} of its {} {}, the first being number {}, were never written in whole or in part{}. "
         "Write the file again, or cut the array to what was written.",
         top_.where(), count, top_.info().rows(), rows_word(top_.info()), gaps.front().first,
         gap_cause_);
-    return survey_;
+    return report_;
   }
 
  private:
@@ -146,16 +146,16 @@ class Surveyor {
     RowGaps gaps;
   };
 
-  // The survey goes on after a fault, so that it lists every file.
+  // The check goes on after a fault, so that it lists every file.
   template <typename Work>
   void keep_fault(const Work& work) {
     try {
       work();
     } catch (const InputError& error) {
-      if (!survey_.fault.empty()) return;
-      survey_.fault = error.what();
-      if (!survey_.fault.starts_with(top_.where() + ": ")) {
-        survey_.fault.insert(0, top_.where() + ": has a source that cannot be used. ");
+      if (!report_.fault.empty()) return;
+      report_.fault = error.what();
+      if (!report_.fault.starts_with(top_.where() + ": ")) {
+        report_.fault.insert(0, top_.where() + ": has a source that cannot be used. ");
       }
     }
   }
@@ -166,7 +166,8 @@ class Surveyor {
     if (layout == H5D_VIRTUAL) return gaps_of_virtual(array, creation);
     if (array.info().bytes() == 0) return {};
     if (H5Pget_external_count(creation.get()) > 0) {
-      for (const RawPiece& piece : array.raw_pieces()) keep_fault([&] { check_raw(array, piece); });
+      for (const RawSegment& segment : array.raw_segments())
+        keep_fault([&] { check_raw(array, segment); });
       return {};
     }
     if (layout == H5D_CONTIGUOUS && H5Dget_storage_size(array.dataset().get()) == 0) {
@@ -174,25 +175,25 @@ class Surveyor {
     }
     RowGaps gaps = layout == H5D_CHUNKED ? unwritten_chunks(array, creation) : RowGaps();
     // The rows of a source of lower rank are lines of an image.
-    if (gaps.empty() && depth_ == SurveyDepth::kLastRows && survey_.doubt.empty() &&
+    if (gaps.empty() && depth_ == CheckDepth::kLastRows && report_.doubt.empty() &&
         array.info().rank() == top_.info().rank()) {
-      survey_.doubt = describe_blank_end(array);
+      report_.doubt = describe_blank_end(array);
     }
     return gaps;
   }
 
-  void check_raw(const Hdf5Array& array, const RawPiece& piece) {
-    if (!is_file(piece.path)) {
+  void check_raw(const Hdf5Array& array, const RawSegment& segment) {
+    if (!is_file(segment.path)) {
       refuse(array.where(),
              "keeps its values in {}, which is missing. Copy it there, or set HDF5_EXTFILE_PREFIX "
              "to its folder.",
-             piece.path);
+             segment.path);
     }
-    files_.insert(piece.path);
-    const int64_t stored = File(piece.path).size();
-    if (piece.offset < 0 || stored - piece.offset < piece.bytes) {
+    files_.insert(segment.path);
+    const int64_t stored = File(segment.path).size();
+    if (segment.offset < 0 || stored - segment.offset < segment.bytes) {
       refuse(array.where(), "keeps its values in {}, which is cut short. Copy it again.",
-             piece.path);
+             segment.path);
     }
   }
 
@@ -262,7 +263,7 @@ class Surveyor {
     if (!gaps.empty() && gap_cause_.empty()) gap_cause_ = ", as in its source " + source.where;
   }
 
-  // Each is surveyed once, however many mappings name it.
+  // Each is checked once, however many mappings name it.
   const Source& source_of(const Hdf5Array& array, const Mapping& mapping, int64_t block) {
     const std::string file_name = source_name(mapping.file, block);
     const std::string name = source_name(mapping.array, block);
@@ -277,7 +278,7 @@ class Surveyor {
     const std::string where = fmt::format("{}:{}", path, name);
     const auto [entry, is_new] = sources_.try_emplace(where);
     if (entry->second) return *entry->second;
-    // An entry is empty while it is being surveyed, and after a fault, which is then kept already.
+    // An entry is empty while it is being checked, and after a fault, which is then kept already.
     if (!is_new || nesting_ == kMaxNesting) {
       refuse(where, "is among its own sources. Make the virtual dataset again.");
     }
@@ -313,8 +314,8 @@ class Surveyor {
   }
 
   const Hdf5Array& top_;
-  SurveyDepth depth_;
-  Survey survey_;
+  CheckDepth depth_;
+  StorageReport report_;
   std::set<std::string> files_;
   std::map<std::string, std::optional<Source>> sources_;
   std::string gap_cause_;
@@ -323,9 +324,9 @@ class Surveyor {
 
 }  // namespace
 
-Survey survey_storage(const Hdf5Array& array, SurveyDepth depth) {
+StorageReport check_storage(const Hdf5Array& array, CheckDepth depth) {
   const Lock lock;
-  return Surveyor(array, depth).run();
+  return StorageChecker(array, depth).run();
 }
 
 }  // namespace simclr
