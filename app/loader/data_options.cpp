@@ -8,7 +8,7 @@
 
 #include "app/runtime/thread_plan.h"
 #include "io/dataset/formats/axes.h"
-#include "io/dataset/open.h"
+#include "io/dataset/infer/open.h"
 #include "io/dataset/source.h"
 
 namespace simclr {

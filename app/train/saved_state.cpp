@@ -52,7 +52,7 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
                                 .updates = state.optimizer.updates,
                                 .loss_scale_exponent = state.optimizer.loss_scale_exponent,
                                 .clean_steps = state.optimizer.clean_steps,
-                                .recipe = state.config.to_toml(),
+                                .config = state.config.to_toml(),
                                 .data_fingerprint = state.data_fingerprint,
                                 .data_description = state.data_description,
                                 .dataset = state.data_record};
@@ -75,7 +75,7 @@ SavedState load_state(const std::filesystem::path& path) {
   const CheckpointReader reader(path);
   const CheckpointHeader& header = reader.header();
   SavedState state =
-      blank_state(TrainConfig::from_toml(header.recipe, "the recipe in " + path.string()));
+      blank_state(TrainConfig::from_toml(header.config, "the recipe in " + path.string()));
   state.step = header.step;
   state.steps_per_epoch = header.steps_per_epoch;
   state.data_fingerprint = header.data_fingerprint;

@@ -1,4 +1,4 @@
-#include "io/dataset/pack.h"
+#include "io/dataset/formats/pack.h"
 
 #include <fmt/format.h>
 
