@@ -19,7 +19,6 @@ include(Cuda)
 
 add_subdirectory(kernels)
 add_subdirectory(io)
-add_subdirectory(io/run)
 add_subdirectory(app)
 include(Install)
 

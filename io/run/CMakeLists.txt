@@ -1,6 +1,3 @@
 # What a run writes, and reads back.
-add_library(simclr_run_files STATIC
-  append_file.cpp checkpoint.cpp event_log.cpp folder_lock.cpp metrics_log.cpp run_folder.cpp
-  safetensors.cpp set_aside.cpp)
-target_link_libraries(simclr_run_files
-  PUBLIC simclr_io PRIVATE fmt::fmt nlohmann_json::nlohmann_json simclr::protozero ZLIB::ZLIB)
+simclr_add_layer(simclr_run_files USES simclr_hdf5 simclr_image
+  PRIVATE nlohmann_json::nlohmann_json simclr::protozero ZLIB::ZLIB)
