@@ -1,3 +1,6 @@
+# The layers' names, for scripts/tidy.py.
+file(WRITE ${PROJECT_BINARY_DIR}/layers.txt "")
+
 # simclr_add_layer(TARGET [USES targets...] [PUBLIC libraries...] [PRIVATE libraries...]
 #                  [EXCLUDE files...] [SUBFOLDERS folders...])
 #
@@ -65,4 +68,5 @@ function(simclr_add_layer target)
   # With OPTIMIZE_DEPENDENCIES, Make too compiles the layers side by side.
   set_target_properties(${target} PROPERTIES
     SIMCLR_ALLOWED_FOLDERS "${allowed}" OPTIMIZE_DEPENDENCIES ON)
+  file(APPEND ${PROJECT_BINARY_DIR}/layers.txt "${target}\n")
 endfunction()

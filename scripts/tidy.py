@@ -3,8 +3,9 @@
 Usage: tidy.py BUILD_DIR SOURCE...
 
 Parsing the standard headers takes most of the time, so a target's sources are pasted into one
-file and checked together. If that has a finding, or does not compile, its halves are checked in
-the same way, and what is printed comes from single files.
+file and checked together. The layers of one top-level folder count as one target. If that has a
+finding, or does not compile, its halves are checked in the same way, and what is printed comes
+from single files.
 
 A clean result is remembered in the user's cache folder, under a hash of the tool, its settings,
 the options and every file that the sources include.
@@ -21,7 +22,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,12 +55,27 @@ def host_commands(build: Path) -> dict[Path, Command]:
     """A file can be built several times, and by nvcc, whose options clang does not take."""
     commands: dict[Path, Command] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        compiler, *options, _, output, _, _ = shlex.split(entry["command"])  # -o OUTPUT -c FILE
+        line = entry["command"].replace(" -isystem ", " -isystem")  # each option is one word
+        compiler, *options, _, output, _, _ = shlex.split(line)  # -o OUTPUT -c FILE
         if Path(compiler).name != "nvcc":
             target = output.partition(".dir/")[0]
             command = Command(target, entry["directory"], compiler, tuple(options))
             for source in sources_of(Path(entry["file"])):
                 commands.setdefault(source.resolve(), command)
+    return commands
+
+
+def merge_layers(commands: dict[Path, Command], build: Path) -> dict[Path, Command]:
+    """Gives all layers of a top-level folder one command, with every option that any has."""
+    layers = (build / "layers.txt").read_text().split()
+    sources_in: dict[str, list[Path]] = defaultdict(list)
+    for source, command in commands.items():
+        if Path(command.target).name in layers:
+            sources_in[source.relative_to(ROOT).parts[0]].append(source)
+    for top, sources in sources_in.items():
+        options = dict.fromkeys(word for source in sources for word in commands[source].options)
+        merged = replace(commands[sources[0]], target=top, options=tuple(options))
+        commands = commands | dict.fromkeys(sources, merged)
     return commands
 
 
@@ -102,7 +118,8 @@ def is_clean(command: Command, sources: list[Path]) -> bool:
 
 def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
-    commands = host_commands(Path(sys.argv[1]))
+    build = Path(sys.argv[1])
+    commands = merge_layers(host_commands(build), build)
     groups: dict[tuple[Command, Path | None], list[Path]] = defaultdict(list)
     all_are_built = True
     for source in (Path(name).resolve() for name in sys.argv[2:]):
@@ -110,7 +127,7 @@ def main() -> int:
             alone = source if CHECKED_ALONE.search(source.read_text()) else None
             groups[commands[source], alone].append(source)
         else:
-            print(f"{source}: no host compile command in {sys.argv[1]}")
+            print(f"{source}: no host compile command in {build}")
             all_are_built = False
     with ThreadPoolExecutor(int(os.environ.get("JOBS", len(os.sched_getaffinity(0))))) as pool:
         results = list(pool.map(is_clean, (command for command, _ in groups), groups.values()))
