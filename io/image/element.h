@@ -2,13 +2,13 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
 #include <string>
+
+#include "kernels/math/half.h"
 
 namespace simclr {
 
@@ -49,14 +49,7 @@ inline ElementType make_native(std::span<std::byte> values, ElementType type) {
 struct StoredHalf {
   uint16_t bits;
 
-  explicit operator double() const {
-    const uint32_t magnitude = bits & 0x7fffU;
-    // In a float's fields the exponent is 112 too low, which also holds for subnormals.
-    const float value = magnitude < 0x7c00    ? std::bit_cast<float>(magnitude << 13) * 0x1p112F
-                        : magnitude == 0x7c00 ? INFINITY
-                                              : NAN;
-    return (bits & 0x8000U) != 0 ? -value : value;
-  }
+  explicit operator double() const { return from_fp16(bits); }
 };
 
 // Calls use(load), where load(i) is the i-th of these native numbers as a double.

@@ -8,12 +8,13 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
-#include "io/image/element.h"
 #include "io/util/atomic_file.h"
 #include "io/util/bytes.h"
 #include "io/util/file_system.h"
 #include "io/util/input_error.h"
 #include "io/util/writable_file.h"
+#include "kernels/math/bfloat.h"
+#include "kernels/math/half.h"
 
 namespace simclr {
 namespace {
@@ -21,10 +22,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
-
-float from_half(uint16_t bits) { return static_cast<float>(static_cast<double>(StoredHalf{bits})); }
-
-float from_bfloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 // One tensor's place in the file, checked against the file's size.
 class Entry {
@@ -90,10 +87,11 @@ Safetensors read_contents(const File& file) {
     }
     const Entry entry(name, description, 8 + header_bytes, file_bytes - 8 - header_bytes);
     const auto narrow = [](double value) { return static_cast<float>(value); };
+    const auto widen_bf16 = [](uint16_t bits) { return from_bf16(bits); };
     if (entry.type == "F32") contents.tensors[name] = {name, entry.shape, entry.read<float>(file)};
     if (entry.type == "F64") contents.tensors[name] = entry.tensor<double>(file, narrow);
-    if (entry.type == "F16") contents.tensors[name] = entry.tensor<uint16_t>(file, from_half);
-    if (entry.type == "BF16") contents.tensors[name] = entry.tensor<uint16_t>(file, from_bfloat);
+    if (entry.type == "F16") contents.tensors[name] = entry.tensor<uint16_t>(file, from_fp16);
+    if (entry.type == "BF16") contents.tensors[name] = entry.tensor<uint16_t>(file, widen_bf16);
     if (entry.type == "I64" && entry.shape.empty())
       contents.counters[name] = entry.read<int64_t>(file)[0];
     if (!contents.tensors.contains(name) && !contents.counters.contains(name))

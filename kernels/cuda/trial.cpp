@@ -1,23 +1,14 @@
 #include "kernels/cuda/trial.h"
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 
+#include "kernels/math/bfloat.h"
+#include "kernels/math/half.h"
 #include "kernels/widen.h"
 
 namespace simclr::cuda {
 namespace {
-
-// fp16 has a float's layout with a shorter exponent, and this factor moves between their biases.
-constexpr float kHalfBias = 0x1p112F;
-
-// Of a value that the type holds exactly.
-uint16_t sixteen_bits(DType type, float value) {
-  if (type == DType::kBF16) return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
-  const auto bits = std::bit_cast<uint32_t>(value / kHalfBias);
-  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF));
-}
 
 template <class Stored, class Widen>
 std::vector<double> widened(const std::vector<std::byte>& bytes, const Widen& as_double) {
@@ -60,7 +51,8 @@ Tensor Trial::random_tensor(Shape shape) {
   const std::vector<float> values = random(shape.elements());
   if (type == DType::kF32) return {input(values).data(), type, shape};
   std::vector<uint16_t> bits(values.size());
-  for (size_t i = 0; i < bits.size(); ++i) bits[i] = sixteen_bits(type, values[i]);
+  for (size_t i = 0; i < bits.size(); ++i)
+    bits[i] = type == DType::kBF16 ? to_bf16(values[i]) : to_fp16(values[i]);
   return {input(bits).data(), type, shape};
 }
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/math/bfloat.h"
+#include "kernels/math/half.h"
 #include "tests/cuda_on_cpu/executor.h"
 #include "tests/cuda_on_cpu/machine.h"
 #include "tests/cuda_on_cpu/tensor_core.h"
@@ -12,19 +14,9 @@
 namespace cuda_on_cpu {
 namespace {
 
-constexpr uint32_t kHalfInfinity = 0x7C00;
-constexpr uint16_t kNotANumber = 0x7FFF;  // in both formats
-
 // Where a lane's pair of values lies in an 8x8 matrix.
 int row_of(int lane) { return lane / 4; }
 int first_column_of(int lane) { return lane % 4 * 2; }
-
-uint16_t to_half_magnitude(float magnitude) {
-  if (magnitude >= 65520.0F) return kHalfInfinity;
-  if (magnitude < 0x1p-14F) return static_cast<uint16_t>(std::lrint(magnitude * 0x1p24F));
-  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - ((127 - 15) << 23);
-  return static_cast<uint16_t>((bits + 0xFFF + (bits >> 13 & 1)) >> 13);
-}
 
 struct Shuffle {
   uint64_t given;
@@ -112,19 +104,11 @@ float with_error(double exact, float argument, int most) {
 }  // namespace
 
 float widen(Format format, uint16_t bits) {
-  const uint32_t word = bits;
-  if (format == Format::kBf16) return std::bit_cast<float>(word << 16);
-  const uint32_t shifted = (word & 0x8000) << 16 | (word & 0x7FFF) << 13;
-  if ((word & kHalfInfinity) == kHalfInfinity) return std::bit_cast<float>(shifted | 0x7F800000);
-  return std::bit_cast<float>(shifted) * 0x1p112F;
+  return format == Format::kBf16 ? simclr::from_bf16(bits) : simclr::from_fp16(bits);
 }
 
 uint16_t narrow(Format format, float value) {
-  if (std::isnan(value)) return kNotANumber;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  if (format == Format::kBf16)
-    return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-  return static_cast<uint16_t>((bits >> 16 & 0x8000) | to_half_magnitude(std::fabs(value)));
+  return format == Format::kBf16 ? simclr::to_bf16(value) : simclr::to_fp16(value);
 }
 
 void require_ampere(const char* instruction) {
