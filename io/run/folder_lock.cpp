@@ -22,14 +22,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPrefix = ".lock-";
+constexpr std::string_view kLockPrefix = ".lock-";
 constexpr size_t kLongestLock = 4096;
 constexpr int kBeatsALease = 15;
 // A rank can outlive its killed launcher for a moment, so one beat is not yet proof of a job.
 constexpr int kBeatsOfProof = 3;
 
 fs::path lock_path(const fs::path& folder, int64_t generation) {
-  return folder / fmt::format("{}{}", kPrefix, generation);
+  return folder / fmt::format("{}{}", kLockPrefix, generation);
 }
 
 // Of a file in /proc.
@@ -92,8 +92,8 @@ std::string own_identity() {
 std::vector<int64_t> generations(const fs::path& folder) {
   std::vector<int64_t> found;
   for (const auto& [name, type] : folder_entries(folder)) {
-    if (!name.starts_with(kPrefix) || name.size() > kPrefix.size() + 18) continue;
-    const int64_t generation = std::atoll(&name[kPrefix.size()]);
+    if (!name.starts_with(kLockPrefix) || name.size() > kLockPrefix.size() + 18) continue;
+    const int64_t generation = std::atoll(&name[kLockPrefix.size()]);
     if (generation > 0 && lock_path(folder, generation) == folder / name)
       found.push_back(generation);
   }
