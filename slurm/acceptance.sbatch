@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Checks a cluster's GPU nodes before a long run: every rank's device and self-test, all ranks
-# against one, a killed peer, and the rest of benchmarks/gpu-report on the first node.
+# An acceptance test for a cluster's GPU nodes, to run before a long training. It runs the self-test
+# on every rank's GPU, compares training on all ranks with training on one, and tests what happens
+# when a rank is killed. The rest of benchmarks/gpu-report then runs on the first node.
 #
 #   sbatch --nodes=2 --gpus-per-node=4 --ntasks-per-node=4 --cpus-per-gpu=8 \
 #     slurm/acceptance.sbatch [PART...]
 #
-# Submit it from the repository, on a file system that all nodes share. Arguments go to
-# benchmarks/gpu-report; its timings need PyTorch in SIMCLR_PYTHON (python3).
+# Submit it from the repository, on a file system that all nodes share. Arguments are passed to
+# benchmarks/gpu-report, whose benchmarks need PyTorch in SIMCLR_PYTHON (by default python3).
 #
 #SBATCH --job-name=simclr-acceptance
 #SBATCH --ntasks-per-node=2

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# For a batch script to source. Reads site.sh, and sets:
+# Source this file from a batch script. It reads site.sh and sets two variables:
 #
-#   TRAINER    the program; unless it is set already, the one that came with this script, or else
-#              the one on the PATH
-#   launcher   an array: "${launcher[@]}" "$TRAINER" ... starts a rank for each of the job's tasks,
-#              or, if no number of tasks was asked for, for each GPU, or else for each node
+#   TRAINER    The path of the program. Unless it is already set, this is the program that was built
+#              or installed with this script, or else the one on the PATH.
+#   launcher   An array, such that "${launcher[@]}" "$TRAINER" ... starts one rank per Slurm task.
+#              If no task count was requested, it starts one per GPU, or without GPUs one per node.
 #
-# It tries the launchers that could work here, and ends the job if none does.
+# It tries each available MPI launcher, and ends the job if none of them works.
 
 say() { printf 'trainer job: %s\n' "$*" >&2; }
 refuse() {
@@ -32,7 +32,7 @@ fi
 command -v -- "$TRAINER" >/dev/null ||
   refuse "there is no program at $TRAINER; build it, or set TRAINER to its path"
 
-export SLURM_EXPORT_ENV=ALL # or sbatch --export would keep the site's modules from the ranks
+export SLURM_EXPORT_ENV=ALL # otherwise sbatch --export hides the modules from the ranks
 
 : "${TRAINER_LAUNCH_TIMEOUT:=300}"
 [[ $TRAINER_LAUNCH_TIMEOUT =~ ^[0-9]+$ ]] ||
@@ -52,14 +52,14 @@ use_srun() {
   elif [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
     launcher+=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # not inherited since Slurm 22.05
   elif ((${#gpus[@]} > 0)); then
-    launcher+=(--cpu-bind=none) # a site may bind a task to one core, whatever --cpus-per-gpu says
+    launcher+=(--cpu-bind=none) # some sites bind a task to one core despite --cpus-per-gpu
   fi
 }
 
 use_mpirun() {
   if [[ $(mpirun --version 2>&1) =~ HYDRA|Intel ]]; then
-    # Hydra, of MPICH and its relatives, starts a node's ranks from one task of srun, which must
-    # have all the cores. Intel's takes -ppn only if it is told to.
+    # Hydra, the launcher of MPICH and its derivatives, starts all ranks of a node from one srun
+    # task, which therefore needs all the cores. Intel MPI ignores -ppn without the second variable.
     launcher=(env SLURM_CPU_BIND=none I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpirun)
     [[ -z $ranks_per_node ]] || launcher+=(-ppn "$ranks_per_node" -n "$total_ranks")
   else
@@ -68,11 +68,11 @@ use_mpirun() {
   fi
 }
 
-# A method is mpirun, or the name of one of srun's MPI plugins.
+# A launch method is either mpirun or the name of one of srun's MPI plugins.
 use_method() { if [[ $1 == mpirun ]]; then use_mpirun; else use_srun "$1"; fi; }
 
-# The site's plugin comes first. The list of plugins also names those that cannot load, and does not
-# say which of them suits the program's MPI.
+# The site's default plugin comes first. Each plugin has to be tried, because srun's list includes
+# plugins that cannot be loaded, and does not say which one matches the program's MPI.
 methods_to_try() {
   local site=${SLURM_MPI_TYPE:-} listed plugin
   if [[ $TRAINER_LAUNCHER != mpirun ]]; then
@@ -86,7 +86,7 @@ methods_to_try() {
   [[ $TRAINER_LAUNCHER == srun ]] || ! command -v mpirun >/dev/null || echo mpirun
 }
 
-# Sets `launch_method` to the first method under which all ranks form one MPI world.
+# Sets `launch_method` to the first method with which all ranks join one MPI_COMM_WORLD.
 find_method() {
   local output status failed=() reports=()
   [[ $TRAINER_LAUNCHER != mpirun ]] || command -v mpirun >/dev/null ||

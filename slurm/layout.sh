@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
-# For launch.sh to source: how many ranks the job has, and which GPUs and cores they get. Sets:
+# Sourced by launch.sh. Decides how many ranks the job has, and which GPUs and cores they get. Sets:
 #
-#   total_ranks
-#   ranks_per_node   empty if the job names its tasks, which Slurm then places
-#   gpus             an array of each node's number of GPUs; empty in a job without any
+#   total_ranks      The number of ranks in the job.
+#   ranks_per_node   Empty if the job requested a task count, because Slurm then places the tasks.
+#   gpus             An array with the number of GPUs on each node. Empty in a job without GPUs.
 # shellcheck disable=SC2034
 
-# Slurm's "4(x2),1" as the lines 4, 4 and 1.
+# Expands Slurm's notation "4(x2),1" to the lines 4, 4 and 1.
 expand_counts() {
   tr , '\n' <<<"$1" | awk -F '[(x)]+' '{ for (i = 0; i < ($2 ? $2 : 1); ++i) print $1 }'
 }
 
-# A line for each node. SLURM_GPUS_ON_NODE speaks only for the first.
+# Prints each node's GPU count on its own line. SLURM_GPUS_ON_NODE covers only the first node.
 count_gpus() {
   local nodes gres count
   scontrol show job --details "$SLURM_JOB_ID" |
@@ -31,7 +31,8 @@ all_equal() { (($(printf '%s\n' "$@" | sort -u | wc -l) == 1)); }
 gpus=()
 if ((${SLURM_GPUS_ON_NODE:-0} > 0)); then
   mapfile -t gpus < <(count_gpus)
-  # If the controller did not say, the program still refuses to put two ranks on one GPU.
+  # If the Slurm controller gave no usable answer, assume that all nodes are like the first. The
+  # program itself still refuses to put two ranks on one GPU.
   [[ ${#gpus[@]} == "$SLURM_JOB_NUM_NODES" && ${gpus[0]} == "$SLURM_GPUS_ON_NODE" ]] ||
     mapfile -t gpus < <(expand_counts "$SLURM_GPUS_ON_NODE(x$SLURM_JOB_NUM_NODES)")
 fi
@@ -59,23 +60,25 @@ count_ranks() {
 count_ranks
 
 if ((${#gpus[@]} > 0)); then
-  # --gpus-per-task, --ntasks-per-gpu and --gpu-bind would hide a node's GPUs from each other, which
-  # NCCL may not survive, and srun refuses --ntasks-per-gpu beside --ntasks-per-node. So each step
-  # asks for all GPUs of its nodes. srun --gpu-bind=none would not do: Slurm 22.05 then leaves
-  # CUDA_VISIBLE_DEVICES unset, and without cgroups the ranks would take the GPUs of other jobs.
+  # --gpus-per-task, --ntasks-per-gpu and --gpu-bind would hide the other ranks' GPUs from each
+  # rank, which can make NCCL fail. srun also rejects --ntasks-per-gpu with --ntasks-per-node.
+  # Each job step therefore requests all GPUs of its nodes. srun --gpu-bind=none is no substitute:
+  # Slurm 22.05 then leaves CUDA_VISIBLE_DEVICES unset, and without cgroups the ranks would use the
+  # GPUs of other jobs.
   if [[ -n ${SLURM_GPUS_PER_TASK:-}${SLURM_NTASKS_PER_GPU:-}${SLURM_GPUS:-} ]] &&
     all_equal "${gpus[@]}"; then
     export SLURM_GPUS_PER_NODE=${SLURM_GPUS_PER_NODE:-${gpus[0]}}
   fi
   export -n SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_GPU_BIND SLURM_TRES_BIND
 
-  # The script cannot ask for cores itself, since sbatch refuses --cpus-per-gpu beside the user's
-  # --cpus-per-task.
+  # The script cannot request cores itself, because sbatch rejects --cpus-per-gpu if the user also
+  # gives --cpus-per-task.
   ((SLURM_CPUS_ON_NODE >= 4 * SLURM_GPUS_ON_NODE)) ||
     say "warning: too few cores ($SLURM_CPUS_ON_NODE) to feed a node's GPUs ($SLURM_GPUS_ON_NODE);" \
       "submit with --cpus-per-gpu=8"
 fi
 
-# Some versions of srun inherit these, and would confine a step with one task per node, such as that
-# of mpirun's helpers, to one task's cores. launch.sh passes --cpus-per-task where it belongs.
+# Some versions of srun inherit these variables. A job step with one task per node, such as the one
+# that starts mpirun's daemons, would then be confined to the cores of a single task. launch.sh
+# passes --cpus-per-task explicitly where it is needed.
 export -n SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SRUN_CPUS_PER_TASK

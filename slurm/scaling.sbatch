@@ -2,13 +2,14 @@
 # sbatch --nodes=2 --ntasks=8 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-gpu=8 \
 #   slurm/scaling.sbatch [options] [-- trainer options]
 #
-# Runs benchmarks/scaling.py on 1, 2, 4, ... ranks, up to --ntasks, or on those that --ranks names,
-# and leaves its results in runs/scaling-ID. It needs Python 3.10; for the plot, matplotlib.
+# Runs benchmarks/scaling.py on 1, 2, 4, ... ranks, up to --ntasks, or on the rank counts given with
+# --ranks, and writes the results to runs/scaling-JOBID. It needs Python 3.10, and matplotlib for
+# the plot.
 #
 #SBATCH --job-name=simclr-scaling
 set -uo pipefail
 
-# Slurm runs a copy of this file, but remembers where the original is.
+# Slurm runs a spooled copy of this file, so ask it for the path of the original.
 here=$(squeue --noheader --jobs="${SLURM_JOB_ID:-0}" --format=%o | head -n 1)
 here=${here%/scaling.sbatch*}
 [[ -f $here/launch.sh ]] || here=${SLURM_SUBMIT_DIR:-.}/slurm

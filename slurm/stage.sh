@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# For supervise.sh to source: copies of the data on each node's own disk.
+# Sourced by supervise.sh. Stages the data, that is, copies it to each node's local disk.
 
 stage_prefix=$TRAINER_LOCAL_DISK/trainer-stage-$UID-
 stage_folder=$stage_prefix$SLURM_JOB_ID
@@ -32,8 +32,8 @@ copy_here() {
   done
 }
 
-# Copies what --data and --val-data name in the array `options`, and points them at the copies. If
-# that fails on any node, all read the data where it is.
+# Copies the --data and --val-data paths in the array `options`, and rewrites those options to point
+# at the copies. If copying fails on any node, all nodes read the data from its original location.
 stage() {
   local moved=("${options[@]}") paths=() at lead value path number
   for at in "${!options[@]}"; do
@@ -46,7 +46,7 @@ stage() {
     value=${value#"$lead"}
     path=$value
     while [[ ! -e $path && $path == *:* ]]; do path=${path%:*}; done # PATH:PART
-    [[ -e $path ]] || continue                                       # the trainer explains
+    [[ -e $path ]] || continue                                       # the trainer reports this
     value=${value#"$path"}
     path=$(realpath --no-symlinks -- "$path")
     for ((number = 0; number < ${#paths[@]}; ++number)); do
@@ -74,6 +74,6 @@ stage() {
 unstage() {
   [[ -n $staged ]] || return 0
   staged=
-  # A job that is being ended can start no step.
+  # A job that is being terminated cannot start a job step, so it cleans up only this node.
   on_each_node rm -rf -- "$stage_folder" 2>/dev/null || rm -rf -- "$stage_folder"
 }

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# For a batch script to source. `supervise OPTION...` runs the trainer once, requeues the job if the
-# run should go on, and exits with the trainer's status.
+# Source this file from a batch script. `supervise OPTION...` runs the trainer once, requeues the
+# job if training should continue, and exits with the trainer's status.
 
-# What must outlast a requeue, or pass from rank 0 to this script. All nodes see the working folder.
+# This folder holds the state that must survive a requeue, or pass from rank 0 to this script. It is
+# in the working folder, which all nodes share.
 notes=$PWD/.trainer-job-${SLURM_JOB_ID:-}
 
-# A method that has worked in this job is not tried again: if it fails now, a node is at fault.
+# A launch method that has already worked in this job is reused without another test. If it fails
+# now, a node is at fault.
 launch_method=
 ((${SLURM_RESTART_COUNT:-0} == 0)) || launch_method=$(cat -- "$notes/method" 2>/dev/null)
 
@@ -17,26 +19,26 @@ source "$slurm_folder/stage.sh"
 [[ $TRAINER_RETRIES =~ ^(0|[1-9][0-9]*)$ ]] ||
   refuse "TRAINER_RETRIES must be a whole number, not '$TRAINER_RETRIES'"
 
-# One task of an array has the id of the whole array, and requeueing that would requeue them all.
+# One task of a job array has the id of the whole array, and requeueing that id requeues every task.
 job=$SLURM_JOB_ID
 [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
 export TRAINER_OUTCOME_FILE=$notes/outcome TRAINER_RUN_FOLDER_FILE=$notes/run-folder
 
-: "${warned:=}" # the batch script catches a warning that comes before this file is read
+: "${warned:=}" # the batch script traps a SIGUSR1 that arrives before this file is sourced
 terminated=
 launched=
 
-# A field of `scontrol show job`.
+# Prints one field of `scontrol show job`.
 job_field() { scontrol show job "$job" | sed -n "s/^\(.* \)\?$1=\([^ ]*\).*/\2/p" | head -n 1; }
 
-# With a grace time, pre-emption signals the job's steps alone, and leaves the job running.
+# With a grace time, pre-emption signals only the job steps, and leaves the job running.
 is_preempted() { [[ $(job_field PreemptTime) == [0-9]* ]]; }
 
 slurm_has_requeued() { [[ $(job_field Restarts) -gt ${SLURM_RESTART_COUNT:-0} ]]; }
 
-# scancel leaves a job that `scontrol requeue` would bring back to life, and its SIGTERM looks like
-# any other. Only Slurm knows which it was. A controller that does not answer is waited for.
+# `scontrol requeue` would revive a job that the user has cancelled, and scancel's SIGTERM looks
+# like any other. So ask Slurm for the job's state, and keep asking until the controller answers.
 is_ours_to_requeue() {
   local state
   until state=$(job_field JobState) && [[ -n $state ]]; do
@@ -62,8 +64,8 @@ record_failures() {
   echo "$1 $checkpoint" >"$notes/failures.new" && mv -f -- "$notes/failures.new" "$notes/failures"
 }
 
-# A start is recorded as a failure until it is known to be none, since an I/O error may leave no way
-# to record it later.
+# Each start is recorded as a failure in advance and corrected later, because an I/O error may make
+# it impossible to record the failure when it happens.
 record_start() {
   mkdir -p -- "$notes" && echo "$launch_method" >"$notes/method" && : >"$TRAINER_OUTCOME_FILE" ||
     return
@@ -75,8 +77,8 @@ record_start() {
   record_failures $((failures + 1))
 }
 
-# A folder that an earlier start could write has an outage. Without the notes nothing would count
-# the requeues, so the job waits it out.
+# If an earlier start could write to the folder and this one cannot, the file system has an outage.
+# The job waits for it to end, because without the state in $notes it could not count its requeues.
 open_notes() {
   local pause
   for pause in 0 1 2 4; do
@@ -133,22 +135,23 @@ on_warning() {
   [[ -z $launched ]] || kill -USR1 "$launched" 2>/dev/null
 }
 
-# A job reaches its limit when a rank hangs or a save is slow.
+# A job reaches its time limit when a rank hangs or a save is slow.
 requeue_if_at_limit() {
   [[ $(job_field Reason) == TimeLimit ]] || return 0
   trap '' TERM
   retry 1 "the time limit came before the ranks had stopped"
 }
 
-# The ranks have had their own SIGTERM, and SIGKILL will take this script together with them. So a
-# job that has reached its limit is requeued at once, and one that is cancelled tidies up at once.
+# The ranks receive their own SIGTERM, and the SIGKILL that follows will also end this script. So a
+# job at its time limit is requeued immediately, and a cancelled job cleans up immediately.
 on_termination() {
   terminated=1
   requeue_if_at_limit
   [[ $(job_field JobState) != COMPLETING ]] || slurm_has_requeued || rm -rf -- "$notes"
 }
 
-# Sets `status`. A signal interrupts `wait`, and would not be heard behind a foreground command.
+# Sets `status`. The launcher runs in the background, because bash defers traps during a foreground
+# command, whereas a signal interrupts `wait`.
 run_ranks() {
   "${launcher[@]}" "$TRAINER" "$@" &
   launched=$!
@@ -169,7 +172,8 @@ supervise() {
   [[ -z $warned$terminated ]] || retry 1 "no time was left to train"
   run_ranks "${options[@]}"
 
-  # The trainer's own word counts, since a launcher's status may be that of a rank that it killed.
+  # The outcome file takes precedence, because the launcher may report the status of a rank that it
+  # killed itself.
   local outcome
   outcome=$(cat -- "$TRAINER_OUTCOME_FILE" 2>/dev/null)
   case $outcome:$status in
@@ -194,7 +198,7 @@ supervise() {
       finish 75
       ;;
     *)
-      # Pre-emption's SIGTERM kills mpirun's helpers, and the ranks with them.
+      # Pre-emption's SIGTERM kills mpirun's daemons, and the ranks with them.
       ! is_preempted || requeue 1 "$failures" "the job is pre-empted"
       retry 1 "a rank stalled or was lost (status $status)"
       ;;

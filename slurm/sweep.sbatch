@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # sbatch --array=1-N --gpus-per-node=1 --cpus-per-gpu=8 slurm/sweep.sbatch FILE [trainer options]
 #
-# Task K trains as slurm/train.sbatch does, with the options on line K of FILE added. Empty lines
-# and those that start with # are not counted. Its run folder is K under --out, or under
-# runs/sweep-ID.
+# Runs a hyperparameter sweep as a job array. Task K trains like slurm/train.sbatch, with the
+# options on line K of FILE added. Empty lines and lines that start with # are not counted. The
+# task's run folder is the subfolder K of --out, or of runs/sweep-JOBID.
 #
 #SBATCH --job-name=simclr-sweep
 #SBATCH --requeue
@@ -12,7 +12,7 @@
 set -uo pipefail
 trap 'warned=1' USR1
 
-# Slurm runs a copy of this file, but remembers where the original is.
+# Slurm runs a spooled copy of this file, so ask it for the path of the original.
 here=$(squeue --noheader --jobs="${SLURM_JOB_ID:-0}" --format=%o | head -n 1)
 here=${here%/sweep.sbatch*}
 [[ -f $here/launch.sh ]] || here=${SLURM_SUBMIT_DIR:-.}/slurm
