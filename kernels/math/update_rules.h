@@ -19,21 +19,29 @@ inline constexpr double kAdamBeta1 = 0.9;
 inline constexpr double kAdamBeta2 = 0.999;
 inline constexpr float kAdamEpsilon = 1e-8F;
 inline constexpr double kLarsTrust = 0.001;
+inline constexpr double kClipEpsilon = 1e-6;
 inline constexpr int kCleanStepsToGrow = 2000;
 
 struct UpdateRule {
   OptimizerKind optimizer = OptimizerKind::kAdamW;
   float momentum = 0.9F;  // of LARS and SGD
-  float weight_decay = 0;
   bool dynamic_loss_scale = false;
+  // If positive, the limit on the norm of all gradients, as in torch.nn.utils.clip_grad_norm_.
+  float clip_norm = 0;
+};
+
+// What a schedule changes. It lives in the back end's memory, so that a step can be a graph.
+struct UpdateScalars {
+  float lr = 0;
+  float weight_decay = 0;
 };
 
 // Lives in the back end's memory, so that no step has to wait for the host.
 struct UpdateState {
   int64_t updates = 0;       // steps that changed the weights
-  double gradient_norm = 0;  // of the last step, unscaled; if not finite, that step was skipped
+  double gradient_norm = 0;  // of the last step, unscaled and unclipped; not finite if skipped
   float loss_scale = 1;      // for the next backward pass
-  float unscale = 1;         // 1 / (the loss scale of the last step)
+  float unscale = 1;         // of the last step: its clipping factor over its loss scale
   int32_t clean_steps = 0;   // since the loss scale changed
   float first_correction = 1;
   float second_correction = 1;
@@ -55,8 +63,8 @@ struct ChunkNorms {
   double decayed_gradient = 0;  // of gradient + decay * weight
 };
 
-SIMCLR_HOST_DEVICE float decay_of(const UpdateRule& rule, const UpdateChunk& chunk) {
-  return chunk.decays ? rule.weight_decay : 0.0F;
+SIMCLR_HOST_DEVICE float decay_of(const UpdateScalars& scalars, const UpdateChunk& chunk) {
+  return chunk.decays ? scalars.weight_decay : 0.0F;
 }
 
 SIMCLR_HOST_DEVICE bool skipped(const UpdateState& state) {
@@ -67,7 +75,9 @@ SIMCLR_HOST_DEVICE bool skipped(const UpdateState& state) {
 SIMCLR_HOST_DEVICE void advance(UpdateState& state, const UpdateRule& rule,
                                 double gradient_squares) {
   state.gradient_norm = sqrt(gradient_squares);
-  state.unscale = 1.0F / state.loss_scale;
+  const double clip = rule.clip_norm / (state.gradient_norm + kClipEpsilon);
+  state.unscale =
+      (rule.clip_norm > 0 && clip < 1 ? static_cast<float>(clip) : 1) / state.loss_scale;
   if (!skipped(state)) {
     const auto updates = static_cast<double>(++state.updates);
     state.first_correction = static_cast<float>(1 / (1 - pow(kAdamBeta1, updates)));
@@ -78,6 +88,11 @@ SIMCLR_HOST_DEVICE void advance(UpdateState& state, const UpdateRule& rule,
     state.loss_scale *= skipped(state) ? 0.5F : 2.0F;
     state.clean_steps = 0;
   }
+}
+
+// LARS's trust ratio is that of the clipped gradient, so its norms are taken again after `advance`.
+SIMCLR_HOST_DEVICE bool needs_clipped_norms(const UpdateRule& rule) {
+  return rule.optimizer == OptimizerKind::kLars && rule.clip_norm > 0;
 }
 
 // What the elements of one chunk share.
@@ -92,7 +107,7 @@ struct ChunkStep {
 
 SIMCLR_HOST_DEVICE ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& state,
                                         const UpdateChunk& chunk, const ChunkNorms* all_norms,
-                                        float learning_rate) {
+                                        const UpdateScalars& scalars) {
   double trust = 1;
   if (rule.optimizer == OptimizerKind::kLars && chunk.decays) {
     double weight = 0;
@@ -103,9 +118,12 @@ SIMCLR_HOST_DEVICE ChunkStep chunk_step(const UpdateRule& rule, const UpdateStat
     }
     if (weight > 0 && gradient > 0) trust = kLarsTrust * sqrt(weight / gradient);
   }
-  return {state.unscale,          static_cast<float>(learning_rate * trust),
-          decay_of(rule, chunk),  rule.momentum,
-          state.first_correction, state.second_correction};
+  return {state.unscale,
+          static_cast<float>(scalars.lr * trust),
+          decay_of(scalars, chunk),
+          rule.momentum,
+          state.first_correction,
+          state.second_correction};
 }
 
 // Returns the new weight. LARS and SGD leave `second` alone.

@@ -28,6 +28,9 @@ double bytes_of(const Arguments&... arguments) {
   return static_cast<double>((arguments.size_bytes() + ...));
 }
 
+// What a loss reports: the sum of its rows' losses, and the number of rows that are correct.
+enum LossTotal : int { kLossSum, kCorrectCount, kLossTotals };
+
 namespace cpu {
 class Workers;
 }

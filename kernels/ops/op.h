@@ -5,8 +5,10 @@
 
 #include "kernels/ops/augment.h"
 #include "kernels/ops/batch_norm.h"
+#include "kernels/ops/bias_add.h"
 #include "kernels/ops/contrastive.h"
 #include "kernels/ops/conv.h"
+#include "kernels/ops/cross_entropy.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/gemm.h"
 #include "kernels/ops/l2_normalize.h"
@@ -23,7 +25,9 @@ using Op = std::variant<
     NormFinalize, NormRelu, NormBackward,
     MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward,
     L2Normalize, L2NormalizeBackward,
+    BiasAdd, BiasAddBackward,
     ContrastiveForward, ContrastiveBackward,
+    CrossEntropy,
     Copy, Zero, Convert, Accumulate,
     Update>;
 // clang-format on

@@ -13,7 +13,7 @@ struct Update {
   UpdateRule rule;
   std::span<const UpdateChunk> chunks;
   std::span<ChunkNorms> norms;  // scratch, one a chunk
-  const float* learning_rate = nullptr;
+  const UpdateScalars* scalars = nullptr;
   UpdateState* state = nullptr;
   std::span<const float> gradients;  // times state->loss_scale
   std::span<float> weights;
