@@ -69,8 +69,8 @@ BnInput Trial::random_norm(Shape shape) {
 }
 
 Tensor Trial::output(const char* name, Shape shape) {
-  Tensor tensor{nullptr, backend_.activation_type(), shape};
-  tensor.data = blank(tensor.size_bytes());
+  const DType type = backend_.activation_type();
+  const Tensor tensor{blank(shape.elements() * size_of(type)), type, shape};
   outputs_.push_back({name, activation_format(), tensor.bytes()});
   return tensor;
 }

@@ -62,9 +62,8 @@ class Batch {
   }
 
   Tensor allocate(const Tensor& last) {
-    Tensor all{nullptr, last.type, of(last.shape)};
-    all.data = buffers_.emplace_back(trial.backend().allocate(all.size_bytes())).get();
-    return all;
+    buffers_.push_back(trial.backend().allocate(images_ * last.size_bytes()));
+    return {buffers_.back().get(), last.type, of(last.shape)};
   }
   Tensor collected(const Tensor& last) {
     return outputs_.emplace_back(last, allocate(last)).second;
