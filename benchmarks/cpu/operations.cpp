@@ -77,10 +77,11 @@ void loss(benchmark::State& state, int views, int threads) {
   const std::span<float> dz = noise(memory, z.size());
   std::array<double, kLossTotals> totals{};
   const UpdateState unscaled;
+  const float temperature = 0.2F;
   backend->prepare(ContrastiveForward{shape});
   while (state.KeepRunning()) {
-    backend->run(ContrastiveForward{shape, 0.2F, z, logsumexp, totals});
-    backend->run(ContrastiveBackward{shape, 0.2F, z, logsumexp, &unscaled, dz});
+    backend->run(ContrastiveForward{shape, {&temperature}, z, logsumexp, totals});
+    backend->run(ContrastiveBackward{shape, {&temperature}, z, logsumexp, &unscaled, dz});
   }
   report(state, 6.0 * views * views * shape.width, totals[kLossSum] * dz[0]);
 }

@@ -162,11 +162,13 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
   Trial trial(backend);
   const LossShape shape{rows, width, 0, rows};
   backend.prepare(ContrastiveForward{shape});
-  const ContrastiveForward forward{shape, kTemperature, trial.input(host),
+  const ContrastiveForward forward{shape,
+                                   {trial.input(std::vector{kTemperature}).data()},
+                                   trial.input(host),
                                    trial.output<float>("log sums", rows),
                                    trial.output<double>("totals", kLossTotals)};
   const ContrastiveBackward backward{shape,
-                                     kTemperature,
+                                     forward.rule,
                                      forward.z,
                                      forward.logsumexp,
                                      trial.input(std::vector<UpdateState>(1)).data(),

@@ -1,7 +1,5 @@
-add_library(simclr_cpu STATIC
-  augment.cpp backend.cpp conv.cpp conv_direct.cpp conv_ops.cpp conv_regions.cpp conv_winograd.cpp epilogue.cpp
-  elementwise.cpp gemm.cpp loss.cpp norm.cpp pool.cpp thread_pool.cpp l2_normalize.cpp update.cpp
-  winograd_transforms.cpp workers.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(simclr_cpu STATIC ${sources})
 target_link_libraries(simclr_cpu PUBLIC simclr_kernels PRIVATE hwy::hwy Threads::Threads fmt::fmt)
 
 # Built for AVX-512, AVX2, NEON and plain scalars. The kernels keep vectors in arrays, which the

@@ -1,7 +1,9 @@
-// NT-Xent in tiles. A task owns a block of rows and sweeps all columns, forward with an online
-// log-sum-exp and backward with
+// The contrastive loss in tiles. A task owns a block of rows and sweeps all columns, forward with
+// an online log-sum-exp and backward with
 //
-//   dz_i = ( sum_{j != i} [exp(s_ij - lse_i) + exp(s_ij - lse_j)] z_j - 2 z_partner ) / (rows t)
+//   dz_i = sum over j of w_ij z_j / (rows t)
+//   w_ij = [j is in i's denominator] (exp(s_ij - lse_i) + exp(s_ij - lse_j))
+//          - [j is one of i's n_i positives] 2 / n_i
 //
 // so the largest matrix in memory is z.
 #include <array>
@@ -10,6 +12,7 @@
 
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/workers.h"
+#include "kernels/math/contrastive.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/loss.cpp"
@@ -31,7 +34,7 @@ HWY_INLINE hn::Vec<Floats> flushed_exp(hn::Vec<Floats> x) {
 }
 
 // Folds cosines into `sum`, the sum of exp((cosine - largest) * scale).
-void add_negatives(const float* cosines, int count, float scale, float& largest, double& sum) {
+void add_exponentials(const float* cosines, int count, float scale, float& largest, double& sum) {
   const Floats d;
   auto top = hn::Set(d, largest);
   for (int j = 0; j < count; j += hn::Lanes(d)) top = hn::Max(top, hn::LoadU(d, cosines + j));
@@ -74,10 +77,12 @@ constexpr float kExcluded = -1e30F;
 // The cosines of the owned rows with all rows, a tile at a time.
 class Sweep {
  public:
-  Sweep(const Workers& workers, const LossShape& shape, std::span<const float> z)
+  Sweep(const Workers& workers, const LossShape& shape, const ContrastiveRule& rule,
+        std::span<const float> z)
       : rows(shape.owned, kBlockRows, kTileRows),
         columns(shape.rows, kBlockColumns, kWidestPanel),
         shape_(shape),
+        labels_(data_or_null(rule.labels)),
         z_(z),
         transposed_{workers.shared(), shape.width} {
     pack(workers, {z.data(), shape.width, shape.rows, 1, shape.width}, transposed_);
@@ -86,7 +91,7 @@ class Sweep {
   int64_t first_row(int64_t block) const { return shape_.first_owned + rows.first(block); }
 
   // Each row is padded to a whole panel with kExcluded, which also replaces its cosine with itself.
-  // Calls visit(row within the block, cosines, padded count, its partner's cosine or null).
+  // Calls visit(row within the block, cosines, padded count, columns of its positives).
   template <class Visit>
   void tile(int64_t row_block, int64_t column_block, float* cosines, const Visit& visit) const {
     const int count = columns.length(column_block);
@@ -101,12 +106,24 @@ class Sweep {
               .b_panel = transposed_.panel_stride(),
               .c = cosines,
               .c_row = kStride});
+    const int first = columns.first(column_block);
+    std::array<int, kBlockColumns> positives;
     for (int i = 0; i < rows.length(row_block); ++i, cosines += kStride) {
       std::fill(cosines + count, cosines + padded, kExcluded);
-      const int64_t self = first_row(row_block) + i - columns.first(column_block);
-      const bool here = self >= 0 && self < count;
-      if (here) cosines[self] = kExcluded;
-      visit(i, cosines, padded, here ? cosines + (self ^ 1) : nullptr);
+      const int row = first_row(row_block) + i;
+      const int self = row - first;
+      const bool has_self = self >= 0 && self < count;
+      if (has_self) cosines[self] = kExcluded;
+      size_t found = 0;
+      if (const int32_t label = class_of(labels_, row); label >= 0) {
+        for (int j = 0; j < count; ++j) {
+          positives[found] = j;
+          found += labels_[(first + j) / 2] == label && j != self ? 1 : 0;
+        }
+      } else if (has_self) {
+        positives[found++] = self ^ 1;
+      }
+      visit(i, cosines, padded, std::span<const int>(positives.data(), found));
     }
   }
 
@@ -115,6 +132,7 @@ class Sweep {
 
  private:
   LossShape shape_;
+  const int32_t* labels_;
   std::span<const float> z_;
   Panels transposed_;
 };
@@ -125,8 +143,46 @@ int64_t gradient_stride(const LossShape& shape) {
 
 }  // namespace
 
-HWY_EXPORT(add_negatives);
+HWY_EXPORT(add_exponentials);
 HWY_EXPORT(to_weights);
+
+namespace {
+
+// What the forward pass knows of one row so far.
+struct RowSummary {
+  float best_negative = kExcluded;
+  float best_positive = kExcluded;
+  double negative_sum = 0;  // of exp((cosine - best_negative) * scale)
+  double positive_sum = 0;  // likewise
+  double positive_cosines = 0;
+  int positives = 0;
+
+  void add(float* cosines, int count, std::span<const int> positive_columns, float scale) {
+    if (const int found = positive_columns.size(); found > 0) {
+      std::array<float, kBlockColumns> gathered;
+      const int padded = round_up(found, kWidestPanel);
+      std::fill(gathered.begin() + found, gathered.begin() + padded, kExcluded);
+      for (int i = 0; i < found; ++i) {
+        gathered[i] = std::exchange(cosines[positive_columns[i]], kExcluded);
+        positive_cosines += gathered[i];
+      }
+      positives += found;
+      HWY_DYNAMIC_DISPATCH(add_exponentials)
+      (gathered.data(), padded, scale, best_positive, positive_sum);
+    }
+    HWY_DYNAMIC_DISPATCH(add_exponentials)(cosines, count, scale, best_negative, negative_sum);
+  }
+
+  double logsumexp(double scale, bool with_positives) const {
+    const double positive =
+        with_positives ? best_positive * scale + std::log(positive_sum) : -HUGE_VAL;
+    const double negative = best_negative * scale;
+    const double top = std::max(positive, negative);
+    return top + std::log(std::exp(positive - top) + negative_sum * std::exp(negative - top));
+  }
+};
+
+}  // namespace
 
 void prepare(Workers& workers, const LossShape& shape) {
   workers.reserve(
@@ -135,31 +191,24 @@ void prepare(Workers& workers, const LossShape& shape) {
 }
 
 void run(Workers& workers, const ContrastiveForward& op) {
-  const Sweep sweep(workers, op.shape, op.z);
-  const float scale = 1 / op.temperature;
+  const Sweep sweep(workers, op.shape, op.rule, op.z);
+  const float scale = 1 / *op.rule.temperature;
   const std::span<double> totals = workers.partial_sums(sweep.rows.count * kLossTotals);
   workers.for_each(sweep.rows.count, [&](int64_t block, float* scratch) {
-    struct Row {
-      float positive = 0;
-      float largest = kExcluded;  // of the negatives
-      double sum = 0;
-    };
-    std::array<Row, kBlockRows> rows;
+    std::array<RowSummary, kBlockRows> rows;
     for (int64_t column = 0; column < sweep.columns.count; ++column) {
-      sweep.tile(block, column, scratch, [&](int i, float* cosines, int count, float* partner) {
-        if (partner != nullptr) rows[i].positive = std::exchange(*partner, kExcluded);
-        HWY_DYNAMIC_DISPATCH(add_negatives)(cosines, count, scale, rows[i].largest, rows[i].sum);
+      sweep.tile(block, column, scratch, [&](int i, float* cosines, int count, auto positives) {
+        rows[i].add(cosines, count, positives, scale);
       });
     }
     for (int i = 0; i < sweep.rows.length(block); ++i) {
-      const double positive = double{rows[i].positive} * scale;
-      const double negative = double{rows[i].largest} * scale;
-      const double top = std::max(positive, negative);
-      const double lse =
-          top + std::log(std::exp(positive - top) + rows[i].sum * std::exp(negative - top));
+      const RowSummary& row = rows[i];
+      const double lse = row.logsumexp(scale, op.rule.positives_in_denominator);
       op.logsumexp[sweep.first_row(block) + i] = static_cast<float>(lse);
-      totals[block * kLossTotals + kLossSum] += lse - positive;
-      totals[block * kLossTotals + kCorrectCount] += positive > negative ? 1 : 0;
+      if (!op.positive_counts.empty())
+        op.positive_counts[sweep.rows.first(block) + i] = row.positives;
+      totals[block * kLossTotals + kLossSum] += lse - row.positive_cosines / row.positives * scale;
+      totals[block * kLossTotals + kCorrectCount] += row.best_positive > row.best_negative ? 1 : 0;
     }
   });
   std::fill(op.totals.begin(), op.totals.end(), 0);
@@ -168,22 +217,27 @@ void run(Workers& workers, const ContrastiveForward& op) {
 
 void run(Workers& workers, const ContrastiveBackward& op) {
   const LossShape shape = op.shape;
-  const Sweep sweep(workers, shape, op.z);
+  const Sweep sweep(workers, shape, op.rule, op.z);
   float* logsumexp = workers.shared() + Panels::floats(shape.width, shape.rows);
   const Panels z{logsumexp + Panels::floats(1, shape.rows), shape.rows};
   std::fill(std::copy(op.logsumexp.begin(), op.logsumexp.end(), logsumexp), z.data, 0.0F);
   pack(workers, {op.z.data(), shape.rows, shape.width, shape.width, 1}, z);
-  const float scale = 1 / op.temperature;
+  const float scale = 1 / *op.rule.temperature;
   const float factor = op.state->loss_scale * scale / shape.rows;
 
   workers.for_each(sweep.rows.count, [&](int64_t block, float* scratch) {
     float* sums = scratch + kBlockRows * kStride;
     for (int64_t column = 0; column < sweep.columns.count; ++column) {
       const int64_t first = sweep.columns.first(column);
-      sweep.tile(block, column, scratch, [&](int i, float* cosines, int count, float* partner) {
+      sweep.tile(block, column, scratch, [&](int i, float* cosines, int count, auto positives) {
         HWY_DYNAMIC_DISPATCH(to_weights)
         (cosines, count, scale, logsumexp[sweep.first_row(block) + i], logsumexp + first);
-        if (partner != nullptr) *partner -= 2;
+        const float pull =
+            op.rule.labels.empty() ? 2 : 2 / op.positive_counts[sweep.rows.first(block) + i];
+        // Outside the denominator a positive's exponentials can overflow, so they are overwritten.
+        for (const int j : positives) {
+          cosines[j] = (op.rule.positives_in_denominator ? cosines[j] : 0) - pull;
+        }
       });
       multiply({.rows = sweep.rows.length(block),
                 .columns = shape.width,

@@ -11,11 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace simclr::cpu::HWY_NAMESPACE {
 namespace {
 
-ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk) {
+ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk, double unscale) {
   const float* weights = &op.weights[chunk.offset];
   const float* gradients = &op.gradients[chunk.offset];
-  const double unscale = 1.0 / op.state->loss_scale;
-  const double decay = decay_of(op.rule, chunk);
+  const double decay = decay_of(*op.scalars, chunk);
   double weight_squares = 0;
   double gradient_squares = 0;
   double decayed_squares = 0;
@@ -35,7 +34,7 @@ ChunkNorms chunk_norms(const Update& op, const UpdateChunk& chunk) {
 
 template <OptimizerKind kOptimizer>
 void update_with(const Update& op, const UpdateChunk& chunk) {
-  const ChunkStep step = chunk_step(op.rule, *op.state, chunk, op.norms.data(), *op.learning_rate);
+  const ChunkStep step = chunk_step(op.rule, *op.state, chunk, op.norms.data(), *op.scalars);
   const float* gradients = &op.gradients[chunk.offset];
   float* weights = &op.weights[chunk.offset];
   float* first = &op.first_moments[chunk.offset];
@@ -70,13 +69,17 @@ HWY_EXPORT(chunk_norms);
 HWY_EXPORT(update_chunk);
 
 void run(Workers& workers, const Update& op) {
-  workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
-    op.norms[i] = HWY_DYNAMIC_DISPATCH(chunk_norms)(op, op.chunks[i]);
-  });
+  const auto take_norms = [&](double unscale) {
+    workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
+      op.norms[i] = HWY_DYNAMIC_DISPATCH(chunk_norms)(op, op.chunks[i], unscale);
+    });
+  };
+  take_norms(1.0 / op.state->loss_scale);
   double gradient_squares = 0;
   for (const ChunkNorms& norms : op.norms) gradient_squares += norms.gradient;
   advance(*op.state, op.rule, gradient_squares);
   if (skipped(*op.state)) return;
+  if (needs_clipped_norms(op.rule)) take_norms(op.state->unscale);
   workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
     HWY_DYNAMIC_DISPATCH(update_chunk)(op, op.chunks[i]);
   });

@@ -1,7 +1,5 @@
 # The tests build these a second time, with the host compiler.
-set(kernels
-  augment.cu conv_forward.cu conv_input_gradient.cu conv_plain.cu conv_stem.cu
-  conv_weight_gradient.cu loss.cu norm.cu pool.cu reduce.cu l2_normalize.cu update.cu wire.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 
 # Without a run time, so that the tests can link it to theirs.
 add_library(simclr_cuda_host OBJECT
@@ -12,7 +10,6 @@ target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels ${CMAKE_DL_LIBS})
 
 add_library(simclr_cuda STATIC ${kernels} kernel_module.cpp)
 target_link_libraries(simclr_cuda PUBLIC simclr_cuda_host CUDA::cudart_static)
-list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(simclr_cuda PROPERTIES SIMCLR_KERNEL_SOURCES "${kernels}")
 
 # A register that spills, or an array that ends in local memory, can halve a kernel's speed.

@@ -7,22 +7,14 @@
 namespace simclr::cuda {
 namespace {
 
-constexpr int kRowsPerBlock = 4;
-
-Launch row_launch(int rows) {
-  return {dim3(divide_up(rows, kRowsPerBlock)), kRowsPerBlock * kWarpSize};
-}
-
-SIMCLR_DEVICE int own_row() { return static_cast<int>(blockIdx.x) * kRowsPerBlock + warp_index(); }
-
 SIMCLR_DEVICE float dot(float4 a, float4 b) {
   return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
 
 __global__ void l2_normalize_kernel(int rows, int width, const float* projection, const float* bias,
                                     bool with_relu, float* z, float* inverse_norms) {
-  if (own_row() >= rows) return;
-  const int64_t start = int64_t{own_row()} * width;
+  if (warp_row() >= rows) return;
+  const int64_t start = int64_t{warp_row()} * width;
   const auto activated = [&](int column) {
     float4 u = load_four(projection + start + column);
     add_to(u, load_four(bias + column));
@@ -35,7 +27,7 @@ __global__ void l2_normalize_kernel(int rows, int width, const float* projection
   }
   const float length = sqrtf(sum_over_warp(squares));
   const float scale = 1.0F / (length < kSmallestNorm ? kSmallestNorm : length);
-  if (lane_index() == 0) inverse_norms[own_row()] = scale;
+  if (lane_index() == 0) inverse_norms[warp_row()] = scale;
   for (int column = lane_index() * 4; column < width; column += kWarpSize * 4) {
     const float4 u = activated(column);
     store_four(z + start + column, {u.x * scale, u.y * scale, u.z * scale, u.w * scale});
@@ -43,14 +35,14 @@ __global__ void l2_normalize_kernel(int rows, int width, const float* projection
 }
 
 __global__ void row_dots_kernel(int rows, int width, const float* z, const float* dz, float* dots) {
-  if (own_row() >= rows) return;
-  const int64_t start = int64_t{own_row()} * width;
+  if (warp_row() >= rows) return;
+  const int64_t start = int64_t{warp_row()} * width;
   float sum = 0;
   for (int column = lane_index() * 4; column < width; column += kWarpSize * 4) {
     sum += dot(load_four(z + start + column), load_four(dz + start + column));
   }
   sum = sum_over_warp(sum);
-  if (lane_index() == 0) dots[own_row()] = sum;
+  if (lane_index() == 0) dots[warp_row()] = sum;
 }
 
 template <class Element>
@@ -78,7 +70,7 @@ __global__ void __launch_bounds__(kSweepThreads)
 
 void enqueue(Queue& queue, const L2Normalize& op) {
   const Shape shape = op.projection.shape;
-  launch<l2_normalize_kernel>(queue, row_launch(shape.n), shape.n, shape.c,
+  launch<l2_normalize_kernel>(queue, warp_per_row(shape.n), shape.n, shape.c,
                               op.projection.as<const float>(), op.bias.data(), op.relu, op.z.data(),
                               op.inverse_norms.data());
 }
@@ -95,7 +87,7 @@ void enqueue(Queue& queue, const L2NormalizeBackward& op) {
   const size_t parts_floats = parts_bytes / sizeof(float);
   auto* dots = queue.scratch<float>(parts_bytes + sizeof(float) * shape.n) + parts_floats;
   const ChannelParts parts = channel_parts(queue, 1, shape.c, sweep.blocks_down);
-  launch<row_dots_kernel>(queue, row_launch(shape.n), shape.n, shape.c, op.z.data(), op.dz.data(),
+  launch<row_dots_kernel>(queue, warp_per_row(shape.n), shape.n, shape.c, op.z.data(), op.dz.data(),
                           dots);
   with_element(op.projection_gradient.type, [&](auto element) {
     using Element = decltype(element);

@@ -55,4 +55,11 @@ SIMCLR_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 SIMCLR_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 SIMCLR_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }
 
+// For kernels in which each warp takes one row of a matrix. The last block may have spare warps.
+inline constexpr int kRowsPerBlock = 4;
+inline Launch warp_per_row(int rows) {
+  return {dim3(divide_up(rows, kRowsPerBlock)), kRowsPerBlock * kWarpSize};
+}
+SIMCLR_DEVICE int warp_row() { return static_cast<int>(blockIdx.x) * kRowsPerBlock + warp_index(); }
+
 }  // namespace simclr::cuda

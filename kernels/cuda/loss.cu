@@ -1,8 +1,9 @@
-// NT-Xent and its gradient on tensor cores, with no rows-by-rows matrix in memory:
+// The contrastive loss and its gradient on tensor cores, with no rows-by-rows matrix in memory:
 //
-//   lse_i = log of the sum over j != i of exp(s_ij),   s_ij = z_i . z_j / temperature
-//   dz_i      = sum over j of w_ij z_j * loss_scale / (rows * temperature)
-//   w_ij      = exp(s_ij - lse_i) + exp(s_ij - lse_j) - 2 [j is i's partner],   w_ii = 0
+//   lse_i = log of the sum over i's denominator of exp(s_ij),   s_ij = z_i . z_j / temperature
+//   dz_i  = sum over j of w_ij z_j * loss_scale / (rows * temperature)
+//   w_ij  = [j is in i's denominator] (exp(s_ij - lse_i) + exp(s_ij - lse_j))
+//           - [j is one of i's n_i positives] 2 / n_i
 //
 // loss_scores.cuh makes the scores, a tile at a time. The forward pass folds each tile into a
 // summary of each row, and a second launch joins the splits. The backward pass turns each tile into
@@ -16,7 +17,6 @@
 namespace simclr::cuda {
 namespace {
 
-constexpr float kLog2E = 1.4426950408889634F;
 constexpr double kLn2 = 0.6931471805599453;
 constexpr float kLowest = -3e38F;  // not minus infinity, which cannot be subtracted from itself
 constexpr int kSliceFragments = kLossSlice / kFragmentSide;
@@ -24,29 +24,82 @@ constexpr int kFinishThreads = 1024;
 
 // ---- Forward ----
 
-// What is known of one row, in units of log 2.
-struct alignas(16) RowSummary {
-  float best_negative = kLowest;
-  float negative_sum = 0;  // of 2^(score - best_negative)
-  float positive = kLowest;
+constexpr int kOwnColumns = 2 * kLossTile / kGroup;  // of a tile, in each of a thread's two rows
 
-  SIMCLR_DEVICE void raise_best(float score) {
-    const float best = fmaxf(best_negative, score);
-    negative_sum *= ptx::power_of_two(best_negative - best);
-    best_negative = best;
+// An online log-sum-exp, in base 2.
+struct LogSumExp {
+  float max = kLowest;
+  float sum = 0;  // of 2^(logit - max)
+
+  SIMCLR_DEVICE void raise_max(float logit) {
+    const float raised = fmaxf(max, logit);
+    sum *= ptx::power_of_two(max - raised);
+    max = raised;
   }
-  SIMCLR_DEVICE void merge(const RowSummary& other) {
-    raise_best(other.best_negative);
-    negative_sum += other.negative_sum * ptx::power_of_two(other.best_negative - best_negative);
-    if (other.positive != kLowest) positive = other.positive;
+  SIMCLR_DEVICE void add(const float (&logits)[kOwnColumns]) {
+    float best = kLowest;
+#pragma unroll
+    for (const float logit : logits) best = fmaxf(best, logit);
+    raise_max(best);
+#pragma unroll
+    for (const float logit : logits) sum += ptx::power_of_two(logit - max);
+  }
+  SIMCLR_DEVICE void merge(const LogSumExp& other) {
+    raise_max(other.max);
+    sum += other.sum * ptx::power_of_two(other.max - max);
   }
 };
+
+// What is known of one row, in units of log 2.
+struct alignas(8) RowSummary {
+  LogSumExp negatives;
+  LogSumExp positives;
+  float positive_total = 0;  // of their logits
+  float positive_count = 0;
+
+  SIMCLR_DEVICE void merge(const RowSummary& other) {
+    negatives.merge(other.negatives);
+    positives.merge(other.positives);
+    positive_total += other.positive_total;
+    positive_count += other.positive_count;
+  }
+  SIMCLR_DEVICE RowSummary shuffle_xor(int distance) const {
+    const auto other = [=](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
+    return {{other(negatives.max), other(negatives.sum)},
+            {other(positives.max), other(positives.sum)},
+            other(positive_total),
+            other(positive_count)};
+  }
+};
+static_assert(sizeof(RowSummary) == kLossSummaryBytes);
+
+// Adds a row's positives in one tile to its summary, and leaves only its negatives in `logits`.
+SIMCLR_DEVICE void take_positives(const LossProblem& problem, int row, int tile,
+                                  float (&logits)[kOwnColumns], RowSummary& summary) {
+  const int32_t own_class = problem.row_class(row);
+  float positives[kOwnColumns];
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < kOwnColumns; ++i) {
+    const int pair = ColumnWalk::column(tile, i / 2);
+    const bool exists = pair < problem.shape.rows;
+    const bool same_class = problem.row_class(pair) == own_class;
+    const bool is_positive = exists && same_class && pair + i % 2 != row;
+    positives[i] = is_positive ? logits[i] : -INFINITY;
+    total += is_positive ? logits[i] : 0.0F;
+    summary.positive_count += is_positive ? 1.0F : 0.0F;
+    if (same_class || !exists) logits[i] = -INFINITY;
+  }
+  summary.positives.add(positives);
+  summary.positive_total += total;
+}
 
 template <class Instructions>
 __global__ void __launch_bounds__(kTileThreads, kLossForwardBlock.blocks_by_registers)
     loss_forward_kernel(const __grid_constant__ LossProblem problem, RowSummary* summaries) {
   if constexpr (Instructions::kCompiled) {
     const ColumnWalk walk(problem);
+    const float to_log2 = problem.to_log2();
     RowSummary rows[2];
     for (int tile = walk.first_tile; tile < walk.end_tile; ++tile) {
       Accumulator scores[kScoreFragments] = {};
@@ -54,40 +107,20 @@ __global__ void __launch_bounds__(kTileThreads, kLossForwardBlock.blocks_by_regi
       const bool is_special = walk.is_special(problem, tile);
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
-        float logits[2 * kLossTile / kGroup];
+        float logits[kOwnColumns];
 #pragma unroll
-        for (int i = 0; i < 2 * kLossTile / kGroup; ++i) {
-          logits[i] = scores[i / 4].values[i / 2 % 2][2 * which + i % 2] * problem.to_log2;
+        for (int i = 0; i < kOwnColumns; ++i) {
+          logits[i] = scores[i / 4].values[i / 2 % 2][2 * which + i % 2] * to_log2;
         }
-        if (is_special) {
-#pragma unroll
-          for (int i = 0; i < 2 * kLossTile / kGroup; ++i) {
-            const int column = ColumnWalk::column(tile, i / 2) + i % 2;
-            if (column == (walk.row(which) ^ 1)) rows[which].positive = logits[i];
-            if ((column ^ walk.row(which)) < 2 || column >= problem.shape.rows) {
-              logits[i] = -INFINITY;
-            }
-          }
-        }
-        float best = kLowest;
-#pragma unroll
-        for (const float logit : logits) best = fmaxf(best, logit);
-        rows[which].raise_best(best);
-#pragma unroll
-        for (const float logit : logits) {
-          rows[which].negative_sum += ptx::power_of_two(logit - rows[which].best_negative);
-        }
+        if (is_special) take_positives(problem, walk.row(which), tile, logits, rows[which]);
+        rows[which].negatives.add(logits);
       }
     }
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       RowSummary& row = rows[which];
 #pragma unroll
-      for (int distance = 1; distance < 4; distance *= 2) {
-        row.merge({__shfl_xor_sync(kAllLanes, row.best_negative, distance),
-                   __shfl_xor_sync(kAllLanes, row.negative_sum, distance),
-                   __shfl_xor_sync(kAllLanes, row.positive, distance)});
-      }
+      for (int distance = 1; distance < 4; distance *= 2) row.merge(row.shuffle_xor(distance));
       const int owned = walk.row(which) - problem.shape.first_owned;
       if (lane_index() % 4 == 0 && owned < problem.shape.owned) {
         summaries[int64_t{blockIdx.y} * problem.shape.owned + owned] = row;
@@ -100,8 +133,9 @@ __global__ void __launch_bounds__(kTileThreads, kLossForwardBlock.blocks_by_regi
 
 // One block joins the splits of every row, and totals the rows.
 __global__ void __launch_bounds__(kFinishThreads, 1)
-    loss_finish_kernel(const LossShape shape, const RowSummary* summaries, int splits,
-                       float* logsumexp, double* totals) {
+    loss_finish_kernel(const LossProblem problem, const RowSummary* summaries, int splits,
+                       float* logsumexp, double* totals, float* positive_counts) {
+  const LossShape shape = problem.shape;
   double sums[kLossTotals] = {};
   for (int owned = thread_index(); owned < shape.owned; owned += static_cast<int>(blockDim.x)) {
     RowSummary row;
@@ -110,13 +144,14 @@ __global__ void __launch_bounds__(kFinishThreads, 1)
       const RowSummary part = summaries[int64_t{split} * shape.owned + owned];
       row.merge(part);
     }
-    sums[kCorrectCount] += row.positive > row.best_negative ? 1 : 0;
-    row.raise_best(row.positive);
-    const double top = row.best_negative;
-    const double rest =
-        logf(row.negative_sum + ptx::power_of_two(row.positive - row.best_negative));
+    LogSumExp denominator = row.negatives;
+    if (problem.positives_in_denominator) denominator.merge(row.positives);
+    const double top = denominator.max;
+    const double rest = logf(denominator.sum);
     logsumexp[shape.first_owned + owned] = static_cast<float>(top * kLn2 + rest);
-    sums[kLossSum] += (top - row.positive) * kLn2 + rest;
+    if (positive_counts != nullptr) positive_counts[owned] = row.positive_count;
+    sums[kLossSum] += (top - row.positive_total / row.positive_count) * kLn2 + rest;
+    sums[kCorrectCount] += row.positives.max > row.negatives.max ? 1 : 0;
   }
   sum_over_block(sums);
   if (thread_index() != 0) return;
@@ -128,7 +163,8 @@ __global__ void __launch_bounds__(kFinishThreads, 1)
 
 // Turns a tile's scores into w.
 SIMCLR_DEVICE void weigh(const LossProblem& problem, const ColumnWalk& walk, int tile,
-                         const float* logsumexp, Accumulator (&scores)[kScoreFragments]) {
+                         float to_log2, const float* logsumexp, const float* positive_counts,
+                         Accumulator (&scores)[kScoreFragments]) {
   const int rows = problem.shape.rows;
   const float row_sums[2] = {logsumexp[min(walk.row(0), rows - 1)],
                              logsumexp[min(walk.row(1), rows - 1)]};
@@ -139,20 +175,27 @@ SIMCLR_DEVICE void weigh(const LossProblem& problem, const ColumnWalk& walk, int
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float& value = scores[group / 2].values[group % 2][i];
-      const float logit = value * problem.to_log2;
+      const float logit = value * to_log2;
       value = ptx::power_of_two(logit - row_sums[i / 2] * kLog2E) +
               ptx::power_of_two(logit - (i % 2 == 0 ? column_sums.x : column_sums.y) * kLog2E);
     }
   }
   if (!walk.is_special(problem, tile)) return;
 #pragma unroll
-  for (int group = 0; group < kLossTile / kGroup; ++group) {
+  for (int which = 0; which < 2; ++which) {
+    const int row = walk.row(which);
+    const int32_t own_class = problem.row_class(row);
+    const int owned = min(row - problem.shape.first_owned, problem.shape.owned - 1);
+    const float pull = problem.labels == nullptr ? 2 : 2 / positive_counts[owned];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float& value = scores[group / 2].values[group % 2][i];
-      const int column = ColumnWalk::column(tile, group) + i % 2;
-      if (column == (walk.row(i / 2) ^ 1)) value -= 2;
-      if (column == walk.row(i / 2) || column >= rows) value = 0;
+    for (int i = 0; i < kOwnColumns; ++i) {
+      float& value = scores[i / 4].values[i / 2 % 2][2 * which + i % 2];
+      const int pair = ColumnWalk::column(tile, i / 2);
+      // Outside the denominator a positive's exponentials can overflow, so they are overwritten.
+      if (problem.row_class(pair) == own_class) {
+        value = (problem.positives_in_denominator ? value : 0) - pull;
+      }
+      if (pair + i % 2 == row || pair >= rows) value = 0;
     }
   }
 }
@@ -173,17 +216,18 @@ SIMCLR_DEVICE SplitFragment as_left_operand(const Accumulator& sum) {
 template <class Instructions>
 __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_registers)
     loss_backward_kernel(const __grid_constant__ LossProblem problem, const float* logsumexp,
-                         const UpdateState* state, float factor, float* splits) {
+                         const float* positive_counts, const UpdateState* state, float* splits) {
   if constexpr (Instructions::kCompiled) {
     const LossShape& shape = problem.shape;
     const ColumnWalk walk(problem);
+    const float to_log2 = problem.to_log2();
     const int slice = static_cast<int>(blockIdx.z);
     const FragmentReader<SliceTile, Side::kRight, Rows::kDepth> columns(0);
     Accumulator gradient[kSliceFragments] = {};
     for (int tile = walk.first_tile; tile < walk.end_tile; ++tile) {
       Accumulator scores[kScoreFragments] = {};
       score_tile<Instructions>(problem, walk, tile, slice, scores);
-      weigh(problem, walk, tile, logsumexp, scores);
+      weigh(problem, walk, tile, to_log2, logsumexp, positive_counts, scores);
       SplitFragment weights[kScoreFragments];
 #pragma unroll
       for (int deep = 0; deep < kScoreFragments; ++deep)
@@ -201,7 +245,8 @@ __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_reg
       }
     }
     __syncthreads();
-    const float scale = state->loss_scale * factor;
+    const float scale =
+        state->loss_scale / (*problem.temperature * shape.rows * kUnitScale * kUnitScale);
     float* out = splits + int64_t{blockIdx.y} * shape.owned * shape.width;
     const Slab slab(0);
 #pragma unroll
@@ -241,13 +286,18 @@ __global__ void __launch_bounds__(kSweepThreads)
 }
 
 LossProblem split_rows(Queue& queue, const LossPlan& plan, const LossShape& shape, const float* z,
-                       float temperature) {
+                       const ContrastiveRule& rule) {
   auto* halves = queue.scratch<Half>(plan.scratch_bytes);
   const int64_t count = int64_t{shape.rows} * shape.width;
   const auto blocks = static_cast<unsigned>(divide_up(count, kGroup * kSweepThreads));
   launch<loss_split_kernel>(queue, {blocks, kSweepThreads}, z, count, halves);
-  const double to_log2 = 1 / (kLn2 * temperature * kUnitScale * kUnitScale);
-  return {shape, halves, plan.slices, plan.column_tiles, static_cast<float>(to_log2)};
+  return {shape,
+          halves,
+          plan.slices,
+          plan.column_tiles,
+          rule.temperature,
+          data_or_null(rule.labels),
+          rule.positives_in_denominator};
 }
 
 }  // namespace
@@ -258,7 +308,7 @@ void prepare(Queue& queue, const LossShape& shape) {
 
 void enqueue(Queue& queue, const ContrastiveForward& op) {
   const LossPlan plan = plan_loss(queue.target(), op.shape);
-  const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.temperature);
+  const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.rule);
   auto* summaries =
       reinterpret_cast<RowSummary*>(queue.scratch(plan.scratch_bytes) + plan.halves_bytes);
   with_instructions(queue.target(), [&](auto instructions) {
@@ -269,21 +319,21 @@ void enqueue(Queue& queue, const ContrastiveForward& op) {
   const int threads = op.shape.owned < kFinishThreads
                           ? divide_up(op.shape.owned, kWarpSize) * kWarpSize
                           : kFinishThreads;
-  launch<loss_finish_kernel>(queue, {1, threads, kBlockSumBytes<double, kLossTotals>}, op.shape,
-                             summaries, plan.forward_splits, op.logsumexp.data(), op.totals.data());
+  launch<loss_finish_kernel>(queue, {1, threads, kBlockSumBytes<double, kLossTotals>}, problem,
+                             summaries, plan.forward_splits, op.logsumexp.data(), op.totals.data(),
+                             data_or_null(op.positive_counts));
 }
 
 void enqueue(Queue& queue, const ContrastiveBackward& op) {
   const LossPlan plan = plan_loss(queue.target(), op.shape);
-  const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.temperature);
+  const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.rule);
   float* splits = split_destination(queue.scratch(plan.scratch_bytes) + plan.halves_bytes,
                                     plan.backward_splits, op.dz.data());
-  const float factor = 1 / (op.temperature * op.shape.rows * kUnitScale * kUnitScale);
   with_instructions(queue.target(), [&](auto instructions) {
     launch<loss_backward_kernel<decltype(instructions)>>(
         queue,
         {dim3(plan.row_tiles, plan.backward_splits, plan.slices), kTileThreads, kLossSharedBytes},
-        problem, op.logsumexp.data(), op.state, factor, splits);
+        problem, op.logsumexp.data(), op.positive_counts.data(), op.state, splits);
   });
   finish_splits(queue, splits, plan.backward_splits, int64_t{op.shape.owned} * op.shape.width,
                 op.dz.data());

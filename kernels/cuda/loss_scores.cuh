@@ -10,9 +10,11 @@
 
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/tensor_core.cuh"
+#include "kernels/math/contrastive.h"
 
 namespace simclr::cuda {
 
+inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kUnitScale = 4096;  // for values of at most 2
 
 using SliceTile = SharedTile<kLossTile, kLossSlice / kGroup>;
@@ -26,7 +28,16 @@ struct LossProblem {
   const Half* halves;  // [2][rows][width]
   int slices;
   int column_tiles;
-  float to_log2;  // from a product of scaled vectors to s in units of log 2
+  const float* temperature;
+  const int32_t* labels;  // or null
+  bool positives_in_denominator;
+
+  // From a product of scaled vectors to s in units of log 2.
+  SIMCLR_DEVICE float to_log2() const { return kLog2E / (kUnitScale * kUnitScale) / *temperature; }
+  // Rows past the end get the last one's class.
+  SIMCLR_DEVICE int32_t row_class(int row) const {
+    return class_of(labels, min(row, shape.rows - 1));
+  }
 };
 
 struct Halves {
@@ -111,10 +122,10 @@ struct ColumnWalk {
     return tile * kLossTile + group * kGroup + lane_index() % 4 * 2;
   }
 
-  // Whether the tile holds a row's own column, its partner's, or columns past the end.
+  // Whether the tile may hold a row's own column, a positive, or columns past the end.
   SIMCLR_DEVICE bool is_special(const LossProblem& problem, int tile) const {
     const int first = tile * kLossTile;
-    return first + kLossTile > problem.shape.rows ||
+    return problem.labels != nullptr || first + kLossTile > problem.shape.rows ||
            (first < first_row + kLossTile && first_row < first + kLossTile);
   }
 };

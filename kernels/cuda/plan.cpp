@@ -62,7 +62,6 @@ size_t sweep_scratch_bytes(const Target& target, Shape shape) {
 
 LossPlan plan_loss(const Target& target, const LossShape& shape) {
   constexpr int kOverheadTiles = 1;
-  constexpr int kForwardFloatsPerRow = 4;
   const auto resident = [&](const BlockNeeds& block) {
     return target.multiprocessors * resident_blocks(target, block);
   };
@@ -77,7 +76,7 @@ LossPlan plan_loss(const Target& target, const LossShape& shape) {
   plan.halves_bytes = 2 * sizeof(Half) * shape.rows * shape.width;
   plan.scratch_bytes =
       plan.halves_bytes +
-      std::max(sizeof(float) * kForwardFloatsPerRow * plan.forward_splits * shape.owned,
+      std::max(kLossSummaryBytes * plan.forward_splits * shape.owned,
                split_bytes(plan.backward_splits, int64_t{shape.owned} * shape.width));
   return plan;
 }

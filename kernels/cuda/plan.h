@@ -60,6 +60,7 @@ inline constexpr int kLossSlice = 128;  // of the width, held in shared memory a
 
 // A slice of the rows and one of the columns, each in two halves.
 inline constexpr int kLossSharedBytes = 4 * kLossTile * kLossSlice * sizeof(Half);
+inline constexpr size_t kLossSummaryBytes = 24;  // of a row in one split of the forward pass
 inline constexpr BlockNeeds kLossForwardBlock{kTileThreads, kLossSharedBytes, 3};
 inline constexpr BlockNeeds kLossBackwardBlock{kTileThreads, kLossSharedBytes, 2};
 

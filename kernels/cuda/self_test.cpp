@@ -106,28 +106,76 @@ void try_views(Trial& trial, DType pixels, int count) {
                               .views = trial.output("views", views)});
 }
 
-void try_loss(Trial& trial, int rows, int width) {
-  constexpr float kTemperature = 0.1F;
+void try_loss(Trial& trial, int rows, int width, bool has_labels, bool positives_in_denominator) {
   Backend& backend = trial.backend();
   const Shape shape{rows, 1, 1, width};
   const LossShape loss{rows, width, 0, rows};
   backend.prepare(ContrastiveForward{loss});
+  // Classes are small, so that a row's best positive and best negative are never within rounding.
+  std::vector<int32_t> labels(rows / 2);
+  for (int i = 0; i < rows / 2; ++i) labels[i] = i % 5 == 0 ? -1 : i % (rows / 6);
+  const ContrastiveRule rule{trial.input(std::vector{0.1F}).data(),
+                             trial.input(labels).first(has_labels ? labels.size() : 0),
+                             positives_in_denominator};
   const L2Normalize unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
                          trial.random_floats(width),
                          true,
                          trial.output<float>("z", shape.elements()),
                          trial.output<float>("inverse lengths", rows)};
   backend.run(unit);
-  const ContrastiveForward forward{loss, kTemperature, unit.z,
+  const ContrastiveForward forward{loss,
+                                   rule,
+                                   unit.z,
                                    trial.output<float>("log sums", rows),
-                                   trial.output<double>("totals", kLossTotals)};
+                                   trial.output<double>("totals", kLossTotals),
+                                   trial.output<float>("positive counts", rows)};
   backend.run(forward);
-  backend.run(ContrastiveBackward{loss, kTemperature, unit.z, forward.logsumexp,
-                                  trial.input(std::vector<UpdateState>(1)).data(),
-                                  trial.output<float>("dz", shape.elements())});
+  backend.run(ContrastiveBackward{
+      loss, rule, unit.z, forward.logsumexp, trial.input(std::vector<UpdateState>(1)).data(),
+      trial.output<float>("dz", shape.elements()), forward.positive_counts});
   backend.run(L2NormalizeBackward{unit.z, unit.inverse_norms, trial.random_floats(shape.elements()),
                                   true, trial.output("projection gradient", shape),
                                   trial.output<float>("bias gradient", width)});
+}
+
+void try_classifier(Trial& trial, int rows) {
+  constexpr int kClasses = 37;
+  Backend& backend = trial.backend();
+  const Shape shape{rows, 1, 1, 40};
+  const BiasAdd logits{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
+                       trial.random_floats(shape.c),
+                       trial.output<float>("logits", shape.elements())};
+  backend.run(logits);
+  std::vector<int32_t> labels(rows);
+  for (int i = 0; i < rows; ++i) labels[i] = i % (kClasses + 1) - 1;
+  backend.run(CrossEntropy{logits.out, kClasses, trial.input(labels), 0.25F,
+                           trial.input(std::vector<UpdateState>(1)).data(),
+                           trial.output<float>("gradient", shape.elements()),
+                           trial.output<double>("totals", kLossTotals)});
+  backend.run(BiasAddBackward{logits.out, trial.output("projection gradient", shape),
+                              trial.output<float>("bias gradient", shape.c)});
+}
+
+void try_gemm(Trial& trial, int rows) {
+  const Shape x{rows, 1, 1, 24};
+  const Shape w{40, 1, 1, x.c};
+  const Shape y{rows, 1, 1, w.n};
+  const Tensor dw{trial.output<float>("TN product", w.elements()).data(), DType::kF32, w};
+  for (const Gemm& op :
+       {Gemm{GemmLayout::kNT, trial.random_tensor(x), trial.random_tensor(w),
+             trial.output("NT product", y)},
+        Gemm{GemmLayout::kNN, trial.random_tensor(y), trial.random_tensor(w),
+             trial.output("NN product", x)},
+        Gemm{GemmLayout::kTN, trial.random_tensor(y), trial.random_tensor(x), dw}}) {
+    trial.backend().prepare(op);
+    trial.backend().run(op);
+  }
+}
+
+void try_copy(Trial& trial) {
+  const std::span<std::byte> to = std::as_writable_bytes(trial.output<float>("copy", 1001));
+  trial.backend().run(Copy{to, std::as_bytes(trial.random_floats(1001))});
+  trial.backend().run(Zero{to.subspan(12, 2004)});
 }
 
 void try_update(Trial& trial, OptimizerKind optimizer) {
@@ -140,10 +188,10 @@ void try_update(Trial& trial, OptimizerKind optimizer) {
   const std::span<float> gradients = trial.random_floats(kCount);
   backend.run(Accumulate{trial.random_floats(kCount), gradients});
   trial.compare("accumulated gradients", gradients);
-  Update op{.rule = {optimizer, 0.9F, 0.125F},
+  Update op{.rule = {.optimizer = optimizer, .clip_norm = 64},
             .chunks = trial.input(chunks),
             .norms = trial.input(std::vector<ChunkNorms>(chunks.size())),
-            .learning_rate = trial.input(std::vector{0.5F}).data(),
+            .scalars = trial.input(std::vector{UpdateScalars{0.5F, 0.125F}}).data(),
             .state = trial.input(std::vector<UpdateState>(1)).data(),
             .gradients = gradients,
             .weights = trial.random_floats(kCount),
@@ -196,9 +244,13 @@ std::vector<Check> self_test_checks(int multiprocessors) {
   for (const DType pixels : {DType::kU8, DType::kU16}) {
     checks.push_back({"augmentation", [=](Trial& trial) { try_views(trial, pixels, 4 + scale); }});
   }
-  for (const int width : {128, 136}) {
-    checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, 66 + 8 * scale, width); }});
-  }
+  const int rows = 66 + 8 * scale;
+  checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, rows, 128, false, true); }});
+  checks.push_back({"SupCon loss", [=](Trial& trial) { try_loss(trial, rows, 136, true, true); }});
+  checks.push_back({"DCL loss", [=](Trial& trial) { try_loss(trial, rows, 32, false, false); }});
+  checks.push_back({"classifier", [=](Trial& trial) { try_classifier(trial, rows); }});
+  checks.push_back({"matrix product", [=](Trial& trial) { try_gemm(trial, rows); }});
+  checks.push_back({"copy", try_copy});
   for (const OptimizerKind optimizer :
        {OptimizerKind::kAdamW, OptimizerKind::kAdam, OptimizerKind::kLars, OptimizerKind::kSgd}) {
     checks.push_back({"optimizer", [=](Trial& trial) { try_update(trial, optimizer); }});

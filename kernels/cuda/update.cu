@@ -21,6 +21,7 @@ struct LowPrecision {
 };
 
 struct Buffers {
+  const UpdateScalars* scalars;
   const UpdateChunk* chunks;
   ChunkNorms* norms;
   const float* gradients;
@@ -50,10 +51,10 @@ SIMCLR_DEVICE float squares(float a, float b, float c, float d) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    chunk_norms_kernel(const UpdateRule rule, const Buffers buffers, const UpdateState* state) {
+    chunk_norms_kernel(const Buffers buffers, const UpdateState* state, bool clipped) {
   const UpdateChunk chunk = buffers.chunks[blockIdx.x];
-  const float unscale = 1.0F / state->loss_scale;
-  const float decay = decay_of(rule, chunk);
+  const float unscale = clipped ? state->unscale : 1.0F / state->loss_scale;
+  const float decay = decay_of(*buffers.scalars, chunk);
   float own[3] = {};  // of a few dozen elements, so float will do
 #pragma unroll 4
   for (int i = thread_index() * 4; i < chunk.count; i += kThreads * 4) {
@@ -81,12 +82,11 @@ __global__ void __launch_bounds__(kThreads)
 
 template <OptimizerKind kOptimizer>
 __global__ void __launch_bounds__(kThreads)
-    update_kernel(const UpdateRule rule, const Buffers buffers, const UpdateState* state,
-                  const float* learning_rate) {
+    update_kernel(const UpdateRule rule, const Buffers buffers, const UpdateState* state) {
   if (skipped(*state)) return;
   const UpdateChunk chunk = buffers.chunks[blockIdx.x];
   if (thread_index() == 0) {
-    ptx::store_shared(0, chunk_step(rule, *state, chunk, buffers.norms, *learning_rate));
+    ptx::store_shared(0, chunk_step(rule, *state, chunk, buffers.norms, *buffers.scalars));
   }
   __syncthreads();
   const auto step = ptx::load_shared<ChunkStep>(0);
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kThreads)
 template <OptimizerKind kOptimizer>
 void launch_update(const Queue& queue, const Update& op, const Buffers& buffers) {
   launch<update_kernel<kOptimizer>>(queue, {dim3(op.chunks.size()), kThreads, sizeof(ChunkStep)},
-                                    op.rule, buffers, op.state, op.learning_rate);
+                                    op.rule, buffers, op.state);
 }
 
 }  // namespace
@@ -134,17 +134,20 @@ void enqueue(Queue& queue, const Accumulate& op) {
 
 void enqueue(Queue& queue, const Update& op) {
   const auto chunks = static_cast<int>(op.chunks.size());
-  const Buffers buffers{op.chunks.data(),
+  const Buffers buffers{op.scalars,
+                        op.chunks.data(),
                         op.norms.data(),
                         op.gradients.data(),
                         op.weights.data(),
                         op.first_moments.data(),
                         op.second_moments.data(),
                         {op.low_precision.data, op.low_precision.type}};
-  launch<chunk_norms_kernel>(queue, {dim3(chunks), kThreads, kBlockSumBytes<double, 3>}, op.rule,
-                             buffers, op.state);
+  const Launch per_chunk{dim3(chunks), kThreads, kBlockSumBytes<double, 3>};
+  launch<chunk_norms_kernel>(queue, per_chunk, buffers, op.state, false);
   launch<advance_kernel>(queue, {1, kThreads, kBlockSumBytes<double, 1>}, op.rule, op.norms.data(),
                          chunks, op.state);
+  if (needs_clipped_norms(op.rule))
+    launch<chunk_norms_kernel>(queue, per_chunk, buffers, op.state, true);
   switch (op.rule.optimizer) {
     case OptimizerKind::kAdamW:
       return launch_update<OptimizerKind::kAdamW>(queue, op, buffers);

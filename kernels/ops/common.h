@@ -28,6 +28,11 @@ double bytes_of(const Arguments&... arguments) {
   return static_cast<double>((arguments.size_bytes() + ...));
 }
 
+template <class T>
+T* data_or_null(std::span<T> span) {
+  return span.empty() ? nullptr : span.data();
+}
+
 // What a loss reports: the sum of its rows' losses, and the number of rows that are correct.
 enum LossTotal : int { kLossSum, kCorrectCount, kLossTotals };
 

@@ -5,6 +5,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/self_test.h"
+#include "kernels/dry_run_backend.h"
 #include "tests/cuda_on_cpu/machine.h"
 
 namespace simclr::cuda {
@@ -147,6 +148,16 @@ TEST_F(Fault, AmpereKernelsOnATuringGpu) {
   CudaBackend backend(describe_gpu(0), {DType::kBF16, false, 2, describe_gpu(0).limits});
   EXPECT_THAT([&] { run_check(check_named("wide convolution"), backend, *make_cpu_backend(1)); },
               ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("needs sm_80")));
+}
+
+TEST_F(Fault, SelfTestRunsEveryOperation) {
+  std::set<size_t> seen;
+  DryRunBackend backend(DType::kF32, [&](const Op& op) { seen.insert(op.index()); });
+  Trial trial(backend);
+  for (const Check& check : checks()) check.run(trial);
+  for (size_t index = 0; index < std::variant_size_v<Op>; ++index) {
+    EXPECT_TRUE(seen.contains(index)) << "self_test.cpp lacks entry " << index << " of Op";
+  }
 }
 
 // What a kernel that is wrong on some GPU would look like to the self-test, at its quietest.

@@ -71,8 +71,8 @@ class Occupancy : public ::testing::TestWithParam<Model> {
 
 TEST_P(Occupancy, OfTheLoss) {
   const LossShape shape{1 << 20, 128, 0, 64};
-  expect_one_full_wave(size_of("loss_forward", ContrastiveForward{shape, 1}));
-  expect_one_full_wave(size_of("loss_backward", ContrastiveBackward{shape, 1}));
+  expect_one_full_wave(size_of("loss_forward", ContrastiveForward{shape}));
+  expect_one_full_wave(size_of("loss_backward", ContrastiveBackward{shape}));
 }
 
 TEST_P(Occupancy, OfTheStem) {

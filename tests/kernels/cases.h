@@ -2,6 +2,7 @@
 // purpose: sizes that no tile divides, odd maps, single pixels.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -56,18 +57,73 @@ inline std::vector<Shape> map_cases() {
           {1, 2, 3, 264}, {4, 17, 19, 16}, {3, 1, 2, 2056}};
 }
 
+// {M, N, K}
+inline std::vector<std::array<int, 3>> gemm_cases() {
+  return {{8, 8, 8}, {136, 24, 40}, {24, 264, 72}, {13, 72, 520}, {16, 40, 131}};
+}
+
+// For the ends of a head: [rows, 1, 1, width].
+inline std::vector<Shape> projection_cases() {
+  return {{1, 1, 1, 8},    {2, 1, 1, 8},    {38, 1, 1, 24},  {70, 1, 1, 128},
+          {144, 1, 1, 16}, {36, 1, 1, 264}, {6, 1, 1, 2048}, {301, 1, 1, 8}};
+}
+
 struct LossCase {
   LossShape shape;
   float temperature;
+  bool positives_in_denominator = true;
+  int32_t (*label)(int image) = nullptr;
 };
 
 inline std::vector<LossCase> loss_cases() {
+  const auto distinct = [](int image) { return 1000 - image; };
+  const auto one_class = [](int) { return 0; };
+  const auto uneven = [](int image) { return image * image % 7; };
+  // No two unlabelled images share a class, though their labels are equal.
+  const auto partly = [](int image) { return image % 5 - 2; };
   return {
-      // {{rows, width, first_owned, owned}, temperature}
-      {{2, 8, 0, 2}, 0.5F},        {{6, 8, 2, 2}, 0.2F},         {{38, 24, 0, 38}, 0.01F},
-      {{150, 128, 50, 70}, 0.05F}, {{290, 16, 146, 144}, 0.01F}, {{70, 264, 0, 36}, 0.1F},
-      {{10, 2048, 4, 6}, 0.2F},    {{1030, 8, 1000, 30}, 0.07F},
+      // {{rows, width, first_owned, owned}, temperature}: NT-Xent
+      {{2, 8, 0, 2}, 0.5F},
+      {{6, 8, 2, 2}, 0.2F},
+      {{38, 24, 0, 38}, 0.01F},
+      {{150, 128, 50, 70}, 0.05F},
+      {{290, 16, 146, 144}, 0.01F},
+      {{70, 264, 0, 36}, 0.1F},
+      {{10, 2048, 4, 6}, 0.2F},
+      {{1030, 8, 1000, 30}, 0.07F},
+      // DCL
+      {{4, 8, 0, 4}, 0.2F, false},
+      {{150, 136, 50, 70}, 0.1F, false},
+      {{290, 16, 146, 144}, 0.01F, false},
+      // SupCon
+      {{2, 8, 0, 2}, 0.5F, true, one_class},
+      {{70, 24, 0, 70}, 0.1F, true, distinct},
+      {{530, 8, 250, 30}, 0.07F, true, one_class},
+      {{290, 16, 146, 144}, 0.01F, true, uneven},
+      {{150, 136, 50, 70}, 0.1F, true, partly},
+      {{330, 8, 100, 130}, 0.05F, true, partly},
+      // Labels, and only negatives in the denominator
+      {{134, 16, 2, 130}, 0.02F, false, partly},
   };
+}
+
+struct ClassifierCase {
+  int rows;
+  int width;
+  int classes;
+  double logit_stddev;
+};
+
+inline std::vector<ClassifierCase> classifier_cases() {
+  return {{1, 8, 2, 1},   {5, 8, 1, 1},       {38, 16, 10, 3},
+          {301, 8, 8, 1}, {7, 1008, 1001, 2}, {22, 40, 37, 60}};
+}
+
+// An optimizer and its clip_norm. The test's gradients have a norm of about 250.
+inline std::vector<std::pair<OptimizerKind, float>> update_cases() {
+  using enum OptimizerKind;
+  return {{kAdamW, 0}, {kAdam, 0},  {kLars, 0},     {kSgd, 0},  {kAdamW, 30},
+          {kAdam, 30}, {kLars, 30}, {kLars, 0.01F}, {kSgd, 30}, {kSgd, 1000}};
 }
 
 struct ViewCase {

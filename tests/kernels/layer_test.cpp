@@ -48,6 +48,28 @@ TEST_P(Operation, ConvForward) {
   }
 }
 
+TEST_P(Operation, Gemm) {
+  using enum GemmLayout;
+  const auto matrix = [](int rows, int columns, bool transposed) {
+    return transposed ? Shape{columns, 1, 1, rows} : Shape{rows, 1, 1, columns};
+  };
+  for (const auto& [m, n, k] : gemm_cases()) {
+    for (const auto& [layout, stored] :
+         {std::pair{kNT, type()}, {kNT, DType::kF32}, {kNN, type()}, {kTN, DType::kF32}}) {
+      if ((layout == kTN ? m : k) % kChannelMultiple != 0) continue;
+      SCOPED_TRACE(::testing::Message()
+                   << m << "x" << n << "x" << k << ", layout " << static_cast<int>(layout));
+      const Values a = random(m * k, type());
+      const Values b = random(k * n, type());
+      const Gemm op{layout, input(matrix(m, k, layout == kTN), type(), a),
+                    input(matrix(k, n, layout == kNT), type(), b), output({m, 1, 1, n}, stored)};
+      backend().prepare(op);
+      backend().run(op);
+      EXPECT_TRUE(close(read(op.c), reference::gemm(layout, m, n, k, a, b), stored));
+    }
+  }
+}
+
 TEST_P(Operation, FoldedConv) {
   int variant = 0;
   for (const ConvShape& shape : conv_cases()) {

@@ -67,6 +67,21 @@ Values conv_input_gradient(const ConvShape& shape, const Values& dy, const Value
   return dx;
 }
 
+Values gemm(GemmLayout layout, int m, int n, int k, const Values& a, const Values& b) {
+  Values c;
+  for (int row = 0; row < m; ++row) {
+    for (int column = 0; column < n; ++column) {
+      double sum = 0;
+      for (int i = 0; i < k; ++i) {
+        sum += a[layout == GemmLayout::kTN ? i * m + row : row * k + i] *
+               b[layout == GemmLayout::kNT ? column * k + i : i * n + column];
+      }
+      c.push_back(sum);
+    }
+  }
+  return c;
+}
+
 Values on_even_pixels(Shape shape, const Values& halved_values) {
   Values values(shape.elements());
   for_each_tap({shape, shape.c, 1, 2}, [&](size_t whole, size_t half, int /*tap*/) {

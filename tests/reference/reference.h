@@ -15,6 +15,7 @@ using Values = std::vector<double>;
 Values conv(const ConvShape& shape, const Values& x, const Values& weights);
 Values conv_weight_gradient(const ConvShape& shape, const Values& x, const Values& dy);
 Values conv_input_gradient(const ConvShape& shape, const Values& dy, const Values& weights);
+Values gemm(GemmLayout layout, int m, int n, int k, const Values& a, const Values& b);
 // Spreads a tensor of halved(shape) out, with zeros between.
 Values on_even_pixels(Shape shape, const Values& halved_values);
 
@@ -44,15 +45,28 @@ struct Unit {
 Unit l2_normalize(const Values& projection, const Values& bias, bool with_relu);
 Values l2_normalize_gradient(const Unit& unit, const Values& dz, bool with_relu);
 
-// One entry a row.
+Values bias_add(Values projection, const Values& bias);
+
+// One entry per row.
 struct Loss {
   Values logsumexp;
   Values losses;
   Values correct;
+  Values positive_counts;
 };
-Loss contrastive_loss(const Values& z, int width, double temperature);
+struct Contrast {
+  double temperature = 1;
+  std::vector<int32_t> labels;
+  bool positives_in_denominator = true;
+};
+Loss contrastive_loss(const Values& z, int width, const Contrast& rule);
 // Of the mean loss, for all rows, by the chain rule through the whole matrix.
-Values contrastive_gradient(const Values& z, int width, double temperature);
+Values contrastive_gradient(const Values& z, int width, const Contrast& rule);
+
+Loss cross_entropy(const Values& logits, int classes, const std::vector<int32_t>& labels);
+// Of the sum of the losses.
+Values cross_entropy_gradient(const Values& logits, int classes,
+                              const std::vector<int32_t>& labels);
 
 // ---- update.cpp ----
 
@@ -62,8 +76,9 @@ struct Parameter {
   Values second;
   bool decays = false;
 };
+Values clip_norm(Values gradient, double limit);
 // `step` counts from 1.
-void update(const UpdateRule& rule, double rate, int step, const Values& gradient,
+void update(const UpdateRule& rule, const UpdateScalars& scalars, int step, const Values& gradient,
             Parameter& parameter);
 
 // ---- views.cpp ----

@@ -12,14 +12,21 @@ double length(const Values& values) {
 
 }  // namespace
 
-void update(const UpdateRule& rule, double rate, int step, const Values& gradient,
+Values clip_norm(Values gradient, double limit) {
+  const double factor = limit / (length(gradient) + 1e-6);
+  for (double& value : gradient) value *= limit > 0 && factor < 1 ? factor : 1;
+  return gradient;
+}
+
+void update(const UpdateRule& rule, const UpdateScalars& scalars, int step, const Values& gradient,
             Parameter& parameter) {
   auto& [w, first, second, decays] = parameter;
-  const double decay = decays ? rule.weight_decay : 0;
+  const double decay = decays ? scalars.weight_decay : 0;
+  const double lr = scalars.lr;
   Values g = gradient;
   for (size_t i = 0; i < w.size(); ++i) {
     if (rule.optimizer == OptimizerKind::kAdamW) {
-      w[i] *= 1 - rate * decay;
+      w[i] *= 1 - lr * decay;
     } else {
       g[i] += decay * w[i];
     }
@@ -28,17 +35,17 @@ void update(const UpdateRule& rule, double rate, int step, const Values& gradien
   const double trust = adapts ? 0.001 * length(w) / length(g) : 1;
   for (size_t i = 0; i < w.size(); ++i) {
     if (rule.optimizer == OptimizerKind::kLars) {
-      first[i] = rule.momentum * first[i] + rate * trust * g[i];
+      first[i] = rule.momentum * first[i] + lr * trust * g[i];
       w[i] -= first[i];
     } else if (rule.optimizer == OptimizerKind::kSgd) {
       first[i] = rule.momentum * first[i] + g[i];
-      w[i] -= rate * first[i];
+      w[i] -= lr * first[i];
     } else {
       first[i] = 0.9 * first[i] + 0.1 * g[i];
       second[i] = 0.999 * second[i] + 0.001 * g[i] * g[i];
       const double mean = first[i] / (1 - std::pow(0.9, step));
       const double variance = second[i] / (1 - std::pow(0.999, step));
-      w[i] -= rate * mean / (std::sqrt(variance) + 1e-8);
+      w[i] -= lr * mean / (std::sqrt(variance) + 1e-8);
     }
   }
 }
