@@ -64,8 +64,8 @@ inline std::vector<std::array<int, 3>> gemm_cases() {
 
 // For the ends of a head: [rows, 1, 1, width].
 inline std::vector<Shape> projection_cases() {
-  return {{1, 1, 1, 8},    {2, 1, 1, 8},    {38, 1, 1, 24},  {70, 1, 1, 128},
-          {144, 1, 1, 16}, {36, 1, 1, 264}, {6, 1, 1, 2048}, {301, 1, 1, 8}};
+  return {{1, 1, 1, 8},    {2, 1, 1, 8},     {38, 1, 1, 24},  {70, 1, 1, 128},
+          {144, 1, 1, 16}, {200, 1, 1, 264}, {6, 1, 1, 2048}, {301, 1, 1, 8}};
 }
 
 struct LossCase {
