@@ -3,7 +3,7 @@ file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 
 # Without a run time, so that the tests can link it to theirs.
 add_library(simclr_cuda_host OBJECT
-  conv_ops.cpp conv_plan.cpp cuda_backend.cpp gpu.cpp graph.cpp plan.cpp runtime.cpp self_test.cpp
+  conv/ops.cpp conv/plan.cpp cuda_backend.cpp gpu.cpp graph.cpp plan.cpp runtime.cpp self_test.cpp
   trial.cpp)
 target_include_directories(simclr_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels ${CMAKE_DL_LIBS})

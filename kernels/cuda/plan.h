@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
+#include "kernels/cuda/common.h"
 #include "kernels/cuda/target.h"
-#include "kernels/cuda/vocabulary.h"
 #include "kernels/ops/op.h"
 
 namespace simclr::cuda {

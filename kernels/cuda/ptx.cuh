@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "kernels/cuda/vocabulary.h"
+#include "kernels/cuda/common.h"
 
 #define SIMCLR_DEVICE __device__ __forceinline__
 

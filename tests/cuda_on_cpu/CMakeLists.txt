@@ -31,7 +31,7 @@ function(simclr_add_cuda_on_cpu name)
   add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
     block_races.cpp copies.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp
     machine.cpp runtime.cpp shared_memory.cpp streams.cpp)
-  target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/twins)
+  target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/overrides)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
   target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}
     PRIVATE ${instruction_set})
@@ -72,11 +72,11 @@ simclr_add_cuda_on_cpu(simclr_cuda_on_cpu_sanitized
 
 # CuTe comes with CUTLASS, which conda-forge installs beside the Python that has PyTorch.
 find_path(CUTE_INCLUDE_DIR cute/tensor.hpp HINTS ${SIMCLR_PYTHON}/../../include REQUIRED)
-simclr_add_gtest(twin_tests LABEL cuda_on_cpu_slow SOURCES cute_test.cpp
+simclr_add_gtest(cute_tests LABEL cuda_on_cpu_slow SOURCES cute_test.cpp
   LIBRARIES simclr_cuda_on_cpu)
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
-target_include_directories(twin_tests SYSTEM PRIVATE ${CUTE_INCLUDE_DIR} ${cccl})
-target_compile_options(twin_tests PRIVATE -O0)
+target_include_directories(cute_tests SYSTEM PRIVATE ${CUTE_INCLUDE_DIR} ${cccl})
+target_compile_options(cute_tests PRIVATE -O0)
 
 add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare-wrappers ${CMAKE_CUDA_COMPILER} ${CUTE_INCLUDE_DIR})

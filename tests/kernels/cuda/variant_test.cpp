@@ -1,6 +1,6 @@
 // Each convolution kernel that the plans can pick, on the paths that the shared cases are too small
 // to reach. Every case first checks that the plan is the one that it is there for.
-#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/cuda/small_gpus.h"
 #include "tests/kernels/rig.h"

@@ -8,10 +8,10 @@
 // Blocks stride over the tiles, and fetch the next into registers while they multiply this one.
 // Forward: a warp has two rows of the tile by 64 filters, and the weights stay in shared memory.
 // Weight gradient: a warp has 64 filters by filter rows w and w + 4, summed over all its tiles.
-#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/mma/tensor_core.cuh"
 #include "kernels/cuda/plan.h"
-#include "kernels/cuda/tensor_core.cuh"
 
 namespace simclr::cuda {
 namespace {

@@ -8,8 +8,8 @@
 // at a time. Shared memory holds 128 of the width for the rows and for the columns.
 #pragma once
 
+#include "kernels/cuda/mma/tensor_core.cuh"
 #include "kernels/cuda/plan.h"
-#include "kernels/cuda/tensor_core.cuh"
 #include "kernels/math/contrastive.h"
 
 namespace simclr::cuda {

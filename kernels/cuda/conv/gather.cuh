@@ -11,8 +11,8 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/mma/mainloop.cuh"
 #include "kernels/cuda/reduce.cuh"
-#include "kernels/cuda/tile_product.cuh"
 
 namespace simclr::cuda {
 

@@ -5,13 +5,13 @@
 //   w_ij  = [j is in i's denominator] (exp(s_ij - lse_i) + exp(s_ij - lse_j))
 //           - [j is one of i's n_i positives] 2 / n_i
 //
-// loss_scores.cuh makes the scores, a tile at a time. The forward pass folds each tile into a
+// loss/scores.cuh makes the scores, a tile at a time. The forward pass folds each tile into a
 // summary of each row, and a second launch joins the splits. The backward pass turns each tile into
 // w in registers and multiplies it by z; for z wider than 128, blockIdx.z picks the 128 of dz that
 // a block makes.
 #include <cmath>
 
-#include "kernels/cuda/loss_scores.cuh"
+#include "kernels/cuda/loss/scores.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace simclr::cuda {

@@ -15,7 +15,7 @@
 #include "kernels/math/contrastive.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/loss.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/contrastive.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/vectors.h"

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/cuda/vocabulary.h"
+#include "kernels/cuda/common.h"
 #include "tests/cuda_on_cpu/executor.h"
 #include "tests/cuda_on_cpu/instructions.h"
 #include "tests/cuda_on_cpu/launch.h"

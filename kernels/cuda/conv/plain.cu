@@ -3,7 +3,7 @@
 //
 // Forward and input gradient are sweeps over their output. In the weight gradient a thread has
 // four channels of one filter tap, and blockIdx.y splits the pixels.
-#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/sweep.cuh"
 

@@ -7,9 +7,9 @@
 // from the last, and a block whose columns share a tap leaves out the positions where that tap is
 // padding. (A 1x1 filter at stride 1 counts each pixel as an image, and reads straight through.)
 // The steps are cut into splits along blockIdx.y, and a second launch adds those in order.
+#include "kernels/cuda/mma/mainloop.cuh"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/reduce.cuh"
-#include "kernels/cuda/tile_product.cuh"
 
 namespace simclr::cuda {
 namespace {

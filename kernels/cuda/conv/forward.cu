@@ -1,5 +1,5 @@
-// y = convolution(x, weights) and its channel sums, on tensor cores; conv_gather.cuh is the kernel.
-#include "kernels/cuda/conv_gather.cuh"
+// y = convolution(x, weights) and its channel sums, on tensor cores; conv/gather.cuh is the kernel.
+#include "kernels/cuda/conv/gather.cuh"
 #include "kernels/cuda/epilogue.cuh"
 
 namespace simclr::cuda {

@@ -3,9 +3,9 @@
 
 #include <cstddef>
 
+#include "kernels/cuda/common.h"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/target.h"
-#include "kernels/cuda/vocabulary.h"
 #include "kernels/ops/op.h"
 
 namespace simclr::cuda {
@@ -129,7 +129,7 @@ inline constexpr int kStemTileHeight = 8;  // in output pixels
 inline constexpr int kStemTileWidth = 16;
 inline constexpr int kStemTileFilters = 64;
 
-// conv_stem.cu lays out the shared memory. The forward pass holds 4 KB for each row of a filter.
+// conv/stem.cu lays out the shared memory. The forward pass holds 4 KB for each row of a filter.
 SIMCLR_HOST_DEVICE constexpr BlockNeeds stem_forward_block(int filter_size) {
   return {kTileThreads, (26 + 4 * filter_size) * 1024, 3};
 }

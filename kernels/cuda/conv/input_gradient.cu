@@ -1,6 +1,6 @@
 // dx = gate(transposed convolution of dy + skip) and the gate's sums, on tensor cores;
-// conv_gather.cuh is the kernel.
-#include "kernels/cuda/conv_gather.cuh"
+// conv/gather.cuh is the kernel.
+#include "kernels/cuda/conv/gather.cuh"
 #include "kernels/cuda/epilogue.cuh"
 
 namespace simclr::cuda {

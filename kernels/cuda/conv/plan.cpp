@@ -1,4 +1,4 @@
-#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/conv/plan.h"
 
 #include <algorithm>
 #include <stdexcept>

@@ -1,7 +1,7 @@
 // The convolutions and the matrix product, each through the kernel that suits its shape.
 #include <stdexcept>
 
-#include "kernels/cuda/conv_plan.h"
+#include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/queue.h"
 
 namespace simclr::cuda {

@@ -9,8 +9,8 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/conv_plan.h"
-#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/cuda/conv/plan.h"
+#include "kernels/cuda/mma/tensor_core.cuh"
 
 namespace simclr::cuda {
 
