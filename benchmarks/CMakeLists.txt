@@ -1,5 +1,5 @@
 add_executable(cpu_operations cpu/operations.cpp)
-target_link_libraries(cpu_operations PRIVATE simclr_app simclr_cpu benchmark::benchmark)
+target_link_libraries(cpu_operations PRIVATE simclr_nn benchmark::benchmark)
 
 add_executable(reader_benchmark reader_benchmark.cpp)
 target_link_libraries(reader_benchmark PRIVATE simclr_app simclr_gpu_device)

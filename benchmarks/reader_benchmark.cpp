@@ -29,13 +29,13 @@ std::map<std::string, double> counters(const char* path) {
 
 void read_only(const Dataset& dataset, const BatchSource& source, int64_t steps,
                const std::function<void(int64_t)>& before_step) {
-  SlotFiller filler(dataset, source.format.size, source.views_per_image);
+  SlotFiller filler(dataset, source.views);
   std::vector<std::byte> slots(filler.slot_format().bytes() * filler.slots_per_image() *
                                source.most_images);
-  std::vector<AugmentParams> params(source.most_images * source.views_per_image);
+  std::vector<AugmentParams> params(source.most_images * filler.views_per_image());
   for (int64_t step = 0; step < steps; ++step) {
     before_step(step);
-    filler.fill(source.images(step), std::bind_front(source.aug, step), slots, params);
+    filler.fill(source.images(step), std::bind_front(source.random, step), slots, params);
   }
 }
 
@@ -44,14 +44,14 @@ void make_views(const Dataset& dataset, const BatchSource& source, int64_t steps
   const std::unique_ptr<Backend> backend = make_cpu_backend(dataset.reader_threads());
   Memory memory(*backend);
   BatchLoader loader(memory, dataset, source);
-  const int size = source.format.size;
+  const int size = source.views[0].size;
   const Tensor views = memory.tensor(
-      Use::kInput, {source.most_images * source.views_per_image, size, size, kViewChannels});
+      Use::kInput, {source.most_images * source.views[0].count(), size, size, kViewChannels});
   for (int64_t step = 0; step < steps; ++step) {
     before_step(step);
     if (step == 0) loader.start(0, steps);
     const Batch batch = loader.next();
-    backend->run(source.format.operation(batch.images, batch.params, views));
+    backend->run(ViewFormat().operation(batch.images, batch.params[0], views));
     loader.release();
   }
 }
@@ -65,7 +65,8 @@ void run(const std::vector<std::string>& arguments) {
   const Dataset dataset =
       open_dataset(arguments[0], {.policy = {.threads = std::stoi(arguments.at(4))}});
   const double open_seconds = since_start.seconds();
-  const BatchSource source = training_batches(config, dataset.size(), BatchSplit(config, {}));
+  const BatchSource source = training_batches(config, config.make_objective()->spec(), {dataset},
+                                              BatchSplit(config, {}).positions);
 
   Stopwatch clock;
   std::clock_t first_tick = 0;

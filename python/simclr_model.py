@@ -87,10 +87,14 @@ class LinearRelu(nn.Linear):
         return torch.relu(super().forward(input))
 
 
-def make_head(kind: str, features: int, hidden: int, size: int) -> nn.Module:
+def make_head(kind: str, features: int, hidden: int, size: int, layers: int = 2) -> nn.Module:
     if kind == "mlp":
-        first = nn.Linear(features, hidden, bias=False)
-        return nn.Sequential(first, nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, size))
+        head = nn.Sequential()
+        for inputs in [features] + [hidden] * (layers - 2):
+            head.append(nn.Linear(inputs, hidden, bias=False))
+            head.append(nn.BatchNorm1d(hidden))
+            head.append(nn.ReLU())
+        return head.append(nn.Linear(hidden, size))
     return (LinearRelu if kind == "linear-relu" else nn.Linear)(features, size)
 
 
@@ -104,7 +108,8 @@ def load(path: str | Path) -> ResNet:
     model = ResNet(about["arch"], int(about["width"]), about["stem"])
     if "head" in about:
         hidden, size = int(about["proj_hidden"]), int(about["proj_dim"])
-        model.head = make_head(about["head"], model.features, hidden, size)
+        layers = int(about.get("head_layers", 2))
+        model.head = make_head(about["head"], model.features, hidden, size, layers)
     model.mean = [float(value) for value in about["mean"].split(",")]
     model.std = [float(value) for value in about["std"].split(",")]
     if "pixel_range" in about:

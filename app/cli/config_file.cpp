@@ -119,8 +119,9 @@ std::string write_config(const OptionSet& options) {
   for (const std::string& group : options.groups()) {
     text += fmt::format("{}# {}\n", text.empty() ? "" : "\n", group);
     for (const Option& option : options.all()) {
-      const bool has_value = !std::holds_alternative<std::monostate>(option.value());
-      if (option.group == group && option.is_recorded && has_value) text += toml_line(option);
+      if (option.group != group || !option.is_recorded) continue;
+      if (option.is_implied && option.is_implied()) continue;
+      if (!std::holds_alternative<std::monostate>(option.value())) text += toml_line(option);
     }
   }
   return text;

@@ -245,7 +245,7 @@ const Option& OptionSet::at(std::string_view name) const {
 
 void OptionSet::set(std::string_view name, const std::string& text, Source source,
                     const std::string& where) {
-  auto& option = const_cast<Option&>(at(name));
+  Option& option = at(name);
   try {
     option.parse(text);
   } catch (const InputError& expected) {

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -33,7 +34,8 @@ struct Option {
   std::string placeholder;  // empty for a flag
   std::string help;
   std::string default_text;
-  bool is_recorded = true;  // by write_config
+  bool is_recorded = true;           // by write_config
+  std::function<bool()> is_implied;  // if it is set and says so, write_config leaves the option out
   bool is_path = false;
   bool is_required = false;
   bool is_positional = false;
@@ -86,6 +88,7 @@ class OptionSet {
   std::vector<std::string> groups() const;
   const Option* find(std::string_view name) const;
   const Option& at(std::string_view name) const;
+  Option& at(std::string_view name) { return const_cast<Option&>(std::as_const(*this).at(name)); }
   // "; did you mean ...?", or empty if no option is close.
   std::string suggestion(std::string_view unknown, std::string_view prefix) const;
 
@@ -98,6 +101,11 @@ class OptionSet {
   std::deque<Option> options_;
   std::string group_;
 };
+
+template <class Enum>
+constexpr std::string_view name_of(Enum value, std::span<const std::string_view> names) {
+  return names[static_cast<size_t>(value)];
+}
 
 // As a user would type it.
 std::string to_text(const Option::Value& value);

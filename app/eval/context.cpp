@@ -15,6 +15,11 @@ Tensor matrix(std::span<const float> values, int64_t width) {
           {static_cast<int>(std::ssize(values) / width), 1, 1, static_cast<int>(width)}};
 }
 
+void multiply(Backend& backend, const Gemm& gemm) {
+  backend.prepare(gemm);
+  backend.run(gemm);
+}
+
 }  // namespace
 
 EvalContext::EvalContext(const World& world, Console& console, Device& device,
@@ -27,20 +32,17 @@ EvalContext::EvalContext(const World& world, Console& console, Device& device,
 
 void EvalContext::dot_products(std::span<const float> x, std::span<const float> y, int width,
                                std::span<float> out) const {
-  const Tensor weights = matrix(y, width);
-  const ConvShape shape{matrix(x, width).shape, weights.shape.n};
-  host_->prepare(ConvForward{shape});
-  host_->run(ConvForward{shape, matrix(x, width), weights, matrix(out, shape.filters)});
+  multiply(*host_, {GemmLayout::kNT, matrix(x, width), matrix(y, width),
+                    matrix(out, std::ssize(y) / width)});
 }
 
 void EvalContext::weighted_sums(std::span<const float> x, std::span<const float> factors, int width,
                                 std::span<float> out) const {
-  const ConvShape shape{matrix(x, width).shape, matrix(out, width).shape.n};
-  host_->prepare(ConvForward{shape});
-  host_->run(ConvWeightGradient{shape, matrix(x, width), matrix(factors, shape.filters), out});
+  multiply(*host_, {GemmLayout::kTN, matrix(factors, std::ssize(out) / width), matrix(x, width),
+                    matrix(out, width)});
 }
 
-void EvalContext::advance(std::string_view what, int64_t done, int64_t total) {
+void EvalContext::show_progress(std::string_view what, int64_t done, int64_t total) {
   constexpr double kSecondsBetweenLines = 30;
   if (since_shown_.seconds() >= (console.is_terminal() ? 0.1 : kSecondsBetweenLines)) {
     const std::string line = fmt::format("{} {}/{}", what, done, total);
@@ -51,6 +53,10 @@ void EvalContext::advance(std::string_view what, int64_t done, int64_t total) {
     }
     since_shown_ = {};
   }
+}
+
+void EvalContext::advance(std::string_view what, int64_t done, int64_t total) {
+  show_progress(what, done, total);
   if (check_stop) check_stop();
 }
 

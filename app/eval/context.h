@@ -1,10 +1,8 @@
 // What every kind of evaluation works with.
 #pragma once
 
-#include <cstring>
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "app/runtime/device_options.h"
 
@@ -24,7 +22,9 @@ class EvalContext {
   void weighted_sums(std::span<const float> x, std::span<const float> factors, int width,
                      std::span<float> out) const;
 
-  // Collective, between the rounds of a long job: shows how far it is, and calls `check_stop`.
+  // Says now and then how far a long job is.
+  void show_progress(std::string_view what, int64_t done, int64_t total);
+  // Collective, between the rounds of such a job: also calls `check_stop`.
   void advance(std::string_view what, int64_t done, int64_t total);
 
   const World& world;
@@ -36,17 +36,5 @@ class EvalContext {
   std::unique_ptr<Backend> host_;
   Stopwatch since_shown_;
 };
-
-// Collective. Each rank's values, on every rank, in rank order.
-template <class T>
-std::vector<std::vector<T>> all_gather_values(const World& world, std::span<const T> own) {
-  std::vector<std::vector<T>> all;
-  const std::string text(reinterpret_cast<const char*>(own.data()), own.size_bytes());
-  for (const std::string& bytes : world.all_gather(text)) {
-    std::vector<T>& values = all.emplace_back(bytes.size() / sizeof(T));
-    if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
-  }
-  return all;
-}
 
 }  // namespace simclr

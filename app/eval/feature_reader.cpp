@@ -30,37 +30,40 @@ bool has_several_classes(const World& world, const Features& features) {
   return world.all_reduce_max(highest) > lowest_of_all;
 }
 
-FeatureReader::FeatureReader(EvalContext& context, const FoldedEncoder& encoder,
+FeatureReader::FeatureReader(EvalContext& context, const InferenceNetwork& network,
                              const ViewFormat& format, EvalData& data, LabelledImages list,
-                             const SampleParams& sample_pair)
+                             const Views& views)
     : context_(context),
-      encoder_(encoder),
+      network_(network),
+      output_(views.output),
       format_(format),
       data_(data),
       list_(std::move(list)),
       rank_(context.world.rank()),
       ranks_(context.world.size()),
-      views_per_image_(sample_pair ? 2 : 1),
-      width_(sample_pair ? 2 * encoder.layout().projection.stored.n
-                         : encoder.layout().architecture.features()),
-      pass_images_(std::min<int64_t>(encoder.most_views() / views_per_image_, list_.size())),
+      views_per_image_(static_cast<int>(views.augment.size())),
+      width_(views_per_image_ * network.width(output_)),
+      pass_images_(std::min<int64_t>(network.most_views() / views_per_image_, list_.size())),
       passes_per_block_(passes_per_block(list_.size(), pass_images_)),
       memory_(*context.device.backend),
-      loader_(memory_, data.dataset,
-              {pass_images_, views_per_image_, format,
-               [this](int64_t round) {
-                 const int64_t first = first_position(round, rank_);
-                 const auto begin = list_.images.begin();
-                 return std::vector(begin + first,
-                                    begin + std::min(first + pass_images_, list_.size()));
-               },
-               [sample_pair](int64_t /*round*/, int64_t image, int view, int height, int width) {
-                 return sample_pair ? sample_pair(image, view, height, width)
-                                    : center_crop_params(height, width);
-               }}) {
-  encoder.prepare(views_per_image_ * pass_images_);
+      loader_(memory_, data.dataset, batch_source(views)) {
+  network.prepare(views_per_image_ * pass_images_, output_);
   if (const auto rest = static_cast<int>(list_.size() % pass_images_); rest > 0)
-    encoder.prepare(views_per_image_ * rest);
+    network.prepare(views_per_image_ * rest, output_);
+}
+
+BatchSource FeatureReader::batch_source(const Views& views) const {
+  BatchSource source{pass_images_, {{network_.view_size(), views.augment}}, [this](int64_t round) {
+                       const int64_t first = first_position(round, rank_);
+                       const auto begin = list_.images.begin();
+                       return std::vector(begin + first,
+                                          begin + std::min(first + pass_images_, list_.size()));
+                     }};
+  if (!views.random) return source;
+  source.random = [random = views.random](int64_t /*round*/, int64_t image, int view) {
+    return random(image, view);
+  };
+  return source;
 }
 
 int64_t FeatureReader::first_position(int64_t round, int rank) const {
@@ -80,10 +83,9 @@ int64_t FeatureReader::host_bytes() const {
 
 FeatureBlock FeatureReader::run_pass(const Batch& batch, int64_t first) const {
   Backend& backend = *context_.device.backend;
-  const auto views = static_cast<int>(batch.params.size());
-  backend.run(format_.operation(batch.images, batch.params, encoder_.views(views)));
-  Tensor out = encoder_.encode(views);
-  if (views_per_image_ == 2) out = encoder_.project(views);
+  const auto views = static_cast<int>(batch.params[0].size());
+  backend.run(format_.operation(batch.images, batch.params[0], network_.views(views)));
+  const Tensor out = network_.run(views, output_);
 
   const auto labels = std::span(list_.labels).subspan(first, batch.indices.size());
   FeatureBlock block{first, download_as_floats(backend, out), {labels.begin(), labels.end()}};

@@ -1,24 +1,25 @@
-// Runs a list of images through the folded encoder, on all ranks.
+// Runs a list of images through an InferenceNetwork, on all ranks.
 //
 // The list is cut into blocks by its length alone, and the ranks take the blocks in turn. So every
 // pass has the same images, and gives the same bits, on any number of ranks.
 #pragma once
 
 #include "app/eval/context.h"
-#include "app/eval/folded_encoder.h"
 #include "app/loader/batch_loader.h"
 #include "app/loader/labelled_images.h"
 #include "app/loader/read_warning_log.h"
+#include "app/nn/inference_network.h"
 
 namespace simclr {
 
-// A row an image.
+// One row per image.
 struct FeatureBlock {
   int64_t first = 0;  // position in the list
   std::vector<float> values;
   std::vector<int32_t> labels;  // kNoLabel for an unreadable image, whose row is zeros
 
   int rows() const { return static_cast<int>(labels.size()); }
+  auto fields() { return std::tie(first, values, labels); }
 };
 
 struct Features {
@@ -50,12 +51,19 @@ struct EvalData {
 
 class FeatureReader {
  public:
-  using SampleParams = std::function<AugmentParams(int64_t image, int view, int height, int width)>;
+  // What a row holds: the network's output for each of these views, one after the other.
+  struct Views {
+    InferenceNetwork::Output output = InferenceNetwork::Output::kFeatures;
+    std::vector<AugmentConfig> augment{AugmentConfig()};
+    SlotFiller::Random random;  // without it, a view is the image's centre crop
+  };
 
-  // Without `sample_pair`, a row is the features of the image's centre. With it, a row is the
-  // projections of two views. Allocates and prepares all that reading will need on the device.
-  FeatureReader(EvalContext& context, const FoldedEncoder& encoder, const ViewFormat& format,
-                EvalData& data, LabelledImages list, const SampleParams& sample_pair = {});
+  // Allocates and prepares all that reading will need on the device.
+  FeatureReader(EvalContext& context, const InferenceNetwork& network, const ViewFormat& format,
+                EvalData& data, LabelledImages list, const Views& views);
+  FeatureReader(EvalContext& context, const InferenceNetwork& network, const ViewFormat& format,
+                EvalData& data, LabelledImages list)
+      : FeatureReader(context, network, format, data, std::move(list), Views()) {}
 
   int width() const { return width_; }
   const Memory& memory() const { return memory_; }
@@ -71,10 +79,12 @@ class FeatureReader {
   // Of the pass that a rank makes in a round; the end of the list, or beyond, if it makes none.
   int64_t first_position(int64_t round, int rank) const;
   int64_t rounds(int rank) const;
+  BatchSource batch_source(const Views& views) const;
   FeatureBlock run_pass(const Batch& batch, int64_t first) const;
 
   EvalContext& context_;
-  const FoldedEncoder& encoder_;
+  const InferenceNetwork& network_;
+  InferenceNetwork::Output output_;
   ViewFormat format_;
   EvalData& data_;
   LabelledImages list_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include "app/nn/layout.h"
 
 namespace simclr {
 namespace {
@@ -33,16 +32,15 @@ void keep_nearest(std::vector<Neighbour>& neighbours, size_t count) {
 FeatureBlock share_tile(const World& world, const Features& queries, int64_t first, int rows) {
   const int64_t number = first / queries.block_rows;
   const auto owner = static_cast<int>(number % world.size());
-  std::span<const float> values;
-  std::span<const int32_t> labels;
+  FeatureBlock own{first};
   if (owner == world.rank()) {
     const FeatureBlock& block = queries.own[number / world.size()];
     const int64_t row = first - block.first;
-    values = std::span(block.values).subspan(row * queries.width, int64_t{rows} * queries.width);
-    labels = std::span(block.labels).subspan(row, rows);
+    const auto values = block.values.begin() + row * queries.width;
+    own.values.assign(values, values + int64_t{rows} * queries.width);
+    own.labels.assign(block.labels.begin() + row, block.labels.begin() + row + rows);
   }
-  FeatureBlock tile{first, all_gather_values(world, values)[owner],
-                    all_gather_values(world, labels)[owner]};
+  FeatureBlock tile = std::move(world.all_gather(std::move(own))[owner]);
   tile.values.resize(int64_t{padded_channels(rows)} * queries.width);
   return tile;
 }
@@ -119,8 +117,8 @@ Accuracy knn_accuracy(EvalContext& context, const Features& references, const Fe
     const auto rows =
         static_cast<int>(std::min({first + kTileQueries, block_end, queries.count}) - first);
     const FeatureBlock tile = share_tile(world, queries, first, rows);
-    const auto found = all_gather_values<Neighbour>(
-        world, search(context, references, tile, count, &references == &queries));
+    const auto found =
+        world.all_gather(search(context, references, tile, count, &references == &queries));
 
     for (int query = world.rank(); query < rows; query += world.size()) {
       if (tile.labels[query] == kNoLabel) continue;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <exception>
-#include "app/nn/layout.h"
 
 namespace simclr {
 namespace {

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "app/eval/context.h"
-#include "app/loader/labelled_images.h"
 #include "io/dataset/parallel_reader.h"
 #include "io/image/resize.h"
 
@@ -49,18 +47,14 @@ Digest digest_of(int64_t index, const Image& image, const std::optional<ImageFor
           !bytes.starts_with(bytes.substr(3 * image.format.bits / 8))};
 }
 
-int64_t size_of(const ImageSelection& side) {
-  return side.images.empty() ? side.dataset.size() : std::ssize(side.images);
-}
-
 // Collective. By rising hash, on every rank.
 std::vector<Digest> digests_of(const World& world, const ImageSelection& side,
                                const std::optional<ImageFormat>& format) {
   const int64_t bytes = side.dataset.format().bytes();
   std::vector<int64_t> images = choose_at_most(
-      size_of(side),
+      side.size(),
       std::clamp(bytes == 0 ? 0 : kBytesCompared / bytes, kFewestCompared, kMostCompared));
-  for (int64_t& image : images) image = side.images.empty() ? image : side.images[image];
+  for (int64_t& image : images) image = side[image];
   std::sort(images.begin(), images.end());
 
   ParallelReader reader(side.dataset);
@@ -81,7 +75,7 @@ std::vector<Digest> digests_of(const World& world, const ImageSelection& side,
     });
   }
   std::vector<Digest> all;
-  for (const std::vector<Digest>& part : all_gather_values<Digest>(world, own))
+  for (const std::vector<Digest>& part : world.all_gather(std::move(own)))
     all.insert(all.end(), part.begin(), part.end());
   std::ranges::sort(all, {},
                     [](const Digest& digest) { return std::pair(digest.hash, digest.image); });
@@ -112,15 +106,14 @@ void warn_of_overlap(const World& world, Console& console, const ImageSelection&
     shared.insert(shared.end(), commonplace.begin(), commonplace.end());
   if (shared.empty()) return;
 
-  const bool sampled =
-      std::ssize(known) < size_of(training) || std::ssize(asked) < size_of(held_out);
+  const bool sampled = std::ssize(known) < training.size() || std::ssize(asked) < held_out.size();
   const int64_t example = std::ranges::min(shared);
   const std::string name = held_out.dataset.name(example);
   console.warn(fmt::format(
       "{} is not held out: {}{} of its {} images are also training images of {}, such as {}. "
       "Results on them are too good; use separate splits",
       held_out.option, sampled ? "a sample shows that at least " : "", shared.size(),
-      size_of(held_out), training.option, name.empty() ? fmt::format("image {}", example) : name));
+      held_out.size(), training.option, name.empty() ? fmt::format("image {}", example) : name));
 }
 
 }  // namespace simclr

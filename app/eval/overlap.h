@@ -1,19 +1,16 @@
 // Whether images that should be held out are also among the training images.
 #pragma once
 
-#include <span>
 #include <string_view>
 
 #include "app/cli/console.h"
+#include "app/loader/labelled_images.h"
 #include "app/runtime/world.h"
-#include "io/dataset/dataset.h"
 
 namespace simclr {
 
-struct ImageSelection {
-  const Dataset& dataset;
-  std::span<const int64_t> images;  // empty for all
-  std::string_view option;          // that named the data set
+struct ImageSelection : Subset {
+  std::string_view option;  // that named the data set
 };
 
 // Collective, with the same result on any number of ranks. Compares checksums of the pixels: of

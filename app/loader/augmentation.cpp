@@ -36,13 +36,16 @@ AugmentParams random_crop(double min_scale, RandomStream& random, int height, in
 
 Augment ViewFormat::operation(const Tensor& images, std::span<const AugmentParams> params,
                               const Tensor& views) const {
-  Augment op{.images = images, .params = params, .blur_size = blur_size(), .views = views};
+  // The blur's kernel is odd, and near a tenth of the side.
+  Augment op{images, params, views.shape.h / 10 | 1};
+  op.views = views;
   std::copy(mean.begin(), mean.end(), op.mean.begin());
   std::copy(stddev.begin(), stddev.end(), op.stddev.begin());
   return op;
 }
 
-// Every choice is drawn whether or not it is used, so one probability never shifts another's draw.
+// Every parameter is sampled whether or not it is used, so that changing one probability does not
+// shift the others' random numbers.
 AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream random, int height,
                                     int width) {
   AugmentParams params = random_crop(config.crop_min_scale, random, height, width);

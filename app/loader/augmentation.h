@@ -1,12 +1,15 @@
-// Draws the random choices behind a view, distributed as torchvision's transforms are.
+// Samples random augmentation parameters, with the distributions of torchvision's transforms.
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "app/runtime/random_stream.h"
 #include "kernels/ops/op.h"
 
 namespace simclr {
+
+inline constexpr int kLargestView = 2048;
 
 // What the network takes: square views, normalised like this.
 struct ViewFormat {
@@ -14,8 +17,7 @@ struct ViewFormat {
   std::array<double, 3> mean{0, 0, 0};
   std::array<double, 3> stddev{1, 1, 1};
 
-  // Odd, and near a tenth of the side.
-  int blur_size() const { return size / 10 | 1; }
+  // The views may have another size.
   Augment operation(const Tensor& images, std::span<const AugmentParams> params,
                     const Tensor& views) const;
 };
@@ -30,7 +32,15 @@ struct AugmentConfig {
   double blur_probability = 0.5;
 };
 
-// Of an image of this size. The draw's `image` is left for the caller.
+// Views of one size, which go through the network together. Every image gives one of each.
+struct ViewGroup {
+  int count() const { return static_cast<int>(views.size()); }
+
+  int size = 0;
+  std::vector<AugmentConfig> views;
+};
+
+// For an image of this size. The result's `image` is left for the caller.
 AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream random, int height,
                                     int width);
 // The largest square in the middle, unchanged.

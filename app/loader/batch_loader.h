@@ -1,5 +1,5 @@
-// Brings a rank's images, and the draws of their views, into a back end's memory ahead of the
-// steps.
+// Brings a rank's images, augmentation parameters and labels into a back end's memory, ahead of
+// the steps.
 #pragma once
 
 #include <array>
@@ -16,23 +16,23 @@
 
 namespace simclr {
 
-// What each step needs. The two functions run on other threads, `sample_params` on several at once.
+// What each step needs. The two functions run on other threads, `random` on several at once.
 struct BatchSource {
   int most_images = 0;
-  int views_per_image = 1;
-  ViewFormat format;
-  // At least one.
-  std::function<std::vector<int64_t>(int64_t step)> images;
-  std::function<AugmentParams(int64_t step, int64_t image, int view, int height, int width)>
-      sample_params;
+  std::vector<ViewGroup> views;
+  std::function<std::vector<int64_t>(int64_t step)> images;                   // at least one
+  std::function<RandomStream(int64_t step, int64_t image, int view)> random;  // or centre crops
+  bool with_labels = false;
 };
 
 struct Batch {
   Tensor images;
-  std::span<const AugmentParams> params;       // an image's views follow each other
-  std::span<const int64_t> indices;            // in the data set; on the host
-  int slot = 0;                                // batches with the same slot have the same addresses
-  std::span<const ReadWarning> read_warnings;  // for an ReadWarningLog
+  // For each view group. An image's views follow each other.
+  std::vector<std::span<const AugmentParams>> params;
+  std::span<const int32_t> labels;   // if asked for; kNoLabel also for an image that was replaced
+  std::span<const int64_t> indices;  // in the data set; on the host
+  int slot = 0;                      // batches with the same slot have the same addresses
+  std::span<const ReadWarning> read_warnings;  // for a ReadWarningLog
   ReadTime read_time;
 };
 
@@ -55,7 +55,7 @@ class BatchLoader {
   void release() { prefetcher_->give_back(); }
 
   // A full batch's addresses and shapes, without its contents.
-  Batch blank(int slot = 0) const { return {device_[slot].images, device_[slot].params, {}, slot}; }
+  Batch blank(int slot = 0) const { return device_batch(slot, source_.most_images); }
 
  private:
   static constexpr int kHostSlots = kDeviceSlots + 2;
@@ -63,14 +63,17 @@ class BatchLoader {
   struct Slot {
     Tensor images;
     std::span<AugmentParams> params;
+    std::span<int32_t> labels;
     std::vector<int64_t> indices;
     std::vector<ReadWarning> read_warnings;
     ReadTime read_time;
   };
 
   void fill(int64_t step, Slot& slot);
+  Batch device_batch(int slot, int images) const;
 
   Backend& backend_;
+  const Dataset& dataset_;
   BatchSource source_;
   SlotFiller filler_;
   std::array<Slot, kHostSlots> host_;

@@ -33,8 +33,7 @@ class RankPeers final : public Peers {
     world_.sync_errors([&] {
       if (world_.rank(scope) == 0) result = work();
     });
-    result.resize(world_.all_reduce_sum(std::ssize(result), scope));
-    world_.broadcast(std::as_writable_bytes(std::span(result)), scope);
+    world_.broadcast(result, scope);
     return result;
   }
 

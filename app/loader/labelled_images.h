@@ -20,6 +20,17 @@ struct LabelledImages {
   std::vector<int32_t> labels;  // one for each of them
 };
 
+// Some or all of a data set's images.
+struct Subset {
+  int64_t size() const { return images.empty() ? dataset.size() : std::ssize(images); }
+  int64_t operator[](int64_t position) const {
+    return images.empty() ? position : images[position];
+  }
+
+  const Dataset& dataset;
+  std::span<const int64_t> images;  // empty for all
+};
+
 // All that have a label, in the data's order.
 LabelledImages labelled_images(std::span<const int32_t> labels);
 

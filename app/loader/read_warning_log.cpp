@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <sstream>
 
 namespace simclr {
 
@@ -28,19 +27,11 @@ void ReadWarningLog::record(std::span<const ReadWarning> read_warnings) {
 
 void ReadWarningLog::record(const World& world, std::span<const ReadWarning> read_warnings) {
   if (world.all_reduce_max(std::ssize(read_warnings)) == 0) return;
-  std::string own;
-  for (const auto& [kind, index, message] : read_warnings) {
-    own += fmt::format("{} {} {}{}", static_cast<int>(kind), index, message, '\0');
-  }
+  std::vector<std::tuple<ReadWarning::Kind, int64_t, std::string>> own;
+  for (const auto& [kind, index, message] : read_warnings) own.emplace_back(kind, index, message);
   std::vector<ReadWarning> all;
-  for (const std::string& text : world.all_gather(own)) {
-    std::istringstream records(text);
-    ReadWarning warning{};
-    for (int kind = 0; records >> kind >> warning.index;) {
-      warning.kind = static_cast<ReadWarning::Kind>(kind);
-      std::getline(records.ignore(), warning.message, '\0');
-      all.push_back(warning);
-    }
+  for (const auto& of_rank : world.all_gather(std::move(own))) {
+    for (const auto& [kind, index, message] : of_rank) all.push_back({kind, index, message});
   }
   std::stable_sort(all.begin(), all.end(), [](const ReadWarning& left, const ReadWarning& right) {
     return left.index < right.index;

@@ -17,7 +17,7 @@ class ReadWarningLog {
                  std::string consequence = "Another image stands in for it")
       : console_(console), dataset_(dataset), consequence_(std::move(consequence)) {}
 
-  // Names each unreadable image once, and the first incident of each other kind. Throws InputError
+  // Names each unreadable image once, and the first warning of each other kind. Throws InputError
   // beyond the data set's limit.
   void record(std::span<const ReadWarning> read_warnings);
   // Collective: the same for those of all ranks, in an order that their number does not change.

@@ -1,39 +1,43 @@
-// Fills the host's buffers for one step with images and the draws of their views.
+// Fills the host's buffers for one step with images and their augmentation parameters.
 //
-// Images of one moderate size go whole, one a slot. Files, whose sizes are known only once they are
-// read, and large images get a slot a view, which holds the view's crop of the full image: as it is
-// if it fits, and otherwise resized to the view's size.
+// Images of one moderate size go whole, one per slot. Files, whose sizes are known only once they
+// are read, and large images get a slot per view, which holds the view's crop of the full image: as
+// it is if it fits, and otherwise resized to the view's size.
 #pragma once
 
 #include <functional>
 #include <span>
 #include <vector>
 
+#include "app/loader/augmentation.h"
 #include "io/dataset/parallel_reader.h"
-#include "kernels/math/augment_params.h"
 
 namespace simclr {
 
 class SlotFiller {
  public:
-  // On any of the reader's threads.
-  using SampleParams = std::function<AugmentParams(int64_t image, int view, int height, int width)>;
+  // On any of the reader's threads. Views are numbered through all groups.
+  using Random = std::function<RandomStream(int64_t image, int view)>;
 
-  SlotFiller(const Dataset& dataset, int view_size, int views_per_image);
+  SlotFiller(const Dataset& dataset, std::vector<ViewGroup> groups);
 
   const ImageFormat& slot_format() const { return slot_; }
+  int views_per_image() const { return views_per_image_; }
   int slots_per_image() const { return whole_images_ ? 1 : views_per_image_; }
 
-  std::vector<ReadWarning> fill(std::span<const int64_t> indices, const SampleParams& sample_params,
+  // `params` come group by group, and within a group image by image. Without `random`, every view
+  // is a centre crop.
+  std::vector<ReadWarning> fill(std::span<const int64_t> indices, const Random& random,
                                 std::span<std::byte> slots, std::span<AugmentParams> params);
 
  private:
-  void crop_into_slot(const Image& image, AugmentParams& aug, std::span<std::byte> slot) const;
+  void crop_into_slot(const Image& image, int view_size, AugmentParams& crop,
+                      std::span<std::byte> slot) const;
 
   ParallelReader reader_;
-  int view_size_;
-  int views_per_image_;
-  bool whole_images_;
+  std::vector<ViewGroup> groups_;
+  int views_per_image_ = 0;
+  bool whole_images_ = false;
   ImageFormat slot_;
 };
 

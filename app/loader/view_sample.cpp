@@ -6,27 +6,28 @@
 
 namespace simclr {
 
-ViewSample sample_views(Backend& backend, const Dataset& dataset, const BatchSource& source) {
+ViewSample sample_views(Backend& backend, const Dataset& dataset, const BatchSource& source,
+                        ViewFormat format, int group) {
   Memory memory(backend);
   BatchLoader loader(memory, dataset, source);
   loader.start(0, 1);
   const Batch batch = loader.next();
-  const int size = source.format.size;
+  const int size = format.size = source.views[group].size;
   const Tensor views = memory.tensor(
-      Use::kInput, {static_cast<int>(batch.params.size()), size, size, kViewChannels});
-  backend.run(source.format.operation(batch.images, batch.params, views));
+      Use::kInput, {static_cast<int>(batch.params[group].size()), size, size, kViewChannels});
+  backend.run(format.operation(batch.images, batch.params[group], views));
   const std::vector<float> padded = download_as_floats(backend, views);
 
-  ViewSample sample{source.format,
+  ViewSample sample{format,
                     static_cast<int>(batch.indices.size()),
+                    source.views[group].count(),
                     {},
                     {batch.indices.begin(), batch.indices.end()},
                     {batch.read_warnings.begin(), batch.read_warnings.end()}};
   sample.pixels.reserve(views.shape.pixels() * 3);
-  for (int view = 0; view < source.views_per_image; ++view) {
+  for (int view = 0; view < sample.views; ++view) {
     for (int64_t image = 0; image < sample.images; ++image) {
-      const float* pixel =
-          &padded[(image * source.views_per_image + view) * size * size * kViewChannels];
+      const float* pixel = &padded[(image * sample.views + view) * size * size * kViewChannels];
       for (int i = 0; i < size * size; ++i, pixel += kViewChannels)
         sample.pixels.insert(sample.pixels.end(), pixel, pixel + 3);
     }
@@ -40,11 +41,11 @@ ContactSheet::ContactSheet(const ViewSample& sample) {
   const int size = sample.format.size;
   const int images = std::min(sample.images, kContactSheetImages);
   const int cell = size + kGap;
-  const int band = 2 * cell + 2 * kGap;
+  const int band = sample.views * cell + 2 * kGap;
   width = std::min(images, kColumns) * cell + kGap;
   height = (images + kColumns - 1) / kColumns * band;
   pixels.assign(int64_t{height} * width * 3, 255);
-  for (int view = 0; view < 2; ++view) {
+  for (int view = 0; view < sample.views; ++view) {
     for (int image = 0; image < images; ++image) {
       const float* in = &sample.pixels[(int64_t{view} * sample.images + image) * size * size * 3];
       for (int y = 0; y < size; ++y) {

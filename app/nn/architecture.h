@@ -1,45 +1,55 @@
+// The options that choose an encoder and its head.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <string_view>
+#include <memory>
+
+#include "app/cli/option_set.h"
+#include "app/nn/module.h"
 
 namespace simclr {
 
-// Each enumeration comes with the names that options and files use, in the same order.
-enum class Depth : uint8_t { k18, k34, k50, k101, k152 };
-inline constexpr std::array<std::string_view, 5> kDepthNames = {"resnet18", "resnet34", "resnet50",
-                                                                "resnet101", "resnet152"};
+enum class EncoderId : uint8_t {};  // a place in the list of architecture.cpp
 
+// Each enumeration comes with the names that options and files use, in the same order.
 enum class Stem : uint8_t { kAuto, kImageNet, kCifar };
 inline constexpr std::array<std::string_view, 3> kStemNames = {"auto", "imagenet", "cifar"};
 
 enum class Head : uint8_t { kMlp, kLinear, kLinearRelu };
 inline constexpr std::array<std::string_view, 3> kHeadNames = {"mlp", "linear", "linear-relu"};
 
-template <class Enum, size_t kCount>
-constexpr std::string_view name_of(Enum value, const std::array<std::string_view, kCount>& names) {
-  return names[static_cast<size_t>(value)];
-}
+inline constexpr int kMostHeadLayers = 8;
+inline constexpr int kMostHiddenUnits = 32768;
+inline constexpr int kMostClasses = 1 << 17;
 
-constexpr bool has_bottlenecks(Depth depth) { return depth >= Depth::k50; }
+struct HeadConfig {
+  // As in "mlp" or "3-layer mlp".
+  std::string describe() const;
+  // What a head of this kind has where no option or file says.
+  int usual_layers() const { return kind == Head::kMlp ? 2 : 1; }
 
-constexpr std::array<int, 4> blocks_per_stage(Depth depth) {
-  if (depth == Depth::k18) return {2, 2, 2, 2};
-  if (depth == Depth::k101) return {3, 4, 23, 3};
-  if (depth == Depth::k152) return {3, 8, 36, 3};
-  return {3, 4, 6, 3};
-}
+  Head kind = Head::kMlp;
+  int layers = 2;  // linear ones
+  int hidden = 0;
+  int outputs = 128;
+};
 
 struct Architecture {
-  Depth depth = Depth::k18;
-  int width = 64;
-  Stem stem = Stem::kAuto;  // resolved before a model is laid out
-  Head head = Head::kMlp;
-  int projection = 128;
-  int hidden = 0;  // of the MLP head
+  void declare(OptionSet& options, int most_outputs);
+  // Fills in the defaults that depend on other options. Throws InputError.
+  void resolve(const OptionSet& options, bool small_views);
 
-  int features() const { return width * (has_bottlenecks(depth) ? 32 : 8); }
+  std::string_view name() const;
+  void set_name(std::string_view name);
+  // The encoder, as in "resnet18, width 64, cifar stem".
+  std::string describe() const;
+
+  std::unique_ptr<Encoder> make_encoder(ParameterStore& store) const;
+  int features() const;
+
+  EncoderId encoder{};
+  int width = 64;
+  Stem stem = Stem::kAuto;
+  HeadConfig head;
 };
 
 }  // namespace simclr

@@ -1,65 +1,108 @@
 #include "app/nn/conv_block.h"
 
+#include <algorithm>
+
 namespace simclr {
 
-ConvBlock::ConvBlock(Memory& memory, const BlockLayout& layout, Tensor x,
-                     const MakeInner& make_inner)
-    : ending_(layout.ending), first_weight_(layout.first_weight()), x_(x) {
-  const auto mask_for = [&](Shape shape) {
-    return memory.array<uint8_t>(Use::kActivations, shape.elements() / 8);
+Tensor ConvBlock::plan(Memory& memory, const Tensor& x, Mode mode, const Allocate& allocate) {
+  x_ = x;
+  is_inference_ = mode == Mode::kInference;
+  rectified_.clear();
+  is_inference_ ? plan_inference(memory, allocate) : plan_training(memory, allocate);
+  return out_;
+}
+
+void ConvBlock::plan_training(Memory& memory, const Allocate& allocate) {
+  const auto add_relu = [&](Role role, Shape shape) {
+    rectified_.push_back(
+        {allocate(role, shape), memory.array<uint8_t>(Use::kActivations, shape.elements() / 8)});
+    return rectified_.back().out;
   };
-  for (size_t i = 0; i + 1 < layout.units.size(); ++i) {
-    const Shape shape = layout.units[i].conv.on(x.shape).output();
-    units_.emplace_back(memory, layout.units[i], x,
-                        make_inner(i == 0 ? Inner::kFirstRaw : Inner::kMiddleRaw, shape),
-                        memory.array<double>(Use::kActivations, 2 * shape.c));
-    x = make_inner(i == 0 ? Inner::kFirstOut : Inner::kMiddleOut, shape);
-    rectified_.push_back({x, mask_for(shape)});
+  Tensor x = x_;
+  for (size_t i = 0; i + 1 < layers_.size(); ++i) {
+    const Shape shape = layers_[i].output_shape(x.shape);
+    layers_[i].plan(memory, x, allocate(i == 0 ? kFirstRaw : kMiddleRaw, shape),
+                    memory.array<double>(Use::kActivations, 2 * shape.c));
+    x = add_relu(i == 0 ? kFirstOut : kMiddleOut, shape);
   }
 
-  const Shape shape = layout.units.back().conv.on(x.shape).output();
-  last_sums_ =
-      memory.array<double>(Use::kActivations, (ending_ == Ending::kAddShortcut ? 4 : 2) * shape.c);
-  units_.emplace_back(memory, layout.units.back(), x, make_inner(Inner::kLastRaw, shape),
-                      last_sums_.first(2 * shape.c));
-  if (ending_ == Ending::kAddShortcut) {
-    shortcut_.emplace(memory, layout.shortcut, x_, make_inner(Inner::kSideRaw, shape),
-                      last_sums_.last(2 * shape.c));
-  }
+  const Shape shape = layers_.back().output_shape(x.shape);
+  last_sums_ = memory.array<double>(Use::kActivations, (shortcut_ ? 4 : 2) * shape.c);
+  layers_.back().plan(memory, x, allocate(kLastRaw, shape), last_sums_.first(2 * shape.c));
+  if (shortcut_)
+    shortcut_->plan(memory, x_, allocate(kSideRaw, shape), last_sums_.last(2 * shape.c));
   if (ending_ == Ending::kMaxPool) {
-    unpooled_gradient_ = make_inner(Inner::kSideRaw, shape);
-    out_ = memory.tensor(Use::kActivations, max_pooled(shape));
-    rectified_.push_back({out_, memory.array<uint8_t>(Use::kActivations, out_.shape.elements())});
+    unpooled_gradient_ = allocate(kSideRaw, shape);
+    plan_pool(memory, allocate);
   } else {
-    out_ = memory.tensor(Use::kActivations, shape);
-    rectified_.push_back({out_, mask_for(shape)});
+    out_ = add_relu(kOut, shape);
   }
 }
 
-void ConvBlock::prepare(Backend& backend, int views) const {
-  for (const ConvBn& unit : units_) unit.prepare(backend, views);
-  if (!shortcut_) return;
-  shortcut_->prepare(backend, views);
-  shortcut_->prepare_compact(backend, views);
+// The layers take turns at two inner buffers, and the shortcut takes the one that is free.
+void ConvBlock::plan_inference(Memory& memory, const Allocate& allocate) {
+  const auto inner = [](size_t layer) { return layer % 2 == 0 ? kFirstOut : kMiddleOut; };
+  const size_t last = layers_.size() - 1;
+  out_ = x_;
+  for (size_t i = 0; i <= last; ++i) {
+    const Role role = i == last && ending_ != Ending::kMaxPool ? kOut : inner(i);
+    layers_[i].plan(memory, out_, allocate(role, layers_[i].output_shape(out_.shape)));
+    out_ = layers_[i].y();
+  }
+  if (shortcut_) shortcut_->plan(memory, x_, allocate(inner(last), out_.shape));
+  if (ending_ != Ending::kMaxPool) return;
+
+  plan_pool(memory, allocate);
+  const int64_t channels = out_.shape.c;
+  std::vector<float> identity(kStatisticsRows * channels);
+  for (const int row : {kInvStd, kScale}) std::fill_n(&identity[row * channels], channels, 1.0F);
+  identity_ = memory.array<float>(Use::kWeights, std::ssize(identity));
+  memory.backend().upload(std::as_writable_bytes(identity_), std::as_bytes(std::span(identity)));
 }
 
-void ConvBlock::rectify(const Context& context, size_t unit, const BnInput& residual) const {
-  context.backend.run(NormRelu{units_[unit].bn_input(context), residual,
-                               context.used(rectified_[unit].out), rectified_[unit].used(context)});
+void ConvBlock::plan_pool(Memory& memory, const Allocate& allocate) {
+  out_ = allocate(kOut, max_pooled(layers_.back().y().shape));
+  rectified_.push_back({out_, memory.array<uint8_t>(Use::kActivations, out_.shape.elements())});
+}
+
+void ConvBlock::fold(Weights& weights) const {
+  for (const ConvBn& layer : layers_) layer.fold(weights);
+  if (shortcut_) shortcut_->fold(weights);
+}
+
+void ConvBlock::infer(const Context& context) const {
+  for (size_t i = 0; i + 1 < layers_.size(); ++i) layers_[i].infer(context, {}, true);
+  Tensor residual = ending_ == Ending::kAddInput ? x_ : Tensor{};
+  if (shortcut_) {
+    shortcut_->infer(context, {}, false);
+    residual = shortcut_->y();
+  }
+  layers_.back().infer(context, residual, true);
+  if (ending_ != Ending::kMaxPool) return;
+  context.backend.run(MaxPool{{context.used(layers_.back().y()), identity_},
+                              context.used(out_),
+                              rectified_.back().used(context)});
+}
+
+void ConvBlock::rectify(const Context& context, size_t layer, const BnInput& residual) const {
+  context.backend.run(NormRelu{layers_[layer].bn_input(context), residual,
+                               context.used(rectified_[layer].out),
+                               rectified_[layer].used(context)});
 }
 
 void ConvBlock::forward(const Context& context) const {
-  const size_t last = units_.size() - 1;
+  if (is_inference_) return infer(context);
+  const size_t last = layers_.size() - 1;
   for (size_t i = 0; i < last; ++i) {
-    units_[i].convolve(context);
-    context.all_reduce_in_group(units_[i].sums());
-    units_[i].finalize(context);
+    layers_[i].convolve(context);
+    context.all_reduce_in_group(layers_[i].sums());
+    layers_[i].finalize(context);
     rectify(context, i);
   }
-  units_[last].convolve(context);
+  layers_[last].convolve(context);
   if (shortcut_) shortcut_->convolve(context);
   context.all_reduce_in_group(last_sums_);
-  units_[last].finalize(context);
+  layers_[last].finalize(context);
   if (shortcut_) shortcut_->finalize(context);
 
   switch (ending_) {
@@ -70,22 +113,22 @@ void ConvBlock::forward(const Context& context) const {
     case Ending::kAddShortcut:
       return rectify(context, last, shortcut_->bn_input(context));
     case Ending::kMaxPool:
-      return context.backend.run(MaxPool{units_[last].bn_input(context), context.used(out_),
+      return context.backend.run(MaxPool{layers_[last].bn_input(context), context.used(out_),
                                          rectified_[last].used(context)});
   }
 }
 
 void ConvBlock::recompute(const Context& context) const {
-  for (size_t i = 0; i < units_.size(); ++i) {
-    units_[i].convolve(context);
-    if (i + 1 < units_.size()) rectify(context, i);
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    layers_[i].convolve(context);
+    if (i + 1 < layers_.size()) rectify(context, i);
   }
   if (shortcut_) shortcut_->convolve(context);
 }
 
 ReluBackward ConvBlock::relu_backward(const Context& context) const {
   if (ending_ == Ending::kMaxPool) return {};
-  return {rectified_.back().used(context), units_.back().gradient_sums(context),
+  return {rectified_.back().used(context), layers_.back().gradient_sums(context),
           shortcut_ ? shortcut_->gradient_sums(context) : GradientSums{}};
 }
 
@@ -94,17 +137,17 @@ void ConvBlock::backward(const Context& context) const {
   if (ending_ == Ending::kMaxPool) {
     gradient = unpooled_gradient_;
     context.backend.run(MaxPoolBackward{context.used(out_), rectified_.back().used(context),
-                                        units_.back().gradient_sums(context),
+                                        layers_.back().gradient_sums(context),
                                         context.used(gradient)});
   }
   context.all_reduce_in_group(last_sums_);
   if (shortcut_) shortcut_->backward(context, gradient);
-  units_.back().backward(context, gradient);
-  for (size_t i = units_.size() - 1; i-- > 0;) {
-    units_[i + 1].input_gradient(context, {},
-                                 {rectified_[i].used(context), units_[i].gradient_sums(context)});
-    context.all_reduce_in_group(units_[i].sums());
-    units_[i].backward(context, rectified_[i].out);
+  layers_.back().backward(context, gradient);
+  for (size_t i = layers_.size() - 1; i-- > 0;) {
+    layers_[i + 1].input_gradient(context, {},
+                                  {rectified_[i].used(context), layers_[i].gradient_sums(context)});
+    context.all_reduce_in_group(layers_[i].sums());
+    layers_[i].backward(context, rectified_[i].out);
   }
   if (shortcut_) shortcut_->compact_input_gradient(context, skip());
 }
@@ -116,7 +159,7 @@ Tensor ConvBlock::skip() const {
 }
 
 void ConvBlock::input_gradient(const Context& context, const ReluBackward& relu_backward) const {
-  units_.front().input_gradient(context, skip(), relu_backward);
+  layers_.front().input_gradient(context, skip(), relu_backward);
 }
 
 }  // namespace simclr

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -8,21 +7,24 @@
 
 namespace simclr {
 
-// The part that a tensor plays inside a block. Blocks that recompute share one buffer for each.
-enum class Inner : uint8_t { kFirstRaw, kMiddleRaw, kLastRaw, kFirstOut, kMiddleOut, kSideRaw };
-inline constexpr int kInnerParts = 6;
-
-// The activations of a BlockLayout, and the passes over them. Going backward, each activation is
-// overwritten by its gradient once nothing needs it, so gradients take no memory of their own.
+// ConvBn layers with fused ReLUs: a residual block, a stem, or a hidden layer of a head. Going
+// backward, each activation is overwritten by its gradient once nothing needs it, so gradients take
+// no memory of their own.
 class ConvBlock {
  public:
-  using MakeInner = std::function<Tensor(Inner part, Shape shape)>;
+  // How the output comes from the last layer's.
+  enum class Ending : uint8_t { kRelu, kMaxPool, kAddInput, kAddShortcut };
+  // A tensor's role, by which the owner may let blocks share buffers. "Raw" is before the norm.
+  enum Role : uint8_t { kFirstRaw, kMiddleRaw, kLastRaw, kFirstOut, kMiddleOut, kSideRaw, kOut };
+  using Allocate = std::function<Tensor(Role role, Shape shape)>;
 
-  ConvBlock(Memory& memory, const BlockLayout& layout, Tensor x, const MakeInner& make_inner);
+  ConvBlock(std::vector<ConvBn> layers, Ending ending, std::optional<ConvBn> shortcut = {})
+      : layers_(std::move(layers)), ending_(ending), shortcut_(shortcut) {}
 
+  int64_t first_weight() const { return layers_.front().first_weight(); }
+
+  Tensor plan(Memory& memory, const Tensor& x, Mode mode, const Allocate& allocate);
   const Tensor& out() const { return out_; }
-  int64_t first_weight() const { return first_weight_; }
-  void prepare(Backend& backend, int views) const;
 
   void forward(const Context& context) const;
   // Makes the inner tensors again, from the input and the statistics of forward().
@@ -35,6 +37,8 @@ class ConvBlock {
   // Overwrites the input with its gradient. Of the inner tensors it needs only kFirstRaw.
   void input_gradient(const Context& context, const ReluBackward& relu_backward) const;
 
+  void fold(Weights& weights) const;
+
  private:
   // A ReLU's output, and for each element its bit or, under a max pool, its tap.
   struct Rectified {
@@ -45,19 +49,25 @@ class ConvBlock {
     }
   };
 
-  void rectify(const Context& context, size_t unit, const BnInput& residual = {}) const;
-  // The gradient that reaches the input around the units.
+  void plan_training(Memory& memory, const Allocate& allocate);
+  void plan_inference(Memory& memory, const Allocate& allocate);
+  void plan_pool(Memory& memory, const Allocate& allocate);
+  void infer(const Context& context) const;
+  void rectify(const Context& context, size_t layer, const BnInput& residual = {}) const;
+  // The gradient that reaches the input around the layers.
   Tensor skip() const;
 
+  std::vector<ConvBn> layers_;
   Ending ending_;
-  int64_t first_weight_;
+  std::optional<ConvBn> shortcut_;
+
+  bool is_inference_ = false;
   Tensor x_;
   Tensor out_;
-  std::vector<ConvBn> units_;
-  std::vector<Rectified> rectified_;  // one a unit
-  std::optional<ConvBn> shortcut_;
+  std::vector<Rectified> rectified_;  // one per layer; in inference, only the pool's
   Tensor unpooled_gradient_;
-  std::span<double> last_sums_;  // of the last unit and the shortcut, as one message
+  std::span<double> last_sums_;  // of the last layer and the shortcut, as one message
+  std::span<float> identity_;    // statistics that leave the pool's input as it is, for inference
 };
 
 }  // namespace simclr

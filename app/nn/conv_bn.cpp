@@ -1,16 +1,30 @@
 #include "app/nn/conv_bn.h"
 
+#include "kernels/math/norm.h"
+
 namespace simclr {
+namespace {
 
-ConvBn::ConvBn(Memory& memory, const UnitLayout& layout, Tensor x, Tensor y, std::span<double> sums)
-    : layout_(layout),
-      x_(x),
-      y_(y),
-      sums_(sums),
-      statistics_(memory.array<float>(Use::kActivations, kStatisticsRows * y.shape.c)) {}
+ParamSpec per_filter(std::string name, const ParamSpec& weight, double value, bool trainable) {
+  return {std::move(name), {weight.torch_shape[0]}, {Init::kConstant, value}, false, trainable};
+}
 
-void ConvBn::prepare(Backend& backend, int views) const {
-  backend.prepare(ConvForward{layout_.conv.on({views, x_.shape.h, x_.shape.w, x_.shape.c})});
+}  // namespace
+
+ConvBn::ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride)
+    : stride_(stride),
+      weights_(store.add(weight)),
+      gamma_(store.add(per_filter(norm + ".weight", weight, 1, true))),
+      beta_(store.add(per_filter(norm + ".bias", weight, 0, true))),
+      running_mean_(store.add(per_filter(norm + ".running_mean", weight, 0, false))),
+      running_variance_(store.add(per_filter(norm + ".running_var", weight, 1, false))) {}
+
+void ConvBn::plan(Memory& memory, const Tensor& x, const Tensor& y, std::span<double> sums) {
+  x_ = x;
+  y_ = y;
+  sums_ = sums;
+  if (!sums.empty())
+    statistics_ = memory.array<float>(Use::kActivations, kStatisticsRows * y.shape.c);
 }
 
 double ConvBn::count(const Context& context) const {
@@ -19,20 +33,19 @@ double ConvBn::count(const Context& context) const {
 
 void ConvBn::convolve(const Context& context) const {
   context.backend.run(ConvForward{shape(context), context.used(x_),
-                                  context.parameters.working_weights(layout_.conv),
-                                  context.used(y_), sums_});
+                                  context.parameters.operand(weights_), context.used(y_), sums_});
 }
 
 void ConvBn::finalize(const Context& context) const {
-  const Parameters& parameters = context.parameters;
+  const DeviceParameters& parameters = context.parameters;
   const std::span<float> running =
-      context.replay ? parameters.discarded_running : parameters.running;
+      context.recomputed ? parameters.discarded_running : parameters.running;
   context.backend.run(NormFinalize{.sums = sums_,
                                    .count = count(context),
-                                   .gamma = layout_.gamma.of(parameters.trained),
-                                   .beta = layout_.beta.of(parameters.trained),
-                                   .running_mean = layout_.running_mean.of(running),
-                                   .running_variance = layout_.running_variance.of(running),
+                                   .gamma = gamma_.of(parameters.trained),
+                                   .beta = beta_.of(parameters.trained),
+                                   .running_mean = running_mean_.of(running),
+                                   .running_variance = running_variance_.of(running),
                                    .statistics = statistics_});
 }
 
@@ -45,10 +58,10 @@ void ConvBn::backward(const Context& context, const Tensor& gradient) const {
                                    .count = count(context),
                                    .share = 1.0 / context.group.ranks,
                                    .dy = dy,
-                                   .gamma_gradient = layout_.gamma.of(gradients),
-                                   .beta_gradient = layout_.beta.of(gradients)});
+                                   .gamma_gradient = gamma_.of(gradients),
+                                   .beta_gradient = beta_.of(gradients)});
   context.backend.run(
-      ConvWeightGradient{shape(context), context.used(x_), dy, layout_.conv.weights.of(gradients)});
+      ConvWeightGradient{shape(context), context.used(x_), dy, weights_.of(gradients)});
   context.collectives.poll();
 }
 
@@ -56,17 +69,41 @@ void ConvBn::input_gradient(const Context& context, const Tensor& skip,
                             const ReluBackward& relu_backward) const {
   context.backend.run(ConvInputGradient{.shape = shape(context),
                                         .dy = context.used(y_),
-                                        .weights = context.parameters.working_weights(layout_.conv),
+                                        .weights = context.parameters.operand(weights_),
                                         .skip = context.used(skip),
                                         .relu_backward = relu_backward,
                                         .dx = context.used(x_)});
 }
 
 void ConvBn::compact_input_gradient(const Context& context, const Tensor& dx) const {
-  context.backend.run(ConvInputGradient{.shape = compact_shape(context.views),
+  context.backend.run(ConvInputGradient{.shape = {context.used(dx).shape, y_.shape.c},
                                         .dy = context.used(y_),
-                                        .weights = context.parameters.working_weights(layout_.conv),
+                                        .weights = context.parameters.operand(weights_),
                                         .dx = context.used(dx)});
+}
+
+void ConvBn::fold(Weights& weights) const {
+  const std::span<float> trained = weights.trained;
+  const std::span<const float> running = weights.running;
+  const int64_t length = weights_.shape.elements() / weights_.shape.n;
+  for (int filter = 0; filter < weights_.shape.n; ++filter) {
+    const double scale = gamma_.of(trained)[filter] /
+                         std::sqrt(running_variance_.of(running)[filter] + kNormEpsilon);
+    for (float& weight : weights_.of(trained).subspan(filter * length, length))
+      weight = static_cast<float>(weight * scale);
+    float& bias = beta_.of(trained)[filter];
+    bias = static_cast<float>(bias - running_mean_.of(running)[filter] * scale);
+  }
+}
+
+void ConvBn::infer(const Context& context, const Tensor& residual, bool relu) const {
+  context.backend.run(FoldedConv{.shape = shape(context),
+                                 .x = context.used(x_),
+                                 .weights = context.parameters.operand(weights_),
+                                 .bias = beta_.of(context.parameters.trained),
+                                 .residual = context.used(residual),
+                                 .relu = relu,
+                                 .out = context.used(y_)});
 }
 
 }  // namespace simclr

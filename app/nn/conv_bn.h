@@ -1,20 +1,22 @@
 #pragma once
 
-#include "app/nn/context.h"
+#include "app/nn/module.h"
 
 namespace simclr {
 
-// A convolution and its batch norm. The caller sums `sums` over the ranks between the steps, so
-// that parallel units can share one message.
+// A convolution, or a linear layer, and its batch norm. The caller all-reduces sums() between the
+// steps, so that parallel layers can share one message.
 class ConvBn {
  public:
-  // `sums` has room for two values a filter.
-  ConvBn(Memory& memory, const UnitLayout& layout, Tensor x, Tensor y, std::span<double> sums);
+  ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride = 1);
 
-  void prepare(Backend& backend, int views) const;
-  void prepare_compact(Backend& backend, int views) const {
-    backend.prepare(ConvForward{compact_shape(views)});
-  }
+  Shape output_shape(Shape input) const { return shape_on(input).output(); }
+  int64_t first_weight() const { return weights_.offset; }
+
+  // `sums` has room for two values per filter, and is empty for inference.
+  void plan(Memory& memory, const Tensor& x, const Tensor& y, std::span<double> sums = {});
+  const Tensor& y() const { return y_; }
+  std::span<double> sums() const { return sums_; }
 
   void convolve(const Context& context) const;
   void finalize(const Context& context) const;
@@ -30,16 +32,25 @@ class ConvBn {
   Shape read_pixels() const { return {y_.shape.n, y_.shape.h, y_.shape.w, x_.shape.c}; }
   void compact_input_gradient(const Context& context, const Tensor& dx) const;
 
-  std::span<double> sums() const { return sums_; }
+  // Scales the filters by the running statistics, and leaves their bias in beta's place.
+  void fold(Weights& weights) const;
+  // y = the folded convolution of x + residual, through a ReLU if asked.
+  void infer(const Context& context, const Tensor& residual, bool relu) const;
 
  private:
-  ConvShape shape(const Context& context) const { return layout_.conv.on(context.used(x_).shape); }
-  ConvShape compact_shape(int views) const {
-    return {{views, y_.shape.h, y_.shape.w, x_.shape.c}, y_.shape.c};
+  ConvShape shape_on(Shape input) const {
+    return {input, weights_.shape.n, weights_.shape.h, stride_};
   }
+  ConvShape shape(const Context& context) const { return shape_on(context.used(x_).shape); }
   double count(const Context& context) const;
 
-  UnitLayout layout_;
+  int stride_;
+  Slice weights_;
+  Slice gamma_;
+  Slice beta_;
+  Slice running_mean_;
+  Slice running_variance_;
+
   Tensor x_;
   Tensor y_;
   std::span<double> sums_;

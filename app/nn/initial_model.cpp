@@ -5,45 +5,44 @@
 
 #include <algorithm>
 
+#include "app/nn/network.h"
+
 namespace simclr {
 namespace {
 
 // What keeps the tensors of one part of `have` from filling that of `want`.
-std::vector<std::string> mismatches(const ModelLayout& have, const ModelLayout& want,
+std::vector<std::string> mismatches(const Architecture& source, const Architecture& target,
                                     bool of_head) {
-  const auto find = [](const ModelLayout& layout, const std::string& name) -> const TensorLayout* {
-    const auto found = std::find_if(layout.tensors.begin(), layout.tensors.end(),
-                                    [&](const TensorLayout& other) { return other.name == name; });
-    return found == layout.tensors.end() ? nullptr : &*found;
-  };
+  const ParameterStore have = parameters_of(source);
+  const ParameterStore want = parameters_of(target);
   std::vector<std::string> problems;
-  for (const TensorLayout& tensor : want.tensors) {
+  for (const Parameter& tensor : want.tensors()) {
     if (tensor.in_head() != of_head) continue;
-    const TensorLayout* source = find(have, tensor.name);
-    if (source == nullptr) {
+    const Parameter* found = have.find(tensor.name);
+    if (found == nullptr) {
       problems.push_back(tensor.name + " is missing");
-    } else if (source->logical != tensor.logical) {
+    } else if (found->torch_shape != tensor.torch_shape) {
       problems.push_back(fmt::format("{} has shape [{}], not [{}]", tensor.name,
-                                     fmt::join(torch_shape(*source), ", "),
-                                     fmt::join(torch_shape(tensor), ", ")));
+                                     fmt::join(found->torch_shape, ", "),
+                                     fmt::join(tensor.torch_shape, ", ")));
     }
   }
-  for (const TensorLayout& tensor : have.tensors) {
-    if (tensor.in_head() == of_head && find(want, tensor.name) == nullptr)
+  for (const Parameter& tensor : have.tensors()) {
+    if (tensor.in_head() == of_head && want.find(tensor.name) == nullptr)
       problems.push_back(tensor.name + " is unexpected");
   }
   return problems;
 }
 
 void check_same_encoder(const std::string& path, const Architecture& have, Architecture want) {
-  want.hidden = have.hidden;  // it may be unresolved, and is not compared
-  const std::vector<std::string> problems = mismatches(ModelLayout(have), ModelLayout(want), false);
+  want.head = have.head;  // it may be unresolved, and is not compared
+  const std::vector<std::string> problems = mismatches(have, want, false);
   if (problems.empty()) return;
   const size_t shown = std::min<size_t>(problems.size(), 3);
   throw AgreedInputError(fmt::format(
       "--init {} holds --arch {} --width {} --stem {}, which is not the model asked for: {}{}. "
       "Give those values, or leave the options out",
-      path, name_of(have.depth, kDepthNames), have.width, name_of(have.stem, kStemNames),
+      path, have.name(), have.width, name_of(have.stem, kStemNames),
       fmt::join(std::span(problems).first(shown), "; "),
       shown < problems.size() ? fmt::format("; and {} more", problems.size() - shown) : ""));
 }
@@ -51,42 +50,39 @@ void check_same_encoder(const std::string& path, const Architecture& have, Archi
 }  // namespace
 
 void adopt_initial_model(TrainedModel& model, const std::string& path, const OptionSet& options,
-                         TrainConfig& config) {
+                         Architecture& want, ViewFormat& format) {
   if (model.head_is_classifier) model.has_head = false;
   const auto adopt = [&](std::string_view option, auto& field, const auto& value) {
     if (!options.given(option)) field = value;
   };
   const Architecture& have = model.architecture;
-  Architecture& want = config.architecture;
-  adopt("arch", want.depth, have.depth);
+  adopt("arch", want.encoder, have.encoder);
   adopt("width", want.width, have.width);
   if (want.stem == Stem::kAuto) want.stem = have.stem;
   check_same_encoder(path, have, want);
   if (model.has_head) {
-    adopt("head", want.head, have.head);
-    adopt("proj-dim", want.projection, have.projection);
-    adopt("proj-hidden", want.hidden, have.hidden);
+    adopt("head", want.head.kind, have.head.kind);
+    adopt("head-layers", want.head.layers, have.head.layers);
+    adopt("proj-dim", want.head.outputs, have.head.outputs);
+    adopt("proj-hidden", want.head.hidden, have.head.hidden);
   }
-  adopt("mean", config.format.mean, model.format.mean);
-  adopt("std", config.format.stddev, model.format.stddev);
+  adopt("mean", format.mean, model.format.mean);
+  adopt("std", format.stddev, model.format.stddev);
 }
 
-Weights starting_weights(const TrainedModel& initial, const TrainConfig& config, Console& console) {
-  const ModelLayout have(initial.architecture);
-  const ModelLayout want(config.architecture);
-  const bool keeps_head = initial.has_head && mismatches(have, want, true).empty();
-  Weights weights = initial_weights(want, config.seed);
-  // The encoder comes first, so its tensors have the same places in both.
-  for (const TensorLayout& tensor : want.tensors) {
-    if (tensor.in_head() && !keeps_head) continue;
-    const std::span source = tensor.slice.of(initial.weights.buffer_of(tensor));
-    std::copy(source.begin(), source.end(), tensor.slice.of(weights.buffer_of(tensor)).begin());
+bool has_same_head(const TrainedModel& model, const Architecture& architecture) {
+  return model.has_head && mismatches(model.architecture, architecture, true).empty();
+}
+
+// The encoder comes first, so its tensors have the same places under any head.
+void copy_weights(const TrainedModel& model, bool with_head, Weights& weights) {
+  const ParameterStore store = parameters_of(model.architecture);
+  for (const Parameter& tensor : store.tensors()) {
+    if (tensor.in_head() && !with_head) continue;
+    std::ranges::copy(tensor.slice.of(tensor.buffer_in(model.weights)),
+                      tensor.slice.of(tensor.buffer_in(weights)).begin());
   }
-  weights.batches_tracked = initial.weights.batches_tracked;
-  console.say(fmt::format("Starting from the encoder of --init, under {} head; mean {}, std {}",
-                          keeps_head ? "its own" : "a new", fmt::join(config.format.mean, ","),
-                          fmt::join(config.format.stddev, ",")));
-  return weights;
+  weights.batches_tracked = model.weights.batches_tracked;
 }
 
 }  // namespace simclr

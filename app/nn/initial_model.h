@@ -1,18 +1,20 @@
-// --init: a run that starts from trained weights.
+// A run that starts from trained weights: --init, or fine-tuning.
 #pragma once
 
-#include "app/train/load_model.h"
-#include "app/train/train_config.h"
+#include "app/nn/trained_model.h"
 
 namespace simclr {
 
-// Before the recipe is resolved. The model, from the file at `path`, decides the options of the
-// network and of its normalisation that were not given. Throws AgreedInputError where its encoder
+// Before the options are resolved. The model, from the file at `path`, decides those of the network
+// and of its input normalisation that were not given. Throws AgreedInputError where its encoder
 // contradicts one that was.
 void adopt_initial_model(TrainedModel& model, const std::string& path, const OptionSet& options,
-                         TrainConfig& config);
+                         Architecture& want, ViewFormat& format);
 
-// The file's encoder, under its head if that is the recipe's, and otherwise under a fresh one.
-Weights starting_weights(const TrainedModel& initial, const TrainConfig& config, Console& console);
+// Whether the model has the head that `architecture` describes.
+bool has_same_head(const TrainedModel& model, const Architecture& architecture);
+
+// Into `weights`, which have the same encoder and, for `with_head`, the same head.
+void copy_weights(const TrainedModel& model, bool with_head, Weights& weights);
 
 }  // namespace simclr

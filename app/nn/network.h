@@ -1,45 +1,31 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <vector>
-
-#include "app/nn/conv_block.h"
+#include "app/nn/mlp.h"
 
 namespace simclr {
 
-// The ResNet and its head in training: from views to the last linear layer, and back.
-class Network {
- public:
-  // Called with an offset when the gradients from there to the end are complete.
-  using GradientsReady = std::function<void(int64_t first_weight)>;
+// An encoder and its head, with the activations for views of one size. Networks of one architecture
+// have equal stores, so they can run on the same DeviceParameters.
+struct Network {
+  explicit Network(const Architecture& architecture)
+      : encoder(architecture.make_encoder(store)),
+        head(store, "head", encoder->features(), architecture.head) {}
 
-  // With `recompute`, only the blocks' outputs outlive the forward pass.
-  Network(Memory& memory, const ModelLayout& layout, int most_views, int view_size, bool recompute);
+  void plan(Memory& memory, int most_views, int view_size, Mode mode) {
+    views = memory.tensor(Use::kInput, {most_views, view_size, view_size, kViewChannels});
+    features = encoder->plan(memory, views, mode);
+    head.plan(memory, features, mode);
+  }
 
-  // Before the first pass of each size.
-  void prepare(Backend& backend, int views) const;
-
-  const Tensor& views() const { return views_; }
-  // Returns the projection: fp32, and still without its bias.
-  Tensor forward(const Context& context) const;
-
-  // The caller fills this, and the bias's gradient, before backward().
-  const Tensor& projection_gradient() const { return projection_gradient_; }
-  void backward(const Context& context, const GradientsReady& ready) const;
-
- private:
-  void head_backward(const Context& context) const;
-
-  ConvLayout last_layer_;
-  bool recompute_;
-  Tensor views_;
-  std::vector<ConvBlock> encoder_;
-  Tensor features_;
-  std::optional<ConvBlock> hidden_;
-  Tensor last_input_;
-  Tensor projection_;
-  Tensor projection_gradient_;
+  ParameterStore store;
+  std::unique_ptr<Encoder> encoder;
+  Mlp head;
+  Tensor views;  // the caller fills this before a pass
+  Tensor features;
 };
+
+inline ParameterStore parameters_of(const Architecture& architecture) {
+  return Network(architecture).store;
+}
 
 }  // namespace simclr

@@ -7,6 +7,8 @@
 #include <optional>
 #include <set>
 
+#include "app/nn/network.h"
+#include "app/nn/resnet.h"
 #include "io/util/input_error.h"
 #include "io/util/text.h"
 
@@ -80,14 +82,14 @@ bool adapts_pixels(const NamedTensor& tensor) {
   return is_layer && shape[0] == 3 && !names_head(tensor.name);
 }
 
-struct Encoder {
+struct FoundEncoder {
   std::string prefix;
   int first_stage = -1;  // its index in an nn.Sequential
 };
 
-std::vector<Encoder> find_encoders(const Tensors& tensors) {
-  std::vector<Encoder> named;
-  std::vector<Encoder> numbered;
+std::vector<FoundEncoder> find_encoders(const Tensors& tensors) {
+  std::vector<FoundEncoder> named;
+  std::vector<FoundEncoder> numbered;
   for (const auto& [name, tensor] : tensors) {
     if (!name.ends_with(kFirstOfStage)) continue;
     const std::string stage = name.substr(0, name.size() - kFirstOfStage.size());
@@ -105,14 +107,14 @@ std::vector<Encoder> find_encoders(const Tensors& tensors) {
 
 // Of several the first is taken, unless it is a moving average of another, as MoCo and its like
 // keep.
-std::vector<Encoder> ranked_encoders(const Tensors& tensors, Console& console) {
-  std::vector<Encoder> encoders = find_encoders(tensors);
+std::vector<FoundEncoder> ranked_encoders(const Tensors& tensors, Console& console) {
+  std::vector<FoundEncoder> encoders = find_encoders(tensors);
   if (encoders.empty()) {
     throw InputError(
         "it has no layer1.0.conv1.weight, nor 4.0.conv1.weight as an nn.Sequential would, so it is "
         "not a ResNet under torchvision's or timm's names");
   }
-  std::stable_partition(encoders.begin(), encoders.end(), [](const Encoder& encoder) {
+  std::stable_partition(encoders.begin(), encoders.end(), [](const FoundEncoder& encoder) {
     return !encoder.prefix.ends_with("encoder_k.") &&
            encoder.prefix.find("momentum") == std::string::npos;
   });
@@ -124,7 +126,7 @@ std::vector<Encoder> ranked_encoders(const Tensors& tensors, Console& console) {
 }
 
 // In an nn.Sequential: the first convolution, which modules without tensors may come before.
-int stem_index(const Tensors& tensors, const Encoder& encoder) {
+int stem_index(const Tensors& tensors, const FoundEncoder& encoder) {
   for (int index = 0; index < encoder.first_stage; ++index) {
     const auto found = tensors.find(fmt::format("{}{}.weight", encoder.prefix, index));
     if (found != tensors.end() && found->second.shape.size() == 4) return index;
@@ -185,14 +187,14 @@ std::set<std::string_view> find_heads(const Tensors& tensors, int features, int 
   return heads;
 }
 
-std::optional<std::string> why_unfit(const NamedTensor& tensor, const TensorLayout& place) {
+std::optional<std::string> why_unfit(const NamedTensor& tensor, const Parameter& place) {
   if (tensor.values.empty()) return "is empty, or not of fp32, fp16, bf16 or fp64";
-  if (tensor.shape != torch_shape(place)) {
+  if (tensor.shape != place.torch_shape) {
     return fmt::format("has shape [{}], not [{}]", fmt::join(tensor.shape, ", "),
-                       fmt::join(torch_shape(place), ", "));
+                       fmt::join(place.torch_shape, ", "));
   }
   if (!all_finite(tensor)) return "is not finite";
-  if (place.role == Role::kRunningVariance && std::ranges::min(tensor.values) < 0)
+  if (place.name.ends_with(".running_var") && std::ranges::min(tensor.values) < 0)
     return "is negative";
   return std::nullopt;
 }
@@ -208,8 +210,8 @@ std::string first_few(std::span<const std::string> problems) {
 
 ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
   for (const std::string& name : file.unread) file.tensors[name].name = name;
-  const std::vector<Encoder> encoders = ranked_encoders(file.tensors, console);
-  const Encoder& encoder = encoders.front();
+  const std::vector<FoundEncoder> encoders = ranked_encoders(file.tensors, console);
+  const FoundEncoder& encoder = encoders.front();
   const std::string& prefix = encoder.prefix;
   const int stem = stem_index(file.tensors, encoder);
   if (encoder.first_stage >= 0) {
@@ -222,7 +224,7 @@ ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
   const auto holds_another_encoder = [&](std::string_view module) {
     const std::string start = fmt::format("{}{}.", prefix, module);
     return std::ranges::any_of(
-        encoders, [&](const Encoder& other) { return other.prefix.starts_with(start); });
+        encoders, [&](const FoundEncoder& other) { return other.prefix.starts_with(start); });
   };
   for (auto& [name, tensor] : file.tensors) {
     if (name.ends_with("num_batches_tracked")) continue;
@@ -259,7 +261,7 @@ Architecture ImportedResNet::architecture() const {
   }
   Architecture architecture{.width = static_cast<int>(shape[0]),
                             .stem = shape[2] == 3 ? Stem::kCifar : Stem::kImageNet,
-                            .head = Head::kLinear};
+                            .head = {.kind = Head::kLinear, .layers = 1}};
   if (architecture.stem == Stem::kImageNet && lacks_max_pool_) {
     throw InputError(fmt::format(
         "{} is {}x{}, but the nn.Sequential has no place for both a ReLU and a max pool after it; "
@@ -268,21 +270,22 @@ Architecture ImportedResNet::architecture() const {
   }
   // The deepest whose third stage is there; a mismatch elsewhere is then reported by name.
   const bool bottlenecks = tensors_.contains("layer1.0.conv3.weight");
-  architecture.depth = bottlenecks ? Depth::k50 : Depth::k18;
-  for (const Depth depth : {Depth::k34, Depth::k101, Depth::k152}) {
-    const std::string last = fmt::format("layer3.{}.conv1.weight", blocks_per_stage(depth)[2] - 1);
-    if (has_bottlenecks(depth) == bottlenecks && tensors_.contains(last))
-      architecture.depth = depth;
+  bool found = false;
+  for (const ResNetDepth& depth : kResNetDepths) {
+    const std::string last = fmt::format("layer3.{}.conv1.weight", depth.blocks[2] - 1);
+    if (depth.bottleneck != bottlenecks || (found && !tensors_.contains(last))) continue;
+    architecture.set_name(depth.name);
+    found = true;
   }
-  architecture.hidden = architecture.features();
+  architecture.head.hidden = architecture.features();
   return architecture;
 }
 
-std::vector<std::string> ImportedResNet::unexpected(const ModelLayout& layout) const {
+std::vector<std::string> ImportedResNet::unexpected(const ParameterStore& store,
+                                                    int features) const {
   std::set<std::string> known;
-  for (const TensorLayout& place : layout.tensors) known.insert(place.name);
-  const std::set<std::string_view> heads =
-      find_heads(tensors_, layout.architecture.features(), pool_index_);
+  for (const Parameter& place : store.tensors()) known.insert(place.name);
+  const std::set<std::string_view> heads = find_heads(tensors_, features, pool_index_);
   std::vector<std::string> names = upstream_;
   for (const auto& [name, tensor] : tensors_) {
     const std::string_view module = module_of(name);
@@ -299,11 +302,11 @@ std::vector<std::string> ImportedResNet::unexpected(const ModelLayout& layout) c
 }
 
 Weights ImportedResNet::weights(const Architecture& architecture, bool with_head) const {
-  const ModelLayout layout(architecture);
-  std::vector<std::string> extra = unexpected(layout);
+  const ParameterStore store = parameters_of(architecture);
+  std::vector<std::string> extra = unexpected(store, architecture.features());
   for (std::string& name : extra) name += " is unexpected";
   std::vector<std::string> unfit;
-  for (const TensorLayout& place : layout.tensors) {
+  for (const Parameter& place : store.tensors()) {
     if (place.in_head() && !with_head) continue;
     const auto found = tensors_.find(place.name);
     if (found == tensors_.end()) {
@@ -314,18 +317,17 @@ Weights ImportedResNet::weights(const Architecture& architecture, bool with_head
   }
   if (!extra.empty() || !unfit.empty()) {
     throw InputError(fmt::format(
-        "it is nearest to {} of width {}, but {}{}{}{}", name_of(architecture.depth, kDepthNames),
-        architecture.width, first_few(extra), extra.empty() || unfit.empty() ? "" : "; ",
-        first_few(unfit),
+        "it is nearest to {} of width {}, but {}{}{}{}", architecture.name(), architecture.width,
+        first_few(extra), extra.empty() || unfit.empty() ? "" : "; ", first_few(unfit),
         unfit.empty() ? ". The features would be wrong without a tensor that they depend on. If "
                         "they do not, or if --mean and --std can stand for it, save the file "
                         "without it"
                       : ""));
   }
-  Weights weights(layout);
-  for (const TensorLayout& place : layout.tensors) {
+  Weights weights = store.zeros();
+  for (const Parameter& place : store.tensors()) {
     if (with_head || !place.in_head())
-      from_torch(place, tensors_.at(place.name), weights.buffer_of(place));
+      place.from_torch(tensors_.at(place.name), place.buffer_in(weights));
   }
   weights.batches_tracked = batches_tracked_;
   return weights;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/cli/console.h"
-#include "app/nn/weights.h"
+#include "app/nn/architecture.h"
 #include "io/run/safetensors.h"
 
 namespace simclr {
@@ -21,7 +21,7 @@ class ImportedResNet {
   Weights weights(const Architecture& architecture, bool with_head) const;
 
  private:
-  std::vector<std::string> unexpected(const ModelLayout& layout) const;
+  std::vector<std::string> unexpected(const ParameterStore& store, int features) const;
 
   // Those under the prefix, by torchvision's names. Each keeps the file's as its own `name`, and
   // one of a type that is not read has no values.

@@ -1,61 +1,72 @@
 #include "app/objectives/contrastive.h"
 
+#include <fmt/format.h>
+
 namespace simclr {
 namespace {
 
-std::span<float> rows_of(std::span<float> matrix, int64_t first_row, Shape shape) {
-  return matrix.subspan(first_row * shape.c, shape.elements());
-}
+constexpr int kViews = 2;
+constexpr int kTemperature = 0;  // among the step's scalars
 
 }  // namespace
 
-ContrastiveLoss::ContrastiveLoss(Memory& memory, const ModelLayout& layout,
-                                 std::vector<int64_t> row_bounds, int rank, float temperature)
-    : shape_{.rows = static_cast<int>(row_bounds.back()),
-             .width = layout.projection.stored.n,
-             .first_owned = static_cast<int>(row_bounds[rank]),
-             .owned = static_cast<int>(row_bounds[rank + 1] - row_bounds[rank])},
-      temperature_(temperature),
-      relu_(layout.architecture.head == Head::kLinearRelu),
-      bias_(layout.projection_bias),
-      row_bounds_(std::move(row_bounds)),
-      z_(memory.array<float>(Use::kLoss, int64_t{shape_.rows} * shape_.width)),
-      logsumexp_(memory.array<float>(Use::kLoss, shape_.rows)),
-      inverse_norms_(memory.array<float>(Use::kLoss, shape_.owned)),
-      dz_(memory.array<float>(Use::kLoss, int64_t{shape_.owned} * shape_.width)),
-      totals_(memory.array<double>(Use::kLoss, kLossTotals)) {
-  for (const int64_t row : row_bounds_) value_bounds_.push_back(row * shape_.width);
-  memory.backend().prepare(ContrastiveForward{shape_});
+ObjectiveSpec ContrastiveLoss::spec() const {
+  const int left_out = variant_.positives_in_denominator ? 1 : kViews;
+  return {.views = {{config_.view_size, {config_.augment, config_.augment}}},
+          .normalizes = true,
+          .needs_labels = variant_.uses_labels,
+          .chance_loss = std::log(kViews * config_.batch_size - left_out),
+          .chance_formula = fmt::format("ln(2B - {})", left_out),
+          .divergence_advice = "Lower --lr, or raise --warmup-epochs or --temperature"};
 }
 
-void ContrastiveLoss::embed(const Context& context, int first_row, const Tensor& projection) const {
-  context.backend.run(
-      L2Normalize{.projection = projection,
-                  .bias = bias_.of(context.parameters.trained),
-                  .relu = relu_,
-                  .z = rows_of(z_, shape_.first_owned + first_row, projection.shape),
-                  .inverse_norms = inverse_norms_.subspan(first_row, context.views)});
+void ContrastiveLoss::schedule(double /*progress*/, StepScalars& scalars) const {
+  scalars.objective[kTemperature] = static_cast<float>(config_.loss.temperature);
 }
 
-void ContrastiveLoss::evaluate(Backend& backend, Collectives& collectives,
-                               const UpdateState* state) const {
+LossBuffers ContrastiveLoss::plan(Memory& memory, const BatchShares& shares, int width) {
+  if (shares.images() < shares.ranks()) {
+    throw InputError(
+        fmt::format("--batch-size {} is over all ranks, and leaves some of the {} without an "
+                    "image; raise it or use fewer ranks",
+                    shares.images(), shares.ranks()));
+  }
+  shape_ = {kViews * shares.images(), width, kViews * shares.first(), kViews * shares.owned()};
+  image_bounds_ = shares.bounds;
+  row_bounds_ = shares.scaled(kViews);
+  value_bounds_ = shares.scaled(int64_t{kViews} * width);
+  z_ = memory.array<float>(Use::kLoss, int64_t{shape_.rows} * width);
+  dz_ = memory.array<float>(Use::kLoss, int64_t{shape_.owned} * width);
+  logsumexp_ = memory.array<float>(Use::kLoss, shape_.rows);
+  totals_ = memory.array<double>(Use::kLoss, kLossTotals);
+  if (variant_.uses_labels) {
+    labels_ = memory.array<int32_t>(Use::kLoss, shares.images());
+    positive_counts_ = memory.array<float>(Use::kLoss, shape_.owned);
+  }
+  const Embeddings own{width, z_.subspan(value_bounds_[shares.rank], dz_.size()), dz_,
+                       memory.array<float>(Use::kLoss, shape_.owned)};
+  return {{own}, totals_, static_cast<double>(shape_.rows), z_};
+}
+
+void ContrastiveLoss::forward_backward(const LossContext& context) const {
+  Backend& backend = context.backend;
+  Collectives& collectives = context.collectives;
+  if (variant_.uses_labels) {
+    const std::span own = labels_.subspan(shape_.first_owned / kViews, shape_.owned / kViews);
+    backend.run(Copy{std::as_writable_bytes(own), std::as_bytes(context.labels)});
+    // An all-gather only copies, so any 32-bit type can travel as floats.
+    collectives.all_gather({reinterpret_cast<float*>(labels_.data()), labels_.size()},
+                           image_bounds_);
+  }
+  const ContrastiveRule rule{&context.scalars->objective[kTemperature], labels_,
+                             variant_.positives_in_denominator};
   collectives.all_gather(z_, value_bounds_);
-  backend.run(ContrastiveForward{shape_, temperature_, z_, logsumexp_, totals_});
+  backend.run(ContrastiveForward{shape_, rule, z_, logsumexp_, totals_, positive_counts_});
   collectives.all_gather(logsumexp_, row_bounds_);
   collectives.all_reduce(totals_, Scope::kWorld);
-  backend.run(ContrastiveBackward{shape_, temperature_, z_, logsumexp_, state, dz_});
-}
-
-void ContrastiveLoss::backward(const Context& context, int first_row,
-                               const Tensor& projection_gradient) const {
-  const Tensor gradient = context.used(projection_gradient);
-  context.backend.run(
-      L2NormalizeBackward{.z = rows_of(z_, shape_.first_owned + first_row, gradient.shape),
-                          .inverse_norms = inverse_norms_.subspan(first_row, context.views),
-                          .dz = rows_of(dz_, first_row, gradient.shape),
-                          .relu = relu_,
-                          .projection_gradient = gradient,
-                          .bias_gradient = bias_.of(context.parameters.gradients)});
+  if (context.state == nullptr) return;
+  backend.run(
+      ContrastiveBackward{shape_, rule, z_, logsumexp_, context.state, dz_, positive_counts_});
 }
 
 }  // namespace simclr

@@ -1,42 +1,41 @@
 #pragma once
 
-#include <vector>
-
-#include "app/nn/context.h"
+#include "app/objectives/objective.h"
 
 namespace simclr {
 
-// NT-Xent over the views of all ranks. Each rank gathers everybody's unit vectors, and then
-// everybody's log-sums, which is enough for the exact gradient of its own rows.
-class ContrastiveLoss {
+// What the objectives on the tiled contrastive loss share: two views per image, and negatives from
+// all ranks. Each rank gathers all unit vectors, and then every row's logsumexp, which is enough
+// for the exact gradient of its own rows. kernels/ops/contrastive.h has the formula.
+class ContrastiveLoss : public Objective {
  public:
-  // Rank r owns rows [row_bounds[r], row_bounds[r + 1]).
-  ContrastiveLoss(Memory& memory, const ModelLayout& layout, std::vector<int64_t> row_bounds,
-                  int rank, float temperature);
+  struct Variant {
+    bool uses_labels = false;  // all views of a class are each other's positives
+    bool positives_in_denominator = true;
+  };
 
-  // Takes the projections of the owned rows from `first_row` on, counted within this rank.
-  void embed(const Context& context, int first_row, const Tensor& projection) const;
-  // Once all are embedded: the loss, and the gradient of every owned unit vector.
-  void evaluate(Backend& backend, Collectives& collectives, const UpdateState* state) const;
-  // The way back through embed().
-  void backward(const Context& context, int first_row, const Tensor& projection_gradient) const;
+  ContrastiveLoss(const ObjectiveConfig& config, Variant variant)
+      : config_(config), variant_(variant) {}
 
-  const LossShape& shape() const { return shape_; }
-  std::span<const double> totals() const { return totals_; }  // by LossTotal, over all ranks
-  std::span<const float> unit_vectors() const { return z_; }
+  ObjectiveSpec spec() const override;
+  void schedule(double progress, StepScalars& scalars) const override;
+  LossBuffers plan(Memory& memory, const BatchShares& shares, int width) override;
+  void forward_backward(const LossContext& context) const override;
 
  private:
+  ObjectiveConfig config_;
+  Variant variant_;
+
   LossShape shape_;
-  float temperature_;
-  bool relu_;
-  Slice bias_;
+  std::vector<int64_t> image_bounds_;
   std::vector<int64_t> row_bounds_;
   std::vector<int64_t> value_bounds_;
   std::span<float> z_;
-  std::span<float> logsumexp_;
-  std::span<float> inverse_norms_;
   std::span<float> dz_;
+  std::span<float> logsumexp_;
   std::span<double> totals_;
+  std::span<int32_t> labels_;  // of all ranks
+  std::span<float> positive_counts_;
 };
 
 }  // namespace simclr

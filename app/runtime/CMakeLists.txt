@@ -1,22 +1,25 @@
-add_library(simclr_runtime STATIC
-  collective_check.cpp cpu_device.cpp describe_failure.cpp host_resources.cpp launch.cpp
-  thread_plan.cpp watchdog.cpp world.cpp)
-target_link_libraries(simclr_runtime PUBLIC simclr_io PRIVATE simclr_cpu MPI::MPI_CXX fmt::fmt)
+# Ranks, collectives, devices, the launcher and signals.
+set(cuda_sources cuda_device.cpp nccl_collectives.cpp nccl_communicator.cpp)
+simclr_add_layer(simclr_runtime USES simclr_cli simclr_kernels simclr_cpu
+  PUBLIC simclr::Random123 PRIVATE MPI::MPI_CXX
+  EXCLUDE ${cuda_sources} nccl_library.cpp no_cuda_device.cpp)
 # So that the loops of --wire bf16 vectorise.
 set_source_files_properties(cpu_device.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# A program links one library that defines the GPU's part of device.h.
-add_library(simclr_no_cuda_device STATIC no_cuda_device.cpp)
+# A program links one library that defines the GPU's part of device.h. They are object libraries
+# because they and simclr_runtime call each other.
+add_library(simclr_no_cuda_device OBJECT no_cuda_device.cpp)
 if(NOT SIMCLR_HAS_CUDA)
   add_library(simclr_gpu_device ALIAS simclr_no_cuda_device)
   return()
 endif()
 
-# Without CUDA and NCCL themselves, so that the tests can link it to their stand-ins.
-add_library(simclr_cuda_device OBJECT cuda_device.cpp nccl_collectives.cpp nccl_communicator.cpp)
+# Without CUDA and NCCL themselves, so that the tests can link it to the emulator.
+add_library(simclr_cuda_device OBJECT ${cuda_sources})
 target_include_directories(simclr_cuda_device SYSTEM
   PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_link_libraries(simclr_cuda_device PUBLIC simclr_runtime simclr_cpu fmt::fmt)
+target_link_libraries(simclr_cuda_device PUBLIC simclr_runtime)
 
-add_library(simclr_gpu_device STATIC nccl_library.cpp)
+add_library(simclr_gpu_device OBJECT nccl_library.cpp)
+target_sources(simclr_gpu_device INTERFACE $<TARGET_OBJECTS:simclr_cuda_device>)
 target_link_libraries(simclr_gpu_device PUBLIC simclr_cuda_device simclr_cuda ${CMAKE_DL_LIBS})

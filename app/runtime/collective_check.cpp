@@ -47,8 +47,7 @@ class Message {
       floats_ = memory.array<float>(Use::kLoss, count);
     }
     if (kind == Kind::kBf16GradientSum) wire_ = memory.array<uint16_t>(Use::kLoss, count);
-    for (const std::string& rank : world.all_gather(std::to_string(world.rank()), scope))
-      members_.push_back(std::stoi(rank));
+    members_ = world.all_gather(world.rank(), scope);
   }
 
   void upload(int round) const {

@@ -1,4 +1,4 @@
-// The step's messages, in place on a back end's memory.
+// The step's collectives, in place on a back end's memory.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +24,18 @@ class Collectives {
   virtual void all_reduce_async(std::span<float> values, std::span<uint16_t> wire) = 0;
   virtual void wait_all() = 0;
 
-  // Moves started sums along, and throws if the transport has failed. Never blocks.
+  // Lets started all-reduces progress, and throws if the transport has failed. Never blocks.
   virtual void poll() = 0;
+};
+
+// For a rank that works alone.
+class LocalCollectives : public Collectives {
+ public:
+  void all_reduce(std::span<double> /*values*/, Scope /*scope*/) override {}
+  void all_gather(std::span<float> /*values*/, std::span<const int64_t> /*bounds*/) override {}
+  void all_reduce_async(std::span<float> /*values*/, std::span<uint16_t> /*wire*/) override {}
+  void wait_all() override {}
+  void poll() override {}
 };
 
 }  // namespace simclr

@@ -32,7 +32,7 @@ NcclCommunicator::NcclCommunicator(const World& world, Scope scope)
     : heartbeat_(world.heartbeat()) {
   ncclUniqueId id{};
   if (world.rank(scope) == 0) check_result(ncclGetUniqueId(&id), "making an id");
-  world.broadcast(std::as_writable_bytes(std::span(&id, 1)), scope);
+  world.broadcast(id, scope);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 1;
   const int size = world.size(scope);

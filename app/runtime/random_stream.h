@@ -1,4 +1,4 @@
-// Every random draw of a run. A stream is a function of the seed and of what it is for, never of a
+// All random numbers of a run. A stream is a function of the seed and of what it is for, never of a
 // rank or a thread.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace simclr {
 
-enum class Purpose : uint8_t { kWeights = 1, kViews, kValidationViews, kEvaluation };
+enum class Purpose : uint8_t { kWeights = 1, kViews, kValidationViews, kFineTuningViews };
 
 class RandomStream {
  public:

@@ -62,18 +62,13 @@ std::string World::library() {
   return version.substr(0, version.find_first_of(",\n"));
 }
 
-void World::broadcast(std::span<std::byte> bytes, Scope scope) const {
+void World::broadcast_bytes(std::span<std::byte> bytes, Scope scope) const {
   constexpr size_t kMostBytes = 1 << 30;  // MPI counts in int
   const Heartbeat::During waiting(heartbeat(), Activity::kWaitingForRanks);
   for (size_t done = 0; done < bytes.size(); done += kMostBytes) {
     const auto count = static_cast<int>(std::min(kMostBytes, bytes.size() - done));
     MPI_Bcast(&bytes[done], count, MPI_BYTE, 0, handles_->of(scope));
   }
-}
-
-void World::broadcast(std::string& text) const {
-  text.resize(all_reduce_max(is_root() ? static_cast<int64_t>(text.size()) : 0));
-  broadcast(std::as_writable_bytes(std::span(text)));
 }
 
 int64_t World::all_reduce_sum(int64_t value, Scope scope) const {
@@ -90,20 +85,17 @@ void World::all_reduce_sum(std::span<double> values) const {
                 MPI_COMM_WORLD);
 }
 
-std::vector<std::string> World::all_gather(const std::string& text, Scope scope) const {
+std::vector<std::byte> World::all_gather_bytes(std::span<const std::byte> own, Scope scope) const {
   const Heartbeat::During waiting(heartbeat(), Activity::kWaitingForRanks);
-  const auto length = static_cast<int>(text.size());
+  const auto length = static_cast<int>(own.size());
   std::vector<int> lengths(size(scope));
   MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, handles_->of(scope));
   std::vector<int> offsets{0};
   for (const int each : lengths) offsets.push_back(offsets.back() + each);
-  std::string all(offsets.back(), '\0');
-  MPI_Allgatherv(text.data(), length, MPI_CHAR, all.data(), lengths.data(), offsets.data(),
-                 MPI_CHAR, handles_->of(scope));
-  std::vector<std::string> texts;
-  texts.reserve(lengths.size());
-  for (size_t i = 0; i < lengths.size(); ++i) texts.push_back(all.substr(offsets[i], lengths[i]));
-  return texts;
+  std::vector<std::byte> all(offsets.back());
+  MPI_Allgatherv(own.data(), length, MPI_BYTE, all.data(), lengths.data(), offsets.data(), MPI_BYTE,
+                 handles_->of(scope));
+  return all;
 }
 
 void World::sync_errors(const std::function<void()>& work) const {

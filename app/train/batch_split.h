@@ -3,15 +3,17 @@
 
 #include <vector>
 
-#include "app/loader/batch_loader.h"
-#include "app/nn/context.h"
+#include "app/loader/labelled_images.h"
+#include "app/loader/view_sample.h"
 #include "app/train/train_config.h"
 
 namespace simclr {
 
 // A rank's place in the job. The ranks that share its batch norm are `group`, itself included.
 struct Placement {
-  static Placement in(const World& world, Scope norm_scope);
+  static Placement in(const World& world, Scope norm_scope) {
+    return {world.rank(), world.size(), world.all_gather(world.rank(), norm_scope)};
+  }
 
   int rank = 0;
   int ranks = 1;
@@ -22,25 +24,29 @@ struct Placement {
 struct MicroBatch {
   int first = 0;  // among the rank's own
   int images = 0;
-  NormGroup group;
+  NormGroup group;  // counting one view per image
 };
 
 // A whole batch is one pass, and a rank takes a contiguous slice. Micro-batches are consecutive
 // slices of the global batch, so there the images are dealt out in turn and every rank has a part
 // in every pass. Either way the lower ranks take what does not divide.
 struct BatchSplit {
-  // Throws InputError if a rank would get no image.
   BatchSplit(const TrainConfig& config, const Placement& placement);
 
-  std::vector<int64_t> positions;   // of this rank's images in the global batch
-  std::vector<int64_t> row_bounds;  // as ContrastiveLoss takes them
+  // Of this rank's images in the global batch. A rank without any loads the first, to no effect.
+  std::vector<int64_t> positions;
+  BatchShares shares;
   std::vector<MicroBatch> micro_batches;
-  int largest_micro_batch = 0;
-  int rank = 0;
+  int largest_micro_batch = 1;
 };
 
-// Two random views of this rank's images, reshuffled each epoch.
-BatchSource training_batches(const TrainConfig& config, int64_t dataset_size,
-                             const BatchSplit& split);
+// Augmented views of the images at these positions of each global batch, reshuffled each epoch.
+// Throws InputError if there are fewer images than a batch.
+BatchSource training_batches(const TrainConfig& config, const ObjectiveSpec& objective,
+                             const Subset& data, std::vector<int64_t> positions);
+
+// The first view group of the first step, for at most so many images.
+ViewSample first_views(Backend& backend, const TrainConfig& config, const Dataset& dataset,
+                       int images);
 
 }  // namespace simclr

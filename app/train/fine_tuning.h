@@ -2,7 +2,8 @@
 #pragma once
 
 #include "app/eval/linear_classifier.h"
-#include "app/train/load_model.h"
+#include "app/nn/trained_model.h"
+#include "app/train/run.h"
 
 namespace simclr {
 
@@ -14,12 +15,26 @@ struct FineTuningOptions {
   double weight_decay = 1e-4;
   double crop_min_scale = 0.5;
   double flip_probability = 0.5;
+  int64_t seed = 0;
+  StepTuning tuning;
+
+  // With a run folder it logs, saves, resumes and stops as pre-training does.
+  std::string run_folder;
+  std::string config_text;  // for its config.toml
+  RunOptions run;
+  Stopwatch job_clock;
 };
 
-// Collective. The result's head is linear, with an output a class. Batch norm is over all ranks.
-TrainedModel fine_tune(EvalContext& context, const TrainedModel& start, EvalData& data,
-                       const LabelledImages& list, int classes, const FineTuningOptions& options,
-                       int64_t seed);
+// Thrown by all ranks when a signal or --max-time ends the job. The run folder has all its work.
+struct FineTuningStopped : std::exception {
+  explicit FineTuningStopped(Outcome outcome) : outcome(outcome) {}
+  Outcome outcome;
+};
+
+// Collective. The result's head is linear, with one output per class. Batch norm is over all ranks.
+TrainedModel fine_tune(EvalContext& context, const TrainedModel& initial, EvalData& data,
+                       std::span<const int64_t> images, int classes,
+                       const FineTuningOptions& options);
 
 LinearClassifier classifier_of(const TrainedModel& tuned);
 

@@ -1,39 +1,39 @@
+// The one training loop: it launches steps, reports them, and agrees with the other ranks on when
+// to validate, save and stop.
 #pragma once
 
-#include "app/loader/read_warning_log.h"
-#include "app/train/monitor.h"
+#include "app/train/input_watch.h"
 #include "app/train/reporter.h"
-#include "app/train/train_options.h"
+#include "app/train/run.h"
 
 namespace simclr {
 
-enum class Outcome : uint8_t { kReachedEnd, kOutOfTime, kSignalled };
+class Run::Loop {
+ public:
+  Loop(Run& run, Trainer& trainer);
 
-// A run whose options are settled and whose state is in place, on one of its ranks.
-struct Run {
-  // Collective. The records' folder gets a checkpoint of the model as it is; the write goes on in
-  // the background.
-  void save(int64_t step) const;
-  void finish_saving() const;
+  Outcome run();
 
-  const World& world;
-  Console& console;
-  const TrainOptions& options;
-  Model& model;
-  RunRecords* records;  // on rank 0
-  SavedState identity;  // what each checkpoint says about the run; no tensors
-  Stopwatch job_clock;
-  ReadWarningLog& read_warnings;
-  Monitor* monitor;  // with --val-data
+ private:
+  // What any one rank may ask of all. The highest wins.
+  enum Request : int64_t { kCarryOn, kSave, kStopForTime, kStopForSignal };
+
+  Request own_request() const;
+  Request agreed_request() const;
+  // Returns the request that interrupted it, which is `least_stop` or higher, or else kCarryOn.
+  Request validate_if_due(Request least_stop);
+  bool save_is_near() const;
+  // Reports the steps that have finished, and waits until at most `in_flight` have not.
+  void collect(int in_flight);
+  void check_finite(const StepResult& result) const;
+
+  Run& run_;
+  const RunContext& context_;
+  const RunOptions& options_;
+  Trainer& trainer_;
+  InputWatch input_watch_;
+  std::optional<Reporter> reporter_;
+  Stopwatch since_save_;
 };
-
-struct LoopEnd {
-  Outcome outcome;
-  int64_t step;
-};
-
-// Collective. Trains until `end_step`, or until any rank wants to stop; all stop after the same
-// step. Throws AgreedFailure if the loss diverges.
-LoopEnd train(const Run& run, Trainer& trainer, int64_t steps_taken, int64_t end_step);
 
 }  // namespace simclr

@@ -50,9 +50,9 @@ Monitor::Monitor(const World& world, Console& console, const TrainOptions& optio
 int64_t Monitor::bytes(const TrainConfig& config, DType type) {
   Device device{std::make_unique<DryRunBackend>(type)};
   EvalContext context(world_, console_, device, {.threads = 1});
-  const Validator rehearsal(context, images_, config);
+  const Validator planned(context, images_, config);
   // Only a GPU has another type, and its memory is not the host's.
-  return rehearsal.device_bytes() + (type == DType::kF32 ? rehearsal.host_bytes() : 0);
+  return planned.device_bytes() + (type == DType::kF32 ? planned.host_bytes() : 0);
 }
 
 void Monitor::recall(const RunRecords* records, int64_t step) {
@@ -79,19 +79,19 @@ bool Monitor::is_due(int64_t step, int64_t steps_per_epoch, int64_t end_step) co
          (step == end_step || options_.validation.is_due(step, steps_per_epoch));
 }
 
-void Monitor::validate(const Parameters& parameters, RunRecords* records, int64_t step,
-                       int64_t epoch, std::function<void()> check_stop) {
+void Monitor::validate(const DeviceParameters& parameters, RunRecords* records, int64_t step,
+                       int64_t steps_per_epoch, std::function<void()> check_stop) {
   if (!context_ || !validator_) throw std::logic_error("a validation was not prepared");
   context_->check_stop = std::move(check_stop);
   Weights weights;
   if (world_.is_root()) weights = parameters.download();
-  broadcast(world_, weights);
-  const Validation result = validator_->run(weights);
+  world_.broadcast(weights);
+  const Validation result = validator_->run(weights, step, steps_per_epoch);
   last_step_ = step;
 
-  MetricsRow row{step, epoch, {{"val_loss", result.loss}, {"val_top1", result.top1}}};
-  std::string line = fmt::format("validation at step {}  loss {:.4f}  top1 {:.1f}%", step,
-                                 result.loss, 100 * result.top1);
+  MetricsRow row{step, (step + steps_per_epoch - 1) / steps_per_epoch};
+  for (const auto& [name, value] : result.metrics) row.values.emplace_back("val_" + name, value);
+  std::string line = fmt::format("validation at step {}  {}", step, describe(result.metrics));
   if (result.knn_top1) {
     row.values.emplace_back("knn_top1", *result.knn_top1);
     line += fmt::format("  k-NN {:.1f}%", 100 * *result.knn_top1);

@@ -27,8 +27,8 @@ class Monitor {
   bool is_due(int64_t step, int64_t steps_per_epoch, int64_t end_step) const;
   // Collective, with no step in flight. Calls `check_stop` now and then, which may throw on all
   // ranks. Logs the result where there are records.
-  void validate(const Parameters& parameters, RunRecords* records, int64_t step, int64_t epoch,
-                std::function<void()> check_stop);
+  void validate(const DeviceParameters& parameters, RunRecords* records, int64_t step,
+                int64_t steps_per_epoch, std::function<void()> check_stop);
 
   // Says how k-NN accuracy has changed over the run, and how to measure the encoder in full.
   void conclude() const;

@@ -9,20 +9,22 @@ constexpr int kFirstLossScaleExponent = 14;
 
 }  // namespace
 
-Optimizer::Optimizer(Memory& memory, const Parameters& parameters, const TrainConfig& config)
+Optimizer::Optimizer(Memory& memory, const ParameterStore& store,
+                     const DeviceParameters& parameters, const TrainConfig& config)
     : backend_(memory.backend()) {
   std::vector<UpdateChunk> chunks;
-  for (const TensorLayout& tensor : parameters.layout.tensors) {
-    if (!tensor.is_running())
-      append_update_chunks(chunks, tensor.slice.offset, tensor.slice.count, tensor.decays());
+  for (const Parameter& tensor : store.tensors()) {
+    if (tensor.trainable)
+      append_update_chunks(chunks, tensor.slice.offset, tensor.slice.shape.elements(),
+                           tensor.decay);
   }
   const std::span<UpdateChunk> table = memory.array<UpdateChunk>(Use::kOptimizer, chunks.size());
   backend_.upload(std::as_writable_bytes(table), std::as_bytes(std::span(chunks)));
 
-  const int64_t count = parameters.layout.weight_count;
+  const int64_t count = store.trained_count();
   update_ = {
       .rule = {config.optimizer, static_cast<float>(config.momentum),
-               static_cast<float>(config.weight_decay), backend_.activation_type() == DType::kF16},
+               backend_.activation_type() == DType::kF16, static_cast<float>(config.clip_norm)},
       .chunks = table,
       .norms = memory.array<ChunkNorms>(Use::kOptimizer, chunks.size()),
       .state = memory.array<UpdateState>(Use::kOptimizer, 1).data(),
@@ -66,11 +68,12 @@ OptimizerState Optimizer::download(OptimizerState reused) const {
           std::ilogb(scalars.loss_scale), scalars.clean_steps};
 }
 
-void Optimizer::run(std::span<const float> gradients, const float* learning_rate) const {
+void Optimizer::step(Backend& backend, std::span<const float> gradients,
+                     const UpdateScalars* scalars) const {
   Update update = update_;
   update.gradients = gradients;
-  update.learning_rate = learning_rate;
-  backend_.run(update);
+  update.scalars = scalars;
+  backend.run(update);
 }
 
 }  // namespace simclr

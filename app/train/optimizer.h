@@ -1,7 +1,7 @@
 // The optimizer's state in a back end's memory, and the update of the parameters.
 #pragma once
 
-#include "app/nn/parameter_store.h"
+#include "app/nn/device_parameters.h"
 #include "app/train/train_config.h"
 
 namespace simclr {
@@ -13,17 +13,22 @@ struct OptimizerState {
   int64_t updates = 0;
   int64_t loss_scale_exponent = 0;  // 0 unless it was last run in fp16
   int64_t clean_steps = 0;
+
+  auto fields() {
+    return std::tie(first_moments, second_moments, updates, loss_scale_exponent, clean_steps);
+  }
 };
 
 class Optimizer {
  public:
-  Optimizer(Memory& memory, const Parameters& parameters, const TrainConfig& config);
+  Optimizer(Memory& memory, const ParameterStore& store, const DeviceParameters& parameters,
+            const TrainConfig& config);
 
   void upload(const OptimizerState& state) const;
   // Into the buffers of `reused`, if it has any.
   OptimizerState download(OptimizerState reused = {}) const;
 
-  void run(std::span<const float> gradients, const float* learning_rate) const;
+  void step(Backend& backend, std::span<const float> gradients, const UpdateScalars* scalars) const;
 
   const UpdateState* state() const { return update_.state; }
   // fp16 gradients overflow now and then by design; that step is skipped and the scale halved.

@@ -11,7 +11,7 @@ void count(OpCosts& costs, const char* name, const OpCost& cost) {
   costs.try_emplace(name, kNoCost).first->second += cost;
 }
 
-class DryRunCollectives final : public Collectives {
+class DryRunCollectives final : public LocalCollectives {
  public:
   explicit DryRunCollectives(OpCosts& costs) : costs_(costs) {}
 
@@ -24,8 +24,6 @@ class DryRunCollectives final : public Collectives {
   void all_reduce_async(std::span<float> values, std::span<uint16_t> wire) override {
     add("gradient all-reduce", wire.empty() ? values.size_bytes() : wire.size_bytes());
   }
-  void wait_all() override {}
-  void poll() override {}
 
  private:
   void add(const char* name, size_t bytes) { count(costs_, name, {0, static_cast<double>(bytes)}); }
@@ -76,8 +74,9 @@ StepPlan Planner::plan(const TrainConfig& config) const {
           activation_type, [&](const Op& op) { count(plan.operations, op_name(op), op_cost(op)); }),
       std::make_unique<DryRunCollectives>(plan.messages)};
   Model model(*device.backend, config);
-  const Trainer trainer(world, device, model, dataset, config, placement, tuning);
-  trainer.dry_run();
+  const Trainer trainer(world, device, model, config.make_objective(), data, config, placement,
+                        tuning);
+  trainer.dry_run(*device.backend, *device.collectives);
   for (size_t use = 0; use < plan.bytes.size(); ++use) {
     plan.bytes[use] =
         model.memory.bytes(static_cast<Use>(use)) + trainer.memory().bytes(static_cast<Use>(use));
@@ -96,7 +95,7 @@ void Planner::check_fit(const TrainConfig& config, int64_t free_bytes) const {
   if (wanted <= free_bytes) return;
 
   const std::string problem =
-      fmt::format("--batch-size {} needs {} of memory a rank, but {} is free", config.batch_size,
+      fmt::format("--batch-size {} needs {} of memory per rank, but {} is free", config.batch_size,
                   describe_bytes(wanted), describe_bytes(free_bytes));
   int fits = std::max(placement.ranks, 2);
   if (needed(fits) > free_bytes)

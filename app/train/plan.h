@@ -1,4 +1,4 @@
-// What a step will cost, found by building it on a back end that only counts.
+// What a step will cost, found by building and running it on a DryRunBackend.
 #pragma once
 
 #include <map>
@@ -22,7 +22,7 @@ struct StepPlan {
   OpCosts messages;  // bytes are those of each collective's buffer
 };
 
-// Everything but the recipe that a plan depends on.
+// Everything but the TrainConfig that a plan depends on.
 struct Planner {
   // Throws InputError for a batch that the data or the ranks rule out.
   StepPlan plan(const TrainConfig& config) const;
@@ -30,7 +30,7 @@ struct Planner {
   void check_fit(const TrainConfig& config, int64_t free_bytes) const;
 
   const World& world;
-  const Dataset& dataset;
+  Subset data;
   Placement placement;
   StepTuning tuning;
   DType activation_type;

@@ -20,7 +20,7 @@ void Reporter::report(const StepResult& result) {
 
   watch_for_chance(result);
   if (logs(result.step)) log(result);
-  // A terminal keeps a line an epoch, and a log file one for each row.
+  // A terminal keeps one line per epoch, and a log file one for each row.
   const bool ends_epoch = result.step % run_.steps_per_epoch == 0 || result.step == run_.end_step;
   if (console_.is_terminal() ? ends_epoch || result.step == 1 : logs(result.step)) {
     console_.say(line(result));
@@ -42,43 +42,41 @@ void Reporter::set_aside(const std::function<void()>& work) {
 }
 
 std::string Reporter::line(const StepResult& result) const {
-  return fmt::format(
-      "epoch {}/{}  step {}/{}  loss {:.4f}  top1 {:.1f}%  lr {:.3g}  {:.1f} images/s  {} left",
-      epoch_of(result.step), run_.epochs, result.step, run_.epochs * run_.steps_per_epoch,
-      result.loss, 100 * result.top1, result.learning_rate, run_.batch_size / step_seconds_,
-      describe_seconds((run_.end_step - result.step) * step_seconds_));
+  return fmt::format("epoch {}/{}  step {}/{}  {}  lr {:.3g}  {:.1f} images/s  {} left",
+                     epoch_of(result.step), run_.epochs, result.step,
+                     run_.epochs * run_.steps_per_epoch, describe(result.metrics),
+                     result.learning_rate, run_.batch_size / step_seconds_,
+                     describe_seconds((run_.end_step - result.step) * step_seconds_));
 }
 
 void Reporter::log(const StepResult& result) {
   const Mark& now = last_step_;
   const auto steps = static_cast<double>(now.step - last_row_.step);
-  MetricsRow row{result.step,
-                 epoch_of(result.step),
-                 {{"loss", result.loss},
-                  {"top1", result.top1},
-                  {"lr", result.learning_rate},
-                  {"images_per_s", steps * run_.batch_size / (now.seconds - last_row_.seconds)},
-                  {"grad_norm", result.gradient_norm},
-                  {"embedding_spread", result.spread},
-                  {"data_wait_s", (now.data_seconds - last_row_.data_seconds) / steps},
-                  {"comm_wait_s", (now.rank_seconds - last_row_.rank_seconds) / steps},
-                  {"save_wait_s", (now.save_seconds - last_row_.save_seconds) / steps}}};
-  if (run_.scales_loss) row.values.emplace_back("loss_scale", result.loss_scale);
+  MetricsRow row{result.step, epoch_of(result.step), result.metrics};
+  const auto add = [&](const char* name, double value) { row.values.emplace_back(name, value); };
+  add("lr", result.learning_rate);
+  add("images_per_s", steps * run_.batch_size / (now.seconds - last_row_.seconds));
+  add("grad_norm", result.gradient_norm);
+  if (result.spread) add("embedding_spread", *result.spread);
+  add("data_wait_s", (now.data_seconds - last_row_.data_seconds) / steps);
+  add("comm_wait_s", (now.rank_seconds - last_row_.rank_seconds) / steps);
+  add("save_wait_s", (now.save_seconds - last_row_.save_seconds) / steps);
+  if (run_.scales_loss) add("loss_scale", result.loss_scale);
   records_.log(row);
   last_row_ = now;
 }
 
 void Reporter::watch_for_chance(const StepResult& result) {
   constexpr int kWindow = 30;
-  window_loss_ += result.loss;
+  window_loss_ += result.loss();
   if (++window_steps_ < kWindow) return;
-  const double chance = std::log(2.0 * run_.batch_size - 1);
+  const double chance = objective_.chance_loss;
   if (!warned_of_chance_ && window_loss_ / kWindow > 0.99 * chance) {
     console_.warn(fmt::format(
-        "the loss has stayed at chance, ln(2B - 1) = {:.3f}, for the {} steps up to {}. If that "
+        "the loss has stayed at chance, {} = {:.3f}, for the {} steps up to {}. If that "
         "lasts, the model is not learning: look at the views with trainer preview, or try another "
         "--lr",
-        chance, kWindow, result.step));
+        objective_.chance_formula, chance, kWindow, result.step));
     warned_of_chance_ = true;
   }
   if (window_loss_ / kWindow < 0.9 * chance) warned_of_chance_ = false;  // it may yet collapse

@@ -18,10 +18,12 @@ class Reporter {
     bool scales_loss;
   };
 
-  Reporter(Console& console, RunRecords& records, const Heartbeat& heartbeat, const Run& run)
+  Reporter(Console& console, RunRecords& records, const Heartbeat& heartbeat,
+           const ObjectiveSpec& objective, const Run& run)
       : console_(console),
         records_(records),
         heartbeat_(heartbeat),
+        objective_(objective),
         run_(run),
         last_row_(mark(run.steps_taken)) {}
 
@@ -50,6 +52,7 @@ class Reporter {
   Console& console_;
   RunRecords& records_;
   const Heartbeat& heartbeat_;
+  const ObjectiveSpec& objective_;
   Run run_;
   Stopwatch clock_;
   Mark last_row_;

@@ -1,61 +1,66 @@
 #include "app/train/resume.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <zlib.h>
 
 #include "io/dataset/spec_json.h"
 
 namespace simclr {
 namespace {
 
-void check_same_run(const SavedState& saved, const SavedState& wanted, const RunFolder& folder) {
-  TrainConfig config = wanted.config;
-  config.epochs = std::min(config.epochs, saved.config.epochs);
-  std::vector<std::string> differences = config.differences_from(saved.config);
-  if (wanted.data_fingerprint != saved.data_fingerprint) {
-    differences.push_back(fmt::format("--data holds other images ({}; was {})",
-                                      wanted.data_description, saved.data_description));
-  }
-  if (differences.empty()) return;
-  throw InputError(
-      fmt::format("{} holds another run, so it cannot be resumed with {}. Give the earlier values "
-                  "(--config {}), or choose a new --out",
-                  folder.path().string(), fmt::join(differences, ", "), folder.config().string()));
+constexpr std::string_view kLabels = " labels ";
+constexpr std::string_view kWeights = " weights ";
+
+template <class T>
+uLong checksum(const std::vector<T>& values, uLong sum = 0) {
+  return crc32_z(sum, reinterpret_cast<const Bytef*>(values.data()), values.size() * sizeof(T));
+}
+
+// The word after `key`, or the first word for an empty key.
+std::string_view part_of(std::string_view fingerprint, std::string_view key) {
+  const size_t at = fingerprint.find(key);
+  if (at == std::string_view::npos) return {};
+  fingerprint.remove_prefix(at + key.size());
+  return fingerprint.substr(0, fingerprint.find(' '));
 }
 
 }  // namespace
 
-Start find_start(RunRecords& records, Console& console, const TrainOptions& values,
-                 const OptionSet& options, const Dataset& dataset,
-                 const std::optional<TrainedModel>& initial) {
-  SavedState state{.config = values.config,
-                   .data_fingerprint = dataset.fingerprint(),
-                   .data_description = dataset.description(),
-                   .data_record = to_record(dataset.spec())};
-  std::optional<SavedState> saved = records.load_newest();
-  if (!saved) {
-    state.weights =
-        initial ? starting_weights(*initial, state.config, console)
-                : initial_weights(ModelLayout(state.config.architecture), state.config.seed);
-    return {std::move(state), false};
+SavedState new_state(const TrainConfig& config, const Subset& data, const Weights* initial) {
+  const Dataset& dataset = data.dataset;
+  std::string fingerprint = dataset.fingerprint();
+  if (config.make_objective()->spec().needs_labels) {
+    const std::vector<int64_t> chosen(data.images.begin(), data.images.end());
+    fingerprint +=
+        fmt::format("{}{:08x}", kLabels, checksum(dataset.labels().values, checksum(chosen)));
   }
+  if (initial != nullptr) {
+    fingerprint +=
+        fmt::format("{}{:08x}", kWeights, checksum(initial->running, checksum(initial->trained)));
+  }
+  return {.config = config,
+          .data_fingerprint = fingerprint,
+          .data_description = dataset.description(),
+          .data_record = to_record(dataset.spec())};
+}
 
-  if (batch_follows_ranks(options) && state.config.batch_size != saved->config.batch_size) {
-    console.say(fmt::format("The batch stays at the {} images that this run started with.",
-                            saved->config.batch_size));
-    state.config.batch_size = saved->config.batch_size;
+std::vector<std::string> differences(const SavedState& saved, const SavedState& wanted,
+                                     std::string_view data_option) {
+  std::vector<std::string> found = wanted.config.differences_from(saved.config);
+  const auto differs = [&](std::string_view key) {
+    const std::string_view was = part_of(saved.data_fingerprint, key);
+    const std::string_view now = part_of(wanted.data_fingerprint, key);
+    // Only another objective lacks a later part, and that is reported already.
+    return was != now && (key.empty() || (!was.empty() && !now.empty()));
+  };
+  if (differs("")) {
+    found.push_back(fmt::format("{} holds other images ({}; was {})", data_option,
+                                wanted.data_description, saved.data_description));
+  } else if (differs(kLabels)) {
+    found.push_back(fmt::format("other labels or other labelled images of {}", data_option));
   }
-  if (!options.given("warmup-epochs")) state.config.warmup_epochs = saved->config.warmup_epochs;
-  check_same_run(*saved, state, records.folder());
-  if (state.config.epochs > saved->config.epochs) {
-    console.say(fmt::format(
-        "The run grows from {} to {} epochs; the schedule is recomputed for the new length.",
-        saved->config.epochs, state.config.epochs));
-  }
-  saved->config = state.config;
-  saved->data_description = state.data_description;
-  saved->data_record = state.data_record;
-  return {std::move(*saved), true};
+  if (differs(kWeights)) found.emplace_back("other weights in --from");
+  return found;
 }
 
 }  // namespace simclr

@@ -1,20 +1,24 @@
+// Where a run starts, and whether a folder's checkpoint is of the same run.
 #pragma once
 
-#include "app/nn/initial_model.h"
-#include "app/train/run_records.h"
-#include "app/train/train_options.h"
+#include "app/loader/labelled_images.h"
+#include "app/train/saved_state.h"
 
 namespace simclr {
 
-// The state that a job starts from: the folder's newest whole checkpoint, or else the weights of
-// `initial`, or fresh ones. Its recipe is the options', but for what a run fixes when it starts.
-// For rank 0. Throws InputError if the folder holds a run of another recipe or on other data.
 struct Start {
   SavedState state;
   bool resumed = false;
 };
-Start find_start(RunRecords& records, Console& console, const TrainOptions& values,
-                 const OptionSet& options, const Dataset& dataset,
-                 const std::optional<TrainedModel>& initial);
+
+// The state at step 0, still without weights. Its fingerprint covers the images, and the labels if
+// the objective uses them. It also covers `initial`, for a run whose result is reported as theirs.
+SavedState new_state(const TrainConfig& config, const Subset& data,
+                     const Weights* initial = nullptr);
+
+// What keeps `saved` from being continued as `wanted`, as in "--lr 0.1 (was 0.2)". `data_option`
+// names the images.
+std::vector<std::string> differences(const SavedState& saved, const SavedState& wanted,
+                                     std::string_view data_option);
 
 }  // namespace simclr

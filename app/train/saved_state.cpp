@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "app/nn/network.h"
 #include "io/run/checkpoint.h"
 
 namespace simclr {
@@ -9,40 +10,32 @@ namespace {
 
 // Calls visit(group, tensor, the flat buffer that it lies in) for all that a checkpoint holds.
 template <class State, class Visit>
-void for_each_tensor(State& state, const ModelLayout& layout, const Visit& visit) {
-  for (const TensorLayout& tensor : layout.tensors) {
-    visit("model", tensor, state.weights.buffer_of(tensor));
-    if (tensor.is_running()) continue;
+void for_each_tensor(State& state, const Visit& visit) {
+  const ParameterStore store = parameters_of(state.config.architecture);
+  for (const Parameter& tensor : store.tensors()) {
+    visit("model", tensor, tensor.buffer_in(state.weights));
+    if (!tensor.trainable) continue;
     visit("optimizer/first_moment", tensor, std::span(state.optimizer.first_moments));
     if (has_second_moment(state.config.optimizer))
       visit("optimizer/second_moment", tensor, std::span(state.optimizer.second_moments));
   }
 }
 
-void broadcast(const World& world, std::vector<float>& values) {
-  values.resize(world.all_reduce_max(world.is_root() ? std::ssize(values) : 0));
-  world.broadcast(std::as_writable_bytes(std::span(values)));
-}
-
-void broadcast(const World& world, int64_t& value) {
-  world.broadcast(std::as_writable_bytes(std::span(&value, 1)));
-}
-
 }  // namespace
 
 SavedState blank_state(const TrainConfig& config) {
-  const ModelLayout layout(config.architecture);
-  SavedState state{.config = config, .weights = Weights(layout)};
-  state.optimizer.first_moments.resize(layout.weight_count);
+  const ParameterStore store = parameters_of(config.architecture);
+  SavedState state{.config = config, .weights = store.zeros()};
+  state.optimizer.first_moments.resize(store.trained_count());
   if (has_second_moment(config.optimizer))
-    state.optimizer.second_moments.resize(layout.weight_count);
+    state.optimizer.second_moments.resize(store.trained_count());
   return state;
 }
 
 int64_t state_bytes(const TrainConfig& config) {
-  const ModelLayout layout(config.architecture);
+  const ParameterStore store = parameters_of(config.architecture);
   const int64_t copies = has_second_moment(config.optimizer) ? 3 : 2;
-  return int64_t{sizeof(float)} * (copies * layout.weight_count + layout.running_count);
+  return int64_t{sizeof(float)} * (copies * store.trained_count() + store.running_count());
 }
 
 void save_state(const std::filesystem::path& path, const SavedState& state) {
@@ -57,9 +50,9 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
                                 .data_description = state.data_description,
                                 .dataset = state.data_record};
   write_checkpoint(path, header, [&](const TensorSink& write) {
-    for_each_tensor(state, ModelLayout(state.config.architecture),
-                    [&](const char* group, const TensorLayout& place, std::span<const float> flat) {
-                      const NamedTensor tensor = to_torch(place, flat);
+    for_each_tensor(state,
+                    [&](const char* group, const Parameter& place, std::span<const float> flat) {
+                      const NamedTensor tensor = place.to_torch(flat);
                       if (!all_finite(tensor)) {
                         throw std::runtime_error(
                             fmt::format("training diverged: {} is not finite after step {}, so it "
@@ -85,10 +78,9 @@ SavedState load_state(const std::filesystem::path& path) {
   state.optimizer.updates = header.updates;
   state.optimizer.loss_scale_exponent = header.loss_scale_exponent;
   state.optimizer.clean_steps = header.clean_steps;
-  for_each_tensor(state, ModelLayout(state.config.architecture),
-                  [&](const char* group, const TensorLayout& place, std::span<float> flat) {
-                    from_torch(place, reader.read(group, place.name, torch_shape(place)), flat);
-                  });
+  for_each_tensor(state, [&](const char* group, const Parameter& place, std::span<float> flat) {
+    place.from_torch(reader.read(group, place.name, place.torch_shape), flat);
+  });
   return state;
 }
 
@@ -109,26 +101,6 @@ std::optional<SavedState> load_newest_state(const RunFolder& folder, Console& co
     }
   }
   return std::nullopt;
-}
-
-void broadcast(const World& world, Weights& weights) {
-  broadcast(world, weights.trained);
-  broadcast(world, weights.running);
-  broadcast(world, weights.batches_tracked);
-}
-
-void broadcast(const World& world, SavedState& state) {
-  std::string config = world.is_root() ? state.config.to_toml() : "";
-  world.broadcast(config);
-  state.config = TrainConfig::from_toml(config, "rank 0's recipe");
-  OptimizerState& optimizer = state.optimizer;
-  for (int64_t* number : {&state.step, &state.steps_per_epoch, &optimizer.updates,
-                          &optimizer.loss_scale_exponent, &optimizer.clean_steps}) {
-    broadcast(world, *number);
-  }
-  broadcast(world, state.weights);
-  broadcast(world, optimizer.first_moments);
-  broadcast(world, optimizer.second_moments);
 }
 
 }  // namespace simclr

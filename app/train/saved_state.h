@@ -19,9 +19,14 @@ struct SavedState {
   std::string data_record;  // see to_record(); empty from releases that made none
   Weights weights;
   OptimizerState optimizer;
+
+  auto fields() {
+    return std::tie(config, step, steps_per_epoch, data_fingerprint, data_description, data_record,
+                    weights, optimizer);
+  }
 };
 
-// The recipe's tensors, all zeros.
+// The configuration's tensors, all zeros.
 SavedState blank_state(const TrainConfig& config);
 // Their size on the host, which is nearly that of a checkpoint.
 int64_t state_bytes(const TrainConfig& config);
@@ -36,9 +41,5 @@ SavedState load_state(const std::filesystem::path& path);
 // is reported, and added to `damaged`. Throws InputError if all are.
 std::optional<SavedState> load_newest_state(const RunFolder& folder, Console& console,
                                             std::vector<std::filesystem::path>& damaged);
-
-// From rank 0.
-void broadcast(const World& world, SavedState& state);
-void broadcast(const World& world, Weights& weights);
 
 }  // namespace simclr

@@ -1,101 +1,94 @@
 #include "app/train/step.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "app/runtime/gradient_buckets.h"
 
 namespace simclr {
-namespace {
 
-// A rank without images in a pass runs its first image, to no effect.
-int first_row(const MicroBatch& micro_batch) {
-  return micro_batch.images == 0 ? 0 : 2 * micro_batch.first;
-}
-int rows(const MicroBatch& micro_batch) { return 2 * std::max(micro_batch.images, 1); }
+// With several micro-batches this is gradient caching: all are embedded first, the loss gives every
+// embedding's gradient, and each is then run again to carry that through the network.
+void Step::run(Backend& backend, Collectives& collectives, const Batch& batch,
+               const StepScalars* scalars) const {
+  const auto context_of = [&](const Pass& pass, bool recomputed = false) {
+    return Context{backend,         collectives, parameters_, pass.views,
+                   pass.norm_group, recomputed,  pass.idle};
+  };
 
-}  // namespace
-
-void Step::run(const Batch& batch, const float* learning_rate) const {
-  backend_.enter_phase("forward");
-  for (const MicroBatch& micro_batch : micro_batches_) {
-    const Context context = pass_of(micro_batch, false);
-    const Tensor projection = forward(batch, micro_batch, context);
-    if (!context.idle) loss_.embed(context, first_row(micro_batch), projection);
+  backend.enter_phase("forward");
+  for (const Pass& pass : passes_) {
+    forward(context_of(pass), pass, batch);
+    if (!pass.idle) networks_[pass.group].head.embed(context_of(pass), embeddings(pass));
   }
-  backend_.enter_phase("loss");
-  loss_.evaluate(backend_, collectives_, optimizer_.state());
 
-  backend_.enter_phase("backward");
-  GradientBuckets buckets(collectives_, gradients_, bucket_bytes_, wire_);
-  if (micro_batches_.size() == 1) {
-    backward(micro_batches_.front(),
-             [&](int64_t first_weight) { buckets.ready_from(first_weight); });
-  } else {
-    accumulate_gradients(batch);
+  backend.enter_phase("loss");
+  objective_.forward_backward({backend, collectives, batch.labels, scalars, optimizer_.state()});
+
+  backend.enter_phase("backward");
+  GradientBuckets buckets(collectives, gradients_, bucket_bytes_, wire_);
+  if (accumulates_) backend.run(Zero{std::as_writable_bytes(gradients_)});
+  for (auto pass = passes_.rbegin(); pass != passes_.rend(); ++pass) {
+    if (pass->is_overwritten) forward(context_of(*pass, true), *pass, batch);
+    backward(context_of(*pass), *pass, [&](int64_t first_weight) {
+      if (!accumulates_) buckets.ready_from(first_weight);
+    });
+    if (accumulates_ && !pass->idle) backend.run(Accumulate{parameters_.gradients, gradients_});
   }
   buckets.finish();
 
-  backend_.enter_phase("update");
-  optimizer_.run(gradients_, learning_rate);
-  backend_.enter_phase(nullptr);
+  backend.enter_phase("update");
+  optimizer_.step(backend, gradients_, &scalars->optimizer);
+  backend.enter_phase(nullptr);
 }
 
-Tensor Step::forward(const Batch& batch, const MicroBatch& micro_batch,
-                     const Context& context) const {
-  const std::span<const AugmentParams> params =
-      batch.params.subspan(first_row(micro_batch), context.views);
-  backend_.run(format_.operation(batch.images, params, context.used(network_.views())));
-  return network_.forward(context);
+void Step::forward(const Context& context, const Pass& pass, const Batch& batch) const {
+  const Network& network = networks_[pass.group];
+  context.backend.run(
+      format_.operation(batch.images, batch.params[pass.group].subspan(pass.first_view, pass.views),
+                        context.used(network.views)));
+  network.encoder->forward(context);
+  network.head.forward(context);
 }
 
-void Step::backward(const MicroBatch& micro_batch, const Network::GradientsReady& ready) const {
-  const Context context = pass_of(micro_batch, false);
-  loss_.backward(context, first_row(micro_batch), network_.projection_gradient());
-  network_.backward(context, ready);
+void Step::backward(const Context& context, const Pass& pass, const GradientsReady& ready) const {
+  const Network& network = networks_[pass.group];
+  network.head.embed_backward(context, embeddings(pass));
+  network.head.backward(context, ready);
+  network.encoder->backward(context, ready);
 }
 
-// From the last micro-batch, whose activations are still there, replaying each of the others.
-void Step::accumulate_gradients(const Batch& batch) const {
-  backend_.run(Zero{std::as_writable_bytes(gradients_)});
-  for (auto micro_batch = micro_batches_.rbegin(); micro_batch != micro_batches_.rend();
-       ++micro_batch) {
-    if (micro_batch != micro_batches_.rbegin())
-      forward(batch, *micro_batch, pass_of(*micro_batch, true));
-    backward(*micro_batch, [](int64_t) {});
-    if (micro_batch->images > 0) backend_.run(Accumulate{parameters_.gradients, gradients_});
-  }
-}
-
-Context Step::pass_of(const MicroBatch& micro_batch, bool replay) const {
-  return {backend_, collectives_,           parameters_, rows(micro_batch), micro_batch.group,
-          replay,   micro_batch.images == 0};
-}
-
-Step::Step(Memory& memory, Collectives& collectives, const Parameters& parameters,
-           const Optimizer& optimizer, const TrainConfig& config, const BatchSplit& split,
+Step::Step(Memory& memory, const DeviceParameters& parameters, const Optimizer& optimizer,
+           Objective& objective, const TrainConfig& config, const BatchSplit& split,
            StepTuning tuning)
-    : backend_(memory.backend()),
-      collectives_(collectives),
-      parameters_(parameters),
+    : parameters_(parameters),
       optimizer_(optimizer),
+      objective_(objective),
       format_(config.format),
-      micro_batches_(split.micro_batches),
-      bucket_bytes_(static_cast<int64_t>(tuning.bucket_megabytes * 1024) * 1024),
-      network_(memory, parameters.layout, 2 * split.largest_micro_batch, config.format.size,
-               tuning.recompute),
-      loss_(memory, parameters.layout, split.row_bounds, split.rank,
-            static_cast<float>(config.temperature)),
-      gradients_(micro_batches_.size() == 1
-                     ? parameters.gradients
-                     : memory.array<float>(Use::kGradients, parameters.layout.weight_count)) {
-  const bool has_other_ranks = split.row_bounds.size() > 2;
-  if (tuning.wire == Wire::kBF16 && has_other_ranks)
-    wire_ = memory.array<uint16_t>(Use::kGradients, parameters.layout.weight_count);
-  int prepared = 0;
-  for (const MicroBatch& micro_batch : micro_batches_) {
-    if (std::exchange(prepared, rows(micro_batch)) != rows(micro_batch))
-      network_.prepare(backend_, rows(micro_batch));
+      bucket_bytes_(static_cast<int64_t>(tuning.bucket_megabytes * 1024) * 1024) {
+  const ObjectiveSpec spec = objective.spec();
+  for (const ViewGroup& group : spec.views) {
+    const int count = group.count();
+    for (const auto& [first, images, norm] : split.micro_batches) {
+      passes_.push_back({.group = static_cast<int>(networks_.size()),
+                         .first_view = images == 0 ? 0 : count * first,
+                         .views = count * std::max(images, 1),
+                         .norm_group = {norm.scope, count * norm.views, norm.ranks},
+                         .idle = images == 0,
+                         .is_overwritten = true});
+    }
+    passes_.back().is_overwritten = false;
+    networks_.emplace_back(config.architecture)
+        .plan(memory, count * split.largest_micro_batch, group.size,
+              tuning.recompute ? Mode::kCheckpointing : Mode::kTraining);
   }
+  const BatchShares& shares = split.shares;
+  loss_ = objective.plan(memory, shares, networks_.front().head.width());
+
+  const int64_t weights = std::ssize(parameters.gradients);
+  accumulates_ = passes_.size() > 1 || shares.images() < shares.ranks();
+  gradients_ = accumulates_ ? memory.array<float>(Use::kGradients, weights) : parameters.gradients;
+  if (tuning.wire == Wire::kBF16 && shares.ranks() > 1)
+    wire_ = memory.array<uint16_t>(Use::kGradients, weights);
 }
 
 }  // namespace simclr

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "app/nn/network.h"
-#include "app/objectives/contrastive.h"
 #include "app/train/batch_split.h"
 #include "app/train/optimizer.h"
 
@@ -11,8 +10,8 @@ enum class Wire : uint8_t { kF32, kBF16 };
 
 // Choices that change a step's speed and memory, and its results by rounding at most.
 struct StepTuning {
-  bool recompute = false;
-  bool eager = false;  // never replayed from a graph
+  bool recompute = false;  // activation checkpointing
+  bool eager = false;      // never captured in a graph
   double bucket_megabytes = 8;
   Wire wire = Wire::kF32;  // of the gradients between ranks
 };
@@ -20,33 +19,44 @@ struct StepTuning {
 // One training step, and the activations that it needs.
 class Step {
  public:
-  Step(Memory& memory, Collectives& collectives, const Parameters& parameters,
-       const Optimizer& optimizer, const TrainConfig& config, const BatchSplit& split,
-       StepTuning tuning);
+  Step(Memory& memory, const DeviceParameters& parameters, const Optimizer& optimizer,
+       Objective& objective, const TrainConfig& config, const BatchSplit& split, StepTuning tuning);
 
   // Only queues work, and the same work for the same slot every time.
-  void run(const Batch& batch, const float* learning_rate) const;
+  void run(Backend& backend, Collectives& collectives, const Batch& batch,
+           const StepScalars* scalars) const;
 
-  const ContrastiveLoss& loss() const { return loss_; }
+  const LossBuffers& loss() const { return loss_; }
   // Of the last step, summed over the ranks and times the loss scale.
   std::span<const float> gradients() const { return gradients_; }
-  int passes() const { return static_cast<int>(micro_batches_.size()); }
+  int passes() const { return static_cast<int>(passes_.size()); }
 
  private:
-  Context pass_of(const MicroBatch& micro_batch, bool replay) const;
-  Tensor forward(const Batch& batch, const MicroBatch& micro_batch, const Context& context) const;
-  void backward(const MicroBatch& micro_batch, const Network::GradientsReady& ready) const;
-  void accumulate_gradients(const Batch& batch) const;
+  // One micro-batch of one view group. A rank without images in it runs its first, to no effect.
+  struct Pass {
+    int group;
+    int first_view;
+    int views;
+    NormGroup norm_group;
+    bool idle;
+    bool is_overwritten;  // its activations are, by the group's next micro-batch
+  };
 
-  Backend& backend_;
-  Collectives& collectives_;
-  const Parameters& parameters_;
+  void forward(const Context& context, const Pass& pass, const Batch& batch) const;
+  void backward(const Context& context, const Pass& pass, const GradientsReady& ready) const;
+  Embeddings embeddings(const Pass& pass) const {
+    return loss_.embeddings[pass.group].rows(pass.first_view, pass.views);
+  }
+
+  const DeviceParameters& parameters_;
   const Optimizer& optimizer_;
+  const Objective& objective_;
   ViewFormat format_;
-  std::vector<MicroBatch> micro_batches_;
   int64_t bucket_bytes_;
-  Network network_;
-  ContrastiveLoss loss_;
+  std::vector<Network> networks_;  // one per view group
+  std::vector<Pass> passes_;
+  LossBuffers loss_;
+  bool accumulates_;  // alike on all ranks; the all-reduce then waits for the last pass
   std::span<float> gradients_;
   std::span<uint16_t> wire_;
 };

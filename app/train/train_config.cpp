@@ -17,36 +17,26 @@ constexpr std::array<std::string_view, 3> kScalingNames = {"none", "linear", "sq
 constexpr std::array<std::string_view, 2> kScheduleNames = {"cosine", "constant"};
 constexpr int kSmallImage = 64;
 constexpr int kUsualView = 224;
+constexpr int kLargestProjection = 2048;
 
-void declare_model(OptionSet& options, TrainConfig& config) {
-  Architecture& model = config.architecture;
-  options.group("Model");
-  options.choice("arch", model.depth, kDepthNames, "The encoder");
-  options.number("width", model.width, at_least(8, 1024),
-                 "Channels of the first stage, a multiple of 8");
-  options.choice("stem", model.stem, kStemNames, "7x7 with a pool, or 3x3 (auto: under 64 px)");
-  options.choice("head", model.head, kHeadNames, "The projection head");
-  options.number("proj-dim", model.projection, at_least(1, 2048), "Size of the projection");
-  options.number("proj-hidden", model.hidden, at_least(1, 32768), "Hidden size of the MLP head")
-      .by_default("the encoder's features");
-  options.choice("sync-bn", config.sync_bn, kScopeNames, "Ranks that share batch norm");
-}
-
-void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& views) {
+void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augment) {
   options.group("Views");
   options.number("image-size", format.size, at_least(1, kLargestView), "Side of the square views")
       .by_default("the data's shorter side, at most 224");
-  options.number("crop-min-scale", views.crop_min_scale, above(0, 1),
+  options.number("crop-min-scale", augment.crop_min_scale, above(0, 1),
                  "Least share of the area in a crop");
-  options.number("flip-prob", views.flip_probability, kProbability, "Chance of a horizontal flip");
-  options.number("vflip-prob", views.vertical_flip_probability, kProbability,
+  options.number("flip-prob", augment.flip_probability, kProbability,
+                 "Chance of a horizontal flip");
+  options.number("vflip-prob", augment.vertical_flip_probability, kProbability,
                  "Chance of a vertical flip");
-  options.number("jitter-prob", views.jitter_probability, kProbability, "Chance of colour jitter");
+  options.number("jitter-prob", augment.jitter_probability, kProbability,
+                 "Chance of colour jitter");
   options
-      .number("jitter-strength", views.jitter_strength, at_least(0, 2.5), "Strength of the jitter")
+      .number("jitter-strength", augment.jitter_strength, at_least(0, 2.5),
+              "Strength of the jitter")
       .by_default("1; 0.5 under 64 px");
-  options.number("gray-prob", views.gray_probability, kProbability, "Chance of grayscale");
-  options.number("blur-prob", views.blur_probability, kProbability, "Chance of a Gaussian blur")
+  options.number("gray-prob", augment.gray_probability, kProbability, "Chance of grayscale");
+  options.number("blur-prob", augment.blur_probability, kProbability, "Chance of a Gaussian blur")
       .by_default("0.5; 0 under 64 px");
   options.colour("mean", format.mean, at_least(0, 1), "Subtracted from pixels, which are in 0..1");
   options.colour("std", format.stddev, at_least(1e-3, 10), "Divides the pixels after that");
@@ -61,6 +51,8 @@ void declare_update(OptionSet& options, TrainConfig& config) {
   options.number("momentum", config.momentum, kProbability, "Of lars and sgd");
   options.number("weight-decay", config.weight_decay, at_least(0),
                  "Not applied to biases and norms");
+  options.number("clip-grad", config.clip_norm, at_least(0),
+                 "Scale the gradients down whenever their global L2 norm exceeds this; 0 is off");
   options.choice("schedule", config.schedule, kScheduleNames, "The rate after the warm-up");
   options
       .number("warmup-epochs", config.warmup_epochs, at_least(0, 1e6),
@@ -68,9 +60,9 @@ void declare_update(OptionSet& options, TrainConfig& config) {
       .by_default("a tenth of the run, at most 10");
 }
 
-// A recipe with options of its own, for writing and comparing.
+// A configuration with options of its own, for writing and comparing.
 struct Declared {
-  explicit Declared(const TrainConfig& source) : config(source) { config.declare(options); }
+  explicit Declared(const TrainConfig& source) : config(source) { config.declare(options, true); }
   TrainConfig config;
   OptionSet options;
 };
@@ -81,11 +73,16 @@ int usual_view_size(const ImageFormat& data) {
   return data.mixed_sizes() ? kUsualView : std::min({data.height, data.width, kUsualView});
 }
 
-void TrainConfig::declare(OptionSet& options) {
-  declare_model(options, *this);
-  declare_views(options, format, views);
+void TrainConfig::declare(OptionSet& options, bool for_checkpoint) {
+  options.group("Model");
+  architecture.declare(options, for_checkpoint ? kMostClasses : kLargestProjection);
+  options.choice("sync-bn", sync_bn, kScopeNames, "Ranks that share batch norm");
+  declare_views(options, format, augment);
   options.group("Loss");
-  options.number("temperature", temperature, at_least(1e-4, 1e4), "Of NT-Xent");
+  const std::span<const std::string_view> names = objective_names();
+  options.choice("objective", objective, names.first(names.size() - (for_checkpoint ? 0 : 1)),
+                 "Training objective; each sets its own defaults, and supcon needs labels");
+  loss.declare(options);
   options.number("batch-size", batch_size, at_least(2, kLargestBatch),
                  "Images a step over all ranks; each gives two views");
   options.number(
@@ -96,24 +93,36 @@ void TrainConfig::declare(OptionSet& options) {
   options.number("epochs", epochs, at_least(1, 1e6), "Passes over the data");
   options.group("Machine");
   options.number("seed", seed, at_least(0), "Of every random draw");
+
+  // A SimCLR run that does not use these records what version 0.1.0 did.
+  const auto is_simclr = [this] { return objective == ObjectiveId{}; };
+  const HeadConfig* head = &architecture.head;
+  options.at("objective").is_implied = is_simclr;
+  options.at("head-layers").is_implied = [=] {
+    return is_simclr() && head->layers == head->usual_layers();
+  };
+  options.at("clip-grad").is_implied = [=, this] { return is_simclr() && clip_norm == 0; };
 }
 
 void TrainConfig::resolve(const OptionSet& options, const ImageFormat& data) {
-  if (architecture.width % kChannelMultiple != 0) {
-    throw InputError(fmt::format("--width needs a multiple of {}, not {}", kChannelMultiple,
-                                 architecture.width));
+  const auto& defaults = objective_entry(objective).defaults;
+  for (const auto& [name, value] : defaults) {
+    if (!options.given(name)) options.at(name).parse(value);
   }
+  const auto is_open = [&](std::string_view name) {
+    return !options.given(name) &&
+           std::ranges::none_of(defaults, [&](const auto& each) { return each.first == name; });
+  };
   if (micro_batch > 0 && sync_bn != Scope::kWorld) {
     throw InputError("--micro-batch decides what batch norm sees, so it needs --sync-bn world");
   }
   if (format.size == 0) format.size = usual_view_size(data);
   const bool small = format.size < kSmallImage;
-  if (architecture.stem == Stem::kAuto) architecture.stem = small ? Stem::kCifar : Stem::kImageNet;
-  if (architecture.hidden == 0) architecture.hidden = architecture.features();
-  if (small && !options.given("jitter-strength")) views.jitter_strength = 0.5;
-  if (small && !options.given("blur-prob")) views.blur_probability = 0;
-  if (!options.given("lr")) lr = kDefaultLrs[static_cast<int>(optimizer)];
-  if (!options.given("warmup-epochs")) warmup_epochs = std::min(epochs / 10.0, 10.0);
+  architecture.resolve(options, small);
+  if (small && is_open("jitter-strength")) augment.jitter_strength = 0.5;
+  if (small && is_open("blur-prob")) augment.blur_probability = 0;
+  if (is_open("lr")) lr = kDefaultLrs[static_cast<int>(optimizer)];
+  if (is_open("warmup-epochs")) warmup_epochs = std::min(epochs / 10.0, 10.0);
 }
 
 std::string TrainConfig::to_toml() const { return write_config(Declared(*this).options); }
@@ -136,6 +145,20 @@ std::vector<std::string> TrainConfig::differences_from(const TrainConfig& earlie
         fmt::format("--{} {} (was {})", option.name, to_text(option.value()), to_text(was)));
   }
   return differences;
+}
+
+std::unique_ptr<Objective> TrainConfig::make_objective() const {
+  return objective_entry(objective).make(
+      {loss, batch_size, architecture.head.outputs, format.size, augment});
+}
+
+StepScalars TrainConfig::scalars(const Objective& scheduled, int64_t steps_taken,
+                                 int64_t steps_per_epoch) const {
+  StepScalars scalars{{static_cast<float>(learning_rate(steps_taken, steps_per_epoch)),
+                       static_cast<float>(weight_decay)}};
+  scheduled.schedule(
+      static_cast<double>(steps_taken) / static_cast<double>(steps_per_epoch) / epochs, scalars);
+  return scalars;
 }
 
 double TrainConfig::learning_rate(int64_t steps_taken, int64_t steps_per_epoch) const {

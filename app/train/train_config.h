@@ -1,10 +1,7 @@
 // Everything, beside the data, that decides what a run computes.
 #pragma once
 
-#include "app/cli/option_set.h"
-#include "app/loader/augmentation.h"
-#include "app/nn/architecture.h"
-#include "app/runtime/world.h"
+#include "app/objectives/objective.h"
 #include "io/image/image.h"
 
 namespace simclr {
@@ -13,7 +10,8 @@ enum class LrScaling : uint8_t { kNone, kLinear, kSqrt };
 enum class Schedule : uint8_t { kCosine, kConstant };
 
 struct TrainConfig {
-  void declare(OptionSet& options);
+  // A checkpoint's record may also be that of fine-tuning.
+  void declare(OptionSet& options, bool for_checkpoint = false);
   // Fills in the defaults that depend on the data or on other options. Throws InputError.
   void resolve(const OptionSet& options, const ImageFormat& data);
 
@@ -23,15 +21,19 @@ struct TrainConfig {
   // As in "--lr 0.1 (was 0.2)".
   std::vector<std::string> differences_from(const TrainConfig& earlier) const;
 
+  std::unique_ptr<Objective> make_objective() const;
   // For the step after `steps_taken`.
   double learning_rate(int64_t steps_taken, int64_t steps_per_epoch) const;
+  StepScalars scalars(const Objective& scheduled, int64_t steps_taken,
+                      int64_t steps_per_epoch) const;
 
   Architecture architecture;
   Scope sync_bn = Scope::kWorld;
   ViewFormat format;
-  AugmentConfig views;
+  AugmentConfig augment;
 
-  double temperature = 0.2;
+  ObjectiveId objective{};
+  LossOptions loss;
   int batch_size = 256;
   int micro_batch = 0;
 
@@ -40,6 +42,7 @@ struct TrainConfig {
   LrScaling lr_scaling = LrScaling::kNone;
   double momentum = 0.9;
   double weight_decay = 1e-6;
+  double clip_norm = 0;
   Schedule schedule = Schedule::kCosine;
   double warmup_epochs = 0;
 
@@ -51,6 +54,5 @@ struct TrainConfig {
 int usual_view_size(const ImageFormat& data);
 
 inline constexpr int kLargestBatch = 1 << 20;
-inline constexpr int kLargestView = 2048;
 
 }  // namespace simclr

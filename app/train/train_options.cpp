@@ -41,11 +41,10 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
 
   options.group("Length");
   options
-      .number("max-steps", max_steps, at_least(0),
+      .number("max-steps", run.max_steps, at_least(0),
               "Save and exit 0 after this step; the schedule is unchanged")
       .optional();
-  options.duration("max-time", max_seconds, "Save and exit 75 after 90s, 45m, 2h or HH:MM:SS")
-      .optional();
+  run.declare_max_time(options);
   options.duration("stall-timeout", stall_seconds, "End the job after this long without progress");
   options.duration("start-timeout", start_seconds, "The same while the data is being opened");
 
@@ -65,13 +64,7 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   validation.declare(options);
 
   options.group("Reports");
-  options.number("log-every", log_every, at_least(1), "Steps between rows of the log");
-  options.number("save-every", save_every, at_least(0), "Steps between checkpoints; 0 is off");
-  options.number("save-every-epochs", save_every_epochs, at_least(0, 1e6),
-                 "Epochs between checkpoints; 0 is off");
-  options.number("save-every-minutes", save_every_minutes, at_least(0),
-                 "Minutes between checkpoints; 0 is off");
-  options.number("keep", keep, at_least(1, 1e6), "Checkpoints to keep");
+  run.declare_reports(options);
 }
 
 Dataset TrainOptions::open_data(const World& world, Console& console, const OptionSet& options,

@@ -3,6 +3,7 @@
 
 #include "app/loader/data_options.h"
 #include "app/runtime/device_options.h"
+#include "app/train/run_options.h"
 #include "app/train/step.h"
 #include "app/train/validation_options.h"
 
@@ -26,8 +27,7 @@ struct TrainOptions {
   TrainConfig config;
   int batch_size_per_rank = 0;
 
-  int64_t max_steps = -1;
-  double max_seconds = 0;
+  RunOptions run;
   double stall_seconds = 600;
   double start_seconds = 1800;
 
@@ -37,12 +37,6 @@ struct TrainOptions {
   bool profile = false;
 
   ValidationOptions validation;
-
-  int64_t log_every = 10;
-  int64_t save_every = 0;
-  int64_t save_every_epochs = 0;
-  double save_every_minutes = 5;
-  int keep = 3;
 };
 
 // Whether --batch-size-per-rank, and not --batch-size, has the last word.

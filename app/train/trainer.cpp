@@ -3,55 +3,65 @@
 #include <thread>
 
 #include "app/runtime/device_options.h"
+#include "kernels/dry_run_backend.h"
 
 namespace simclr {
 namespace {
 
 // For unit vectors the mean squared distance from their mean m is 1 - |m|^2.
-double spread_of(std::span<const float> z, const LossShape& shape) {
-  std::vector<double> mean(shape.width);
-  for (size_t row = 0; row < z.size(); row += shape.width) {
-    for (int d = 0; d < shape.width; ++d) mean[d] += z[row + d];
+double spread_of(std::span<const float> z, int width) {
+  const auto rows = static_cast<int>(std::ssize(z) / width);
+  std::vector<double> mean(width);
+  for (size_t row = 0; row < z.size(); row += width) {
+    for (int d = 0; d < width; ++d) mean[d] += z[row + d];
   }
   double variance = 0;
-  for (const float value : z) variance += double{value} * value / shape.rows;
-  for (const double sum : mean) variance -= sum * sum / shape.rows / shape.rows;
+  for (const float value : z) variance += double{value} * value / rows;
+  for (const double sum : mean) variance -= sum * sum / rows / rows;
   return std::sqrt(std::max(variance, 0.0));
 }
 
 }  // namespace
 
 Model::Model(Backend& backend, const TrainConfig& config)
-    : layout(config.architecture),
+    : store(parameters_of(config.architecture)),
       memory(backend),
-      parameters(memory, layout),
-      optimizer(memory, parameters, config) {}
+      parameters(memory, store, true),
+      optimizer(memory, store, parameters, config) {}
 
 void Model::upload(const SavedState& state) {
   parameters.upload(state.weights);
   optimizer.upload(state.optimizer);
 }
 
-Trainer::Trainer(const World& world, Device& device, Model& model, const Dataset& dataset,
+Trainer::Trainer(const World& world, Device& device, Model& model,
+                 std::unique_ptr<Objective> objective, const Subset& data,
                  const TrainConfig& config, const Placement& placement, StepTuning tuning)
     : world_(world),
       device_(device),
       model_(model),
+      objective_(std::move(objective)),
+      spec_(objective_->spec()),
+      config_(config),
+      steps_per_epoch_(data.size() / config.batch_size),
       eager_(tuning.eager),
-      reader_threads_(dataset.reader_threads()),
       memory_(*device.backend),
       split_(config, placement),
-      step_(memory_, *device.collectives, model.parameters, model.optimizer, config, split_,
-            tuning),
-      loader_(memory_, dataset, training_batches(config, dataset.size(), split_)) {
+      step_(memory_, model.parameters, model.optimizer, *objective_, config, split_, tuning),
+      loader_(memory_, data.dataset, training_batches(config, spec_, data, split_.positions)) {
+  const LossBuffers& loss = step_.loss();
   for (Lane& lane : lanes_) {
-    lane = {.pinned_lr = memory_.pinned<float>(1),
-            .lr = memory_.array<float>(Use::kInput, 1),
-            .totals = memory_.pinned<double>(kLossTotals),
+    lane = {.pinned_scalars = memory_.pinned<StepScalars>(1),
+            .scalars = memory_.array<StepScalars>(Use::kInput, 1),
+            .totals = memory_.pinned<double>(std::ssize(loss.totals)),
             .state = memory_.pinned<UpdateState>(1),
-            .unit_vectors = memory_.pinned<float>(step_.loss().unit_vectors().size()),
             .finished = device.backend->make_event()};
+    if (!loss.unit_vectors.empty())
+      lane.unit_vectors = memory_.pinned<float>(std::ssize(loss.unit_vectors));
   }
+  DryRunBackend preparing = DryRunBackend::preparing(*device.backend);
+  LocalCollectives alone;
+  dry_run(preparing, alone);
 }
 
 void Trainer::start(int64_t steps_taken, int64_t end_step) {
@@ -63,7 +73,7 @@ bool Trainer::device_is_busy() const {
   return !launched_.empty() && !lanes_[launched_.back().lane].finished->done();
 }
 
-StepInput Trainer::launch(double learning_rate, bool measure_spread) {
+StepInput Trainer::launch(bool measure_spread) {
   Batch batch;
   double idle_seconds = 0;
   world_.sync_errors([&] {
@@ -78,26 +88,30 @@ StepInput Trainer::launch(double learning_rate, bool measure_spread) {
   });
   Backend& backend = *device_.backend;
   Lane& lane = lanes_[batch.slot];
-  lane.pinned_lr[0] = static_cast<float>(learning_rate);
-  backend.start_upload(std::as_writable_bytes(lane.lr), std::as_bytes(lane.pinned_lr));
+  lane.pinned_scalars[0] = config_.scalars(*objective_, steps_launched_, steps_per_epoch_);
+  backend.start_upload(std::as_writable_bytes(lane.scalars), std::as_bytes(lane.pinned_scalars));
 
   if (!lane.run_step) {
-    lane.run_step = [this, batch, lr = lane.lr.data()] { step_.run(batch, lr); };
+    lane.run_step = [this, batch, scalars = lane.scalars.data()] {
+      step_.run(*device_.backend, *device_.collectives, batch, scalars);
+    };
     if (!eager_) lane.run_step = backend.capture_graph(lane.run_step);
   }
   lane.run_step();
 
-  backend.start_download(std::as_writable_bytes(lane.totals), std::as_bytes(step_.loss().totals()));
+  backend.start_download(std::as_writable_bytes(lane.totals), std::as_bytes(step_.loss().totals));
   backend.start_download(std::as_writable_bytes(lane.state),
                          std::as_bytes(std::span(model_.optimizer.state(), 1)));
+  measure_spread = measure_spread && !lane.unit_vectors.empty();
   if (measure_spread) {
     backend.start_download(std::as_writable_bytes(lane.unit_vectors),
-                           std::as_bytes(step_.loss().unit_vectors()));
+                           std::as_bytes(step_.loss().unit_vectors));
   }
   lane.finished->record();
   model_.parameters.batches_tracked += step_.passes();
+  const double lr = config_.learning_rate(steps_launched_, steps_per_epoch_);
   launched_.push_back(
-      {{.step = ++steps_launched_, .learning_rate = learning_rate}, batch.slot, measure_spread});
+      {{.step = ++steps_launched_, .learning_rate = lr}, batch.slot, measure_spread});
   return {batch.read_warnings, batch.read_time, idle_seconds};
 }
 
@@ -112,12 +126,12 @@ StepResult Trainer::collect() {
   launched_.pop_front();
   loader_.release();
 
-  const LossShape& shape = step_.loss().shape();
-  result.loss = lane.totals[kLossSum] / shape.rows;
-  result.top1 = lane.totals[kCorrectCount] / shape.rows;
+  const LossBuffers& loss = step_.loss();
+  for (size_t i = 0; i < spec_.metrics.size(); ++i)
+    result.metrics.emplace_back(spec_.metrics[i], lane.totals[i] / loss.terms);
   result.gradient_norm = lane.state[0].gradient_norm;
   result.loss_scale = lane.state[0].loss_scale;
-  if (measures_spread) result.spread = spread_of(lane.unit_vectors, shape);
+  if (measures_spread) result.spread = spread_of(lane.unit_vectors, loss.embeddings[0].width);
   return result;
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "app/runtime/device.h"
+#include "app/train/metrics.h"
 #include "app/train/saved_state.h"
 #include "app/train/step.h"
 
@@ -15,22 +16,23 @@ struct Model {
 
   void upload(const SavedState& state);
 
-  ModelLayout layout;
+  ParameterStore store;
   Memory memory;
-  Parameters parameters;
+  DeviceParameters parameters;
   Optimizer optimizer;
 };
 
 struct StepResult {
+  double loss() const { return metrics.front().second; }
+
   int64_t step = 0;  // from 1
-  double loss = 0;
-  double top1 = 0;
+  Metrics metrics;
   double learning_rate = 0;
   double gradient_norm = 0;
   double loss_scale = 1;
-  // If it was asked for: the deviation of the unit vectors about their mean. Near 1 when they are
-  // spread over the sphere, and 0 when they have collapsed.
-  double spread = 0;
+  // If it was asked for: the standard deviation of the unit vectors about their mean. Near 1 when
+  // they are spread over the sphere, and 0 when they have collapsed.
+  std::optional<double> spread;
 };
 
 // How a step came by its batch.
@@ -44,29 +46,32 @@ struct StepInput {
 // host.
 class Trainer {
  public:
-  Trainer(const World& world, Device& device, Model& model, const Dataset& dataset,
-          const TrainConfig& config, const Placement& placement, StepTuning tuning);
+  Trainer(const World& world, Device& device, Model& model, std::unique_ptr<Objective> objective,
+          const Subset& data, const TrainConfig& config, const Placement& placement,
+          StepTuning tuning);
 
+  const ObjectiveSpec& spec() const { return spec_; }
   void start(int64_t steps_taken, int64_t end_step);
 
   // Collective. At most BatchLoader::kDeviceSlots steps may be uncollected.
-  StepInput launch(double learning_rate, bool measure_spread);
+  StepInput launch(bool measure_spread);
   int uncollected() const { return static_cast<int>(launched_.size()); }
   bool oldest_has_finished() const;
   // Waits for the oldest uncollected step.
   StepResult collect();
 
-  int reader_threads() const { return reader_threads_; }
   const Memory& memory() const { return memory_; }
   const Step& step() const { return step_; }
-  // One step on no data, for a back end that only counts.
-  void dry_run() const { step_.run(loader_.blank(), lanes_[0].lr.data()); }
+  // One step on no data, for a DryRunBackend.
+  void dry_run(Backend& backend, Collectives& collectives) const {
+    step_.run(backend, collectives, loader_.blank(), lanes_[0].scalars.data());
+  }
 
  private:
   // What differs between two steps in flight.
   struct Lane {
-    std::span<float> pinned_lr;
-    std::span<float> lr;
+    std::span<StepScalars> pinned_scalars;
+    std::span<StepScalars> scalars;
     std::span<double> totals;  // pinned, like the next two
     std::span<UpdateState> state;
     std::span<float> unit_vectors;
@@ -84,8 +89,11 @@ class Trainer {
   const World& world_;
   Device& device_;
   Model& model_;
+  std::unique_ptr<Objective> objective_;
+  ObjectiveSpec spec_;
+  TrainConfig config_;
+  int64_t steps_per_epoch_;
   bool eager_;
-  int reader_threads_;
   Memory memory_;
   BatchSplit split_;
   Step step_;

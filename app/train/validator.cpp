@@ -3,14 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "app/eval/overlap.h"
 #include "app/loader/data_options.h"
 #include "io/dataset/infer/classes.h"
+#include "kernels/dry_run_backend.h"
 
 namespace simclr {
 namespace {
+
+using Output = InferenceNetwork::Output;
 
 // In the data's order, which reads fastest.
 LabelledImages at_most(const LabelledImages& all, int64_t most) {
@@ -20,27 +24,29 @@ LabelledImages at_most(const LabelledImages& all, int64_t most) {
   return all.at(positions);
 }
 
-int views_per_pass(const TrainConfig& config, const ValidationImages& images, DType type) {
+int views_per_pass(const TrainConfig& config, const ViewGroup& group,
+                   const ValidationImages& images, DType type) {
   // No more than training is likely to hold, so that a small run stays small.
   const int64_t at_once = config.micro_batch > 0 ? config.micro_batch : config.batch_size;
-  return std::min<int64_t>(
-      {FoldedEncoder::usual_views(config.architecture, config.format.size, type), 2 * at_once,
-       2 * std::max(images.dataset.size(), images.references.size())});
+  const int64_t most = std::min(at_once, std::max(images.dataset.size(), images.references.size()));
+  const int usual = InferenceNetwork::usual_views(config.architecture, group.size, type);
+  return static_cast<int>(std::clamp<int64_t>(usual, group.count(), group.count() * most));
 }
 
 // Collective. In the order of the list, on every rank.
-std::vector<float> gather_readable_rows(const World& world, const Features& features) {
-  const FeatureBlock none;
-  std::vector<float> all;
+FeatureBlock gather_readable_rows(const World& world, const Features& features) {
+  FeatureBlock all;
   for (int64_t round = 0; round * world.size() < features.blocks(); ++round) {
-    const FeatureBlock& block = round < std::ssize(features.own) ? features.own[round] : none;
-    std::vector<float> own;
-    for (int row = 0; row < block.rows(); ++row) {
-      const auto first = block.values.begin() + int64_t{row} * features.width;
-      if (block.labels[row] != kNoLabel) own.insert(own.end(), first, first + features.width);
+    const bool has_block = round < std::ssize(features.own);
+    for (const FeatureBlock& block :
+         world.all_gather(has_block ? features.own[round] : FeatureBlock())) {
+      for (int row = 0; row < block.rows(); ++row) {
+        if (block.labels[row] == kNoLabel) continue;
+        const auto first = block.values.begin() + int64_t{row} * features.width;
+        all.values.insert(all.values.end(), first, first + features.width);
+        all.labels.push_back(block.labels[row]);
+      }
     }
-    for (const std::vector<float>& rows : all_gather_values<float>(world, own))
-      all.insert(all.end(), rows.begin(), rows.end());
   }
   return all;
 }
@@ -69,7 +75,7 @@ ValidationImages::ValidationImages(const World& world, Console& console, const D
   if (options.most_references == 0 || queries.size() < 2) queries = references = {};
 
   announce_data(console, "Validation", dataset);
-  warn_of_overlap(world, console, {training, {}, "--data"}, {dataset, {}, "--val-data"});
+  warn_of_overlap(world, console, {{training}, "--data"}, {{dataset}, "--val-data"});
   if (queries.has_one_class()) {
     console.warn(fmt::format(
         "the k-NN monitor is off, because all {} that it would classify are of one class, '{}'. "
@@ -95,51 +101,59 @@ ValidationImages::ValidationImages(const World& world, Console& console, const D
 }
 
 Validator::Validator(EvalContext& context, ValidationImages& images, const TrainConfig& config)
-    : context_(context),
-      layout_(config.architecture),
-      temperature_(static_cast<float>(config.temperature)),
-      classes_(images.classes),
-      batch_size_(std::min<int64_t>(config.batch_size, images.most_images)),
-      memory_(*context.device.backend),
-      encoder_(memory_, layout_,
-               views_per_pass(config, images, memory_.backend().activation_type()),
-               config.format.size) {
-  // Shuffled, because a batch of one class has harder negatives.
-  LabelledImages shuffled{
-      choose_at_most(images.dataset.size(), images.most_images / batch_size_ * batch_size_)};
-  shuffled.labels.resize(shuffled.size());
-  pairs_.emplace(context, encoder_, config.format, images.data, std::move(shuffled),
-                 [views = config.views](int64_t image, int view, int height, int width) {
-                   return sample_augment_params(
-                       views, RandomStream(0, Purpose::kValidationViews, image, view), height,
-                       width);
-                 });
+    : context_(context), images_(images), config_(config), spec_(config.make_objective()->spec()) {
+  const int batch = config_.batch_size = std::min<int64_t>(config.batch_size, images.most_images);
+  // Shuffled, because a batch of one class has harder negatives. In place of a label each image
+  // carries its position here, which tells which ones could be read.
+  loss_images_ = choose_at_most(images.dataset.size(), images.most_images / batch * batch);
+  LabelledImages list{loss_images_, std::vector<int32_t>(loss_images_.size())};
+  std::iota(list.labels.begin(), list.labels.end(), 0);
+
+  Backend& backend = *context.device.backend;
+  int first_view = 0;
+  for (const ViewGroup& group : spec_.views) {
+    networks_.emplace_back(backend, config.architecture,
+                           views_per_pass(config, group, images, backend.activation_type()),
+                           group.size);
+    const FeatureReader::Views views{
+        spec_.normalizes ? Output::kNormalizedEmbeddings : Output::kEmbeddings, group.views,
+        [first_view](int64_t image, int view) {
+          return RandomStream(0, Purpose::kValidationViews, image, first_view + view);
+        }};
+    embedders_.emplace_back(context, networks_.back(), config.format, images.data, list, views);
+    first_view += group.count();
+  }
+  const InferenceNetwork& network = networks_.front();
   if (images.queries.size() > 0)
-    queries_.emplace(context, encoder_, config.format, images.data, images.queries);
+    queries_.emplace(context, network, config.format, images.data, images.queries);
   if (images.references.size() > 0)
-    references_.emplace(context, encoder_, config.format, images.training_data, images.references);
+    references_.emplace(context, network, config.format, images.training_data, images.references);
 }
 
 int64_t Validator::device_bytes() const {
-  int64_t bytes = memory_.total_bytes();
-  for (const auto* reader : {&pairs_, &queries_, &references_})
+  int64_t bytes = 0;
+  for (const InferenceNetwork& network : networks_) bytes += network.device_bytes();
+  for (const FeatureReader& reader : embedders_) bytes += reader.memory().total_bytes();
+  for (const auto* reader : {&queries_, &references_})
     bytes += *reader ? (*reader)->memory().total_bytes() : 0;
   return bytes;
 }
 
 int64_t Validator::host_bytes() const {
-  int64_t bytes = 2 * layout_.weight_count * int64_t{sizeof(float)};  // as they come, and folded
+  // The weights as they come, and folded.
+  int64_t bytes = 2 * parameters_of(config_.architecture).trained_count() * int64_t{sizeof(float)};
   for (const auto* reader : {&queries_, &references_})
     bytes += *reader ? (*reader)->host_bytes() : 0;
   return bytes;
 }
 
-Validation Validator::run(const Weights& weights) {
-  encoder_.load(weights);
+Validation Validator::run(const Weights& weights, int64_t step, int64_t steps_per_epoch) {
+  for (InferenceNetwork& network : networks_) network.load(weights);
   Validation result;
+  for (const std::string& name : spec_.metrics) result.metrics.emplace_back(name, NAN);
   if (queries_) result.knn_top1 = NAN;
   try {
-    measure_loss(weights, result);
+    measure_loss(step, steps_per_epoch, result.metrics);
     if (queries_) result.knn_top1 = measure_knn();
   } catch (const NonFiniteFeatures&) {
     // Running statistics lag early in a run, and that is no reason to end it.
@@ -149,40 +163,51 @@ Validation Validator::run(const Weights& weights) {
   return result;
 }
 
-void Validator::measure_loss(const Weights& weights, Validation& result) {
+// Every rank gets all embeddings. They take the batches in turn, and run the objective on the host.
+void Validator::measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& metrics) {
   const World& world = context_.world;
-  const int width = layout_.projection.stored.n;
-  // Every rank gets all projections, and they take the batches in turn.
-  std::vector<float> projections = gather_readable_rows(world, pairs_->read());
-  const int64_t images = std::ssize(projections) / pairs_->width();
-  if (images < 2) return;
-  const auto views = static_cast<int>(2 * std::min<int64_t>(batch_size_, images));
-  const int64_t batches = 2 * images / views;
+  std::vector<FeatureBlock> groups;
+  groups.reserve(embedders_.size());
+  for (FeatureReader& reader : embedders_)
+    groups.push_back(gather_readable_rows(world, reader.read()));
+  std::vector<int32_t> labels = groups.front().labels;
+  if (labels.size() < 2) return;
+  const std::vector<int32_t>& known = images_.dataset.labels().values;
+  for (int32_t& label : labels) label = known.empty() ? kNoLabel : known[loss_images_[label]];
 
-  const LossShape shape{views, width, 0, views};
-  std::vector<float> z(int64_t{shape.rows} * width);
-  std::vector<float> per_row(shape.rows);
-  std::vector<double> totals(batches * kLossTotals);
+  TrainConfig config = config_;
+  const int size = config.batch_size = std::min<int64_t>(config.batch_size, std::ssize(labels));
+  const std::unique_ptr<Objective> objective = config.make_objective();
+  const StepScalars scalars = config.scalars(*objective, step, steps_per_epoch);
   Backend& host = context_.host();
-  host.prepare(ContrastiveForward{shape});
+  Memory memory(host);
+  const LossBuffers loss =
+      objective->plan(memory, {{0, size}}, networks_.front().width(Output::kEmbeddings));
+  LocalCollectives alone;
+  const auto run_on = [&](Backend& backend, int64_t batch) {
+    objective->forward_backward(
+        {backend, alone, std::span(labels).subspan(batch * size, size), &scalars});
+  };
+  DryRunBackend preparing = DryRunBackend::preparing(host);
+  run_on(preparing, 0);
+
+  const int64_t batches = std::ssize(labels) / size;
+  std::vector<double> totals(batches * metrics.size());
   for (int64_t first = 0; first < batches; first += world.size()) {
     if (const int64_t batch = first + world.rank(); batch < batches) {
-      host.run(L2Normalize{{&projections[batch * z.size()], DType::kF32, {shape.rows, 1, 1, width}},
-                           layout_.projection_bias.of(std::span(weights.trained)),
-                           layout_.architecture.head == Head::kLinearRelu,
-                           z,
-                           per_row});
-      host.run(ContrastiveForward{shape, temperature_, z, per_row,
-                                  std::span(totals).subspan(batch * kLossTotals, kLossTotals)});
+      for (size_t group = 0; group < groups.size(); ++group) {
+        const std::span<float> rows = loss.embeddings[group].values;
+        std::copy_n(&groups[group].values[batch * rows.size()], rows.size(), rows.begin());
+      }
+      run_on(host, batch);
+      std::ranges::copy(loss.totals, &totals[batch * metrics.size()]);
     }
     context_.advance("Validation loss: batch", first + 1, batches);
   }
   world.all_reduce_sum(totals);
-  result.loss = result.top1 = 0;
-  for (int64_t batch = 0; batch < batches; ++batch) {
-    result.loss += totals[batch * kLossTotals + kLossSum] / (batches * views);
-    result.top1 += totals[batch * kLossTotals + kCorrectCount] / (batches * views);
-  }
+  for (auto& [name, value] : metrics) value = 0;
+  for (size_t i = 0; i < totals.size(); ++i)
+    metrics[i % metrics.size()].second += totals[i] / (static_cast<double>(batches) * loss.terms);
 }
 
 std::optional<double> Validator::measure_knn() {
@@ -192,7 +217,7 @@ std::optional<double> Validator::measure_knn() {
   if (references_) normalise_rows(references.emplace(references_->read()));
   const Features& searched = references ? *references : queries;
   if (has_several_classes(context_.world, queries) && has_several_classes(context_.world, searched))
-    return knn_accuracy(context_, searched, queries, classes_, {}).top1();
+    return knn_accuracy(context_, searched, queries, images_.classes, {}).top1();
   if (!std::exchange(warned_of_classes_, true))
     context_.console.warn(
         "the k-NN monitor is off, because the images that can be read are of one class");

@@ -1,18 +1,19 @@
-// Measures a model while it trains, on copies of its weights and with random draws of its own.
+// Measures a model while it trains, on copies of its weights and with random numbers of its own.
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "app/eval/knn.h"
+#include "app/train/metrics.h"
 #include "app/train/train_config.h"
 #include "app/train/validation_options.h"
 
 namespace simclr {
 
 struct Validation {
-  // Of NT-Xent, over whole batches of the training size. NaN if the features were not finite.
-  double loss = NAN;
-  double top1 = NAN;
+  // The objective's, over whole batches of the training size. NaN if the features were not finite.
+  Metrics metrics;
   std::optional<double> knn_top1;
 };
 
@@ -43,20 +44,19 @@ class Validator {
   int64_t host_bytes() const;
 
   // Collective. All ranks have the same weights.
-  Validation run(const Weights& weights);
+  Validation run(const Weights& weights, int64_t step, int64_t steps_per_epoch);
 
  private:
-  void measure_loss(const Weights& weights, Validation& result);
+  void measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& metrics);
   std::optional<double> measure_knn();
 
   EvalContext& context_;
-  ModelLayout layout_;
-  float temperature_;
-  int classes_;
-  int batch_size_;
-  Memory memory_;
-  FoldedEncoder encoder_;
-  std::optional<FeatureReader> pairs_;
+  const ValidationImages& images_;
+  TrainConfig config_;  // with the batch size of a validation
+  ObjectiveSpec spec_;
+  std::vector<int64_t> loss_images_;
+  std::deque<InferenceNetwork> networks_;  // one per view group; k-NN uses the first
+  std::deque<FeatureReader> embedders_;    // likewise
   std::optional<FeatureReader> queries_;
   std::optional<FeatureReader> references_;
   bool warned_ = false;

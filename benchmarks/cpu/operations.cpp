@@ -10,8 +10,9 @@
 #include <cstdlib>
 #include <random>
 
-#include "app/nn/layout.h"
+#include "app/nn/network.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/dry_run_backend.h"
 #include "kernels/memory.h"
 
 namespace simclr {
@@ -86,18 +87,21 @@ void loss(benchmark::State& state, int views, int threads) {
   report(state, 6.0 * views * views * shape.width, totals[kLossSum] * dz[0]);
 }
 
-void add_network(std::string_view name, const Architecture& architecture, Shape x, int threads) {
+// Each distinct convolution of the encoder, as a dry run of its forward pass shows them.
+void add_network(std::string_view name, Stem stem, int views, int view_size, int threads) {
   std::vector<ConvShape> shapes;
-  const auto add = [&](const ConvShape& shape) {
-    if (std::find(shapes.begin(), shapes.end(), shape) == shapes.end()) shapes.push_back(shape);
-    return shape.output();
-  };
-  const ModelLayout layout(architecture);
-  for (const BlockLayout& block : layout.encoder) {
-    if (block.ending == Ending::kAddShortcut) add(block.shortcut.conv.on(x));
-    for (const UnitLayout& unit : block.units) x = add(unit.conv.on(x));
-    if (block.ending == Ending::kMaxPool) x = max_pooled(x);
-  }
+  DryRunBackend dry_run(DType::kF32, [&](const Op& op) {
+    const auto* conv = std::get_if<ConvForward>(&op);
+    if (conv != nullptr && std::ranges::find(shapes, conv->shape) == shapes.end())
+      shapes.push_back(conv->shape);
+  });
+  Architecture architecture{.stem = stem, .head = {Head::kLinear}};
+  architecture.set_name(name);
+  Network network(architecture);
+  Memory memory(dry_run);
+  network.plan(memory, views, view_size, Mode::kTraining);
+  LocalCollectives alone;
+  network.encoder->forward({dry_run, alone, DeviceParameters(memory, network.store, true), views});
   for (const ConvShape& shape : shapes) {
     for (const std::string_view pass : {"forward", "input", "weight"}) {
       if (pass == "input" && shape.input.c == kViewChannels) continue;
@@ -117,10 +121,8 @@ int main(int count, char** arguments) {
   using namespace simclr;
   benchmark::Initialize(&count, arguments);
   const int threads = count > 1 ? std::max(std::atoi(arguments[1]), 1) : 1;
-  add_network("resnet18", {.depth = Depth::k18, .stem = Stem::kCifar, .head = Head::kLinear},
-              {128, 32, 32, kViewChannels}, threads);
-  add_network("resnet50", {.depth = Depth::k50, .stem = Stem::kImageNet, .head = Head::kLinear},
-              {64, 96, 96, kViewChannels}, threads);
+  add_network("resnet18", Stem::kCifar, 128, 32, threads);
+  add_network("resnet50", Stem::kImageNet, 64, 96, threads);
   for (const int views : {8192, 65536}) {
     benchmark::RegisterBenchmark(fmt::format("loss/{}", views).c_str(), loss, views, threads)
         ->Unit(benchmark::kMillisecond);

@@ -1,49 +1,110 @@
-// Takes the options of `train`, runs --max-steps real steps, and writes each one's gradients and
-// resulting weights to the HDF5 file --out, so that a test can give PyTorch the same gradients.
+// Takes the options of `train`, runs --max-steps real steps, and writes to the HDF5 file --out each
+// one's loss, gradients and resulting weights, and the first one's views. With --two-groups the
+// objective has two view groups and a schedule, which none of the program's own has.
 #include <fmt/format.h>
 
 #include "app/cli/command_line.h"
+#include "app/objectives/contrastive.h"
 #include "app/runtime/launch.h"
 #include "app/train/train_options.h"
 #include "app/train/trainer.h"
 #include "io/hdf5/file.h"
 
-int main(int count, char** arguments) {
-  using namespace simclr;
+namespace simclr {
+namespace {
+
+// The sum of NT-Xent on two full-size views and on two of half the size, of which the second is
+// logged. Over the run the temperature rises from its option to ten times that.
+class TwoGroups final : public Objective {
+ public:
+  explicit TwoGroups(const TrainConfig& config)
+      : large_({config.loss, config.batch_size, 0, config.format.size, config.augment}, {}),
+        small_({config.loss, config.batch_size, 0, config.format.size / 2, config.augment}, {}) {}
+
+  ObjectiveSpec spec() const override {
+    ObjectiveSpec both = large_.spec();
+    both.views.push_back(small_.spec().views.front());
+    return both;
+  }
+  void schedule(double progress, StepScalars& scalars) const override {
+    large_.schedule(progress, scalars);
+    scalars.objective[0] *= static_cast<float>(1 + 9 * progress);
+  }
+  LossBuffers plan(Memory& memory, const BatchShares& shares, int width) override {
+    const Embeddings first = large_.plan(memory, shares, width).embeddings.front();
+    LossBuffers both = small_.plan(memory, shares, width);
+    both.embeddings.insert(both.embeddings.begin(), first);
+    return both;
+  }
+  void forward_backward(const LossContext& context) const override {
+    large_.forward_backward(context);
+    small_.forward_backward(context);
+  }
+
+ private:
+  ContrastiveLoss large_;
+  ContrastiveLoss small_;
+};
+
+void record_updates(const std::vector<std::string>& arguments) {
   prepare_launch();
   const World world;
-  Console console(true, false);
+  Console console(world.is_root(), false);
   TrainOptions values;
   OptionSet options;
-  values.declare(options, [&] { options.path("out", values.out, "F.h5", ""); });
-  parse_command_line(options, std::vector<std::string>(arguments + 1, arguments + count));
+  bool two_groups = false;
+  values.declare(options, [&] {
+    options.path("out", values.out, "F.h5", "");
+    options.flag("two-groups", two_groups, "");
+  });
+  parse_command_line(options, arguments);
   const Dataset dataset = values.open_data(world, console, options, {});
   TrainConfig& config = values.config;
   config.resolve(options, dataset.format());
 
   Device device = open_device(world, console, values.hardware);
   Model model(*device.backend, config);
-  model.upload({.weights = initial_weights(model.layout, config.seed)});
-  Trainer trainer(world, device, model, dataset, config, {}, {});
+  model.upload({.weights = model.store.initial_weights(config.seed)});
+  Trainer trainer(world, device, model,
+                  two_groups ? std::make_unique<TwoGroups>(config) : config.make_objective(),
+                  {dataset}, config, Placement::in(world, config.sync_bn), values.tuning);
 
-  Hdf5File file = Hdf5File::create(values.out);
+  std::optional<Hdf5File> file;
+  if (world.is_root()) file.emplace(Hdf5File::create(values.out));
+  const auto write = [&](const std::string& name, const std::vector<float>& numbers,
+                         const std::vector<int64_t>& shape) {
+    if (file) file->write(name, std::span(numbers), shape);
+  };
   const auto record = [&](const char* group, int64_t step, std::span<const float> flat) {
     std::vector<float> host(flat.size());
     device.backend->download(std::as_writable_bytes(std::span(host)), std::as_bytes(flat));
-    for (const TensorLayout& place : model.layout.tensors) {
-      if (place.is_running()) continue;
-      const NamedTensor tensor = to_torch(place, host);
-      file.write(fmt::format("{}/{}/{}", group, step, place.name), std::span(tensor.values),
-                 tensor.shape);
+    for (const Parameter& place : model.store.tensors()) {
+      if (!place.trainable) continue;
+      write(fmt::format("{}/{}/{}", group, step, place.name), place.to_torch(host).values,
+            place.torch_shape);
     }
   };
+  const BatchSource source =
+      training_batches(config, trainer.spec(), {dataset}, BatchSplit(config, {}).positions);
+  for (int group = 0; group < std::ssize(source.views); ++group) {
+    const ViewSample sample = sample_views(*device.backend, dataset, source, config.format, group);
+    write(fmt::format("views/{}", group), sample.pixels,
+          {sample.views, sample.images, sample.format.size, sample.format.size, 3});
+  }
   record("weights", 0, model.parameters.trained);
-  trainer.start(0, values.max_steps);
-  for (int64_t step = 1; step <= values.max_steps; ++step) {
-    trainer.launch(config.learning_rate(step - 1, dataset.size() / config.batch_size), false);
-    trainer.collect();
+  trainer.start(0, values.run.max_steps);
+  for (int64_t step = 1; step <= values.run.max_steps; ++step) {
+    trainer.launch(false);
+    write(fmt::format("loss/{}", step), {static_cast<float>(trainer.collect().loss())}, {1});
     record("gradients", step, trainer.step().gradients());
     record("weights", step, model.parameters.trained);
   }
-  file.close();
+  if (file) file->close();
+}
+
+}  // namespace
+}  // namespace simclr
+
+int main(int count, char** arguments) {
+  simclr::record_updates({arguments + 1, arguments + count});
 }

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 // What the other ranks throw when rank 0 has met a transient error, and will write the file anew.
 struct StartAgain : std::exception {};
 
-// Collective: World::together, for work on the file inside write_together().
+// Collective: World::sync_errors, for work on the file inside write_together().
 void write_on_root(const World& world, const std::function<void()>& work) {
   std::exception_ptr transient;
   world.sync_errors([&] {
@@ -114,9 +114,9 @@ class EmbedCommand final : public Command {
     settle_views(model, dataset.format(), console);
 
     EvalContext context(world, console, device, hardware_);
-    const LoadedEncoder encoder(context, model, dataset.size(), pass_images_);
+    const InferenceNetwork encoder = load_encoder(context, model, dataset.size(), pass_images_);
     EvalData data(console, dataset);
-    FeatureReader reader(context, encoder.get(), model.format, data, all_images(dataset));
+    FeatureReader reader(context, encoder, model.format, data, all_images(dataset));
 
     const Stopwatch clock;
     write_together(world, out_,
@@ -144,15 +144,14 @@ class EmbedCommand final : public Command {
     write_on_root(world,
                   [&] { file = FeatureFile::create(out_, temporary, dataset, reader.width()); });
     reader.stream([&](const FeatureBlock& pass) {
-      std::vector<float> own = pass.values;
+      FeatureBlock own = pass;
       for (int row = 0; row < pass.rows(); ++row) {
-        if (pass.labels[row] == kNoLabel) std::fill_n(&own[row * width], width, NAN);
+        if (pass.labels[row] == kNoLabel) std::fill_n(&own.values[row * width], width, NAN);
       }
-      const auto firsts = all_gather_values<int64_t>(world, {&pass.first, 1});
-      const auto values = all_gather_values<float>(world, own);
+      const std::vector<FeatureBlock> blocks = world.all_gather(std::move(own));
       write_on_root(world, [&] {
-        for (size_t rank = 0; rank < values.size(); ++rank) {
-          if (!values[rank].empty()) file->write(firsts[rank][0], values[rank]);
+        for (const FeatureBlock& block : blocks) {
+          if (block.rows() > 0) file->write(block.first, block.values);
         }
       });
     });

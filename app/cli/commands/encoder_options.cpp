@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "app/train/saved_state.h"
+#include "app/train/train_config.h"
 
 namespace simclr {
 
@@ -26,7 +26,7 @@ void EncoderOptions::declare_views(OptionSet& options) {
 TrainedModel EncoderOptions::load(const World& world, Console& console,
                                   const OptionSet& options) const {
   TrainedModel model = load_model_on_root(world, console, from);
-  broadcast(world, model.weights);
+  world.broadcast(model.weights);
   if (options.given("image-size")) model.format.size = format.size;
   if (options.given("mean")) model.format.mean = format.mean;
   if (options.given("std")) model.format.stddev = format.stddev;
@@ -37,9 +37,9 @@ void settle_views(TrainedModel& model, const ImageFormat& data, Console& console
   if (model.format.size == 0) model.format.size = usual_view_size(data);
   const Architecture& architecture = model.architecture;
   console.say(fmt::format("Encoder: {}, width {}, {} features; {} px centres, mean {}, std {}",
-                          name_of(architecture.depth, kDepthNames), architecture.width,
-                          architecture.features(), model.format.size,
-                          fmt::join(model.format.mean, ","), fmt::join(model.format.stddev, ",")));
+                          architecture.name(), architecture.width, architecture.features(),
+                          model.format.size, fmt::join(model.format.mean, ","),
+                          fmt::join(model.format.stddev, ",")));
 }
 
 }  // namespace simclr

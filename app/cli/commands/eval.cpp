@@ -4,7 +4,9 @@
 
 #include "app/cli/commands/command.h"
 #include "app/cli/commands/encoder_options.h"
+#include "app/cli/commands/job_note.h"
 #include "app/cli/commands/output_file.h"
+#include "app/cli/config_file.h"
 #include "app/eval/knn.h"
 #include "app/eval/linear_probe.h"
 #include "app/eval/loaded_encoder.h"
@@ -12,6 +14,7 @@
 #include "app/eval/report.h"
 #include "app/loader/data_options.h"
 #include "app/runtime/host_resources.h"
+#include "app/runtime/stop_signals.h"
 #include "app/runtime/watchdog.h"
 #include "app/train/fine_tuning.h"
 #include "io/dataset/infer/classes.h"
@@ -24,6 +27,8 @@ enum class Method : uint8_t { kKnn, kLinear, kFineTune };
 constexpr std::array<std::string_view, 3> kMethodNames = {"knn", "linear", "finetune"};
 // Each method's own options are in its group.
 constexpr std::array<std::string_view, 3> kMethodGroups = {"k-NN", "Linear probe", "Fine-tuning"};
+constexpr std::array<std::string_view, 6> kOptionsOfRunFolder = {
+    "max-time", "log-every", "save-every", "save-every-epochs", "save-every-minutes", "keep"};
 
 // What is learned from, and what is tested on.
 struct Task {
@@ -36,15 +41,15 @@ struct Task {
 };
 
 // Collective.
-Features read_features(EvalContext& context, const LoadedEncoder& encoder, const ViewFormat& format,
-                       EvalData& data, const LabelledImages& list) {
+Features read_features(EvalContext& context, const InferenceNetwork& encoder,
+                       const ViewFormat& format, EvalData& data, const LabelledImages& list) {
   const World& world = context.world;
-  FeatureReader reader(context, encoder.get(), format, data, list);
+  FeatureReader reader(context, encoder, format, data, list);
   world.sync_errors([&] {
     const int64_t room = free_host_bytes(world.size(Scope::kNode));
     if (reader.host_bytes() <= room) return;
     throw InputError(fmt::format(
-        "the features of {} need {} of memory a rank, but {} is free; use more nodes, or "
+        "the features of {} need {} of memory per rank, but {} is free; use more nodes, or "
         "--label-fraction",
         counted(list.size(), "image"), describe_bytes(reader.host_bytes()), describe_bytes(room)));
   });
@@ -62,8 +67,8 @@ void warn_of_training_images(const World& world, Console& console, const Task& t
   for (const LabelledImages& fold : task.folds)
     learned.insert(learned.end(), fold.images.begin(), fold.images.end());
   learned = distinct(std::move(learned));
-  warn_of_overlap(world, console, {task.train.dataset, learned, "--train-data"},
-                  {task.test.dataset, task.test_images.images, "--test-data"});
+  warn_of_overlap(world, console, {{task.train.dataset, learned}, "--train-data"},
+                  {{task.test.dataset, task.test_images.images}, "--test-data"});
 }
 
 class EvalCommand final : public Command {
@@ -93,12 +98,21 @@ class EvalCommand final : public Command {
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
     const Watchdog watchdog(world, stall_seconds_);
     if (json_) console.use_standard_error();
+    if (is_resumable()) {
+      catch_stop_signals();
+      end_on_interrupt();  // opening the data can take minutes, and leaves nothing to save
+    }
     world.sync_errors([&] { check_options(options, world.is_root()); });
     TrainedModel model = encoder_.load(world, console, options);
     const Dataset train = open(world, console, train_data_, train_labels_, model.data);
     const Dataset test = open(world, console, test_data_, test_labels_, trained_on(train));
     world.sync_errors([&] {
-      if (out_.empty() || !world.is_root()) return;
+      if (!world.is_root()) return;
+      if (is_resumable()) {
+        check_run_not_read(tuning_.run_folder, train, train_data_, console, "--run-dir");
+        check_run_not_read(tuning_.run_folder, test, test_data_, console, "--run-dir");
+      }
+      if (out_.empty()) return;
       check_not_read(out_, train, train_data_, console);
       check_not_read(out_, test, test_data_, console);
       make_output_folder(out_);
@@ -106,24 +120,37 @@ class EvalCommand final : public Command {
     Task task{{console, train}, {console, test}};
     world.sync_errors([&] { choose_images(task, console); });
     warn_of_training_images(world, console, task);
-    Device device = open_device(world, console, hardware_);
+    Device device = open_device(world, console, hardware_,
+                                {.graphs = method_ == Method::kFineTune && !tuning_.tuning.eager});
     announce_data(console, "Training data", train);
     announce_data(console, "Test data", test);
     settle_views(model, train.format(), console);
 
     EvalContext context(world, console, device, hardware_);
-    const Report report{name_of(method_, kMethodNames), task.class_names,
-                        method_ == Method::kFineTune ? tune(context, model, task)
-                                                     : use_frozen(context, model, task)};
+    Report report{name_of(method_, kMethodNames), task.class_names};
+    try {
+      report.folds = method_ == Method::kFineTune ? tune(context, model, task, options)
+                                                  : use_frozen(context, model, task);
+    } catch (const FineTuningStopped& stopped) {
+      console.say("To go on, run the same command.");
+      return leave_job_note(stopped.outcome);
+    } catch (const AgreedInputError& error) {
+      // The advice about a run folder ends with the option that names it in `train`.
+      std::string message = error.what();
+      if (message.ends_with("another --out")) message.replace(message.rfind(' '), 6, " --run-dir");
+      throw AgreedInputError(message);
+    }
     if (json_) {
       console.result(report.json());
     } else {
       report.print(console);
     }
-    return kFinished;
+    return is_resumable() ? leave_job_note(Outcome::kReachedEnd) : kFinished;
   }
 
  private:
+  bool is_resumable() const { return !tuning_.run_folder.empty(); }
+
   void declare_methods(OptionSet& options) {
     options.group(std::string(name_of(Method::kKnn, kMethodGroups)));
     options.number("knn-k", knn_.neighbours, at_least(1, 2048), "Neighbours that vote");
@@ -144,6 +171,15 @@ class EvalCommand final : public Command {
     options.number("flip-prob", tuning_.flip_probability, kProbability,
                    "Chance of a horizontal flip");
     options.path("out", out_, "F.safetensors", "Keep the encoder, with its classifier as the head");
+    options.flag("eager", tuning_.tuning.eager,
+                 "Launch each kernel, not a CUDA graph; same results");
+    options
+        .path("run-dir", tuning_.run_folder, "DIR",
+              "Run folder for a log and checkpoints. With it, a signal saves and stops the job, "
+              "and the same command resumes it")
+        .by_default("none");
+    tuning_.run.declare_max_time(options);
+    tuning_.run.declare_reports(options);
   }
 
   void check_options(const OptionSet& options, bool is_root) const {
@@ -154,6 +190,10 @@ class EvalCommand final : public Command {
       if (method == method_) continue;
       throw InputError(fmt::format("--{} is an option of --method {}, not of {}", option.name,
                                    name_of(method, kMethodNames), name_of(method_, kMethodNames)));
+    }
+    for (const std::string_view name : kOptionsOfRunFolder) {
+      if (options.given(name) && !is_resumable())
+        throw InputError(fmt::format("--{} needs --run-dir", name));
     }
     if (out_.empty()) return;
     if (!folds_.empty()) throw InputError("--folds makes several models, so leave out --out");
@@ -235,8 +275,8 @@ class EvalCommand final : public Command {
 
   std::vector<FoldResult> use_frozen(EvalContext& context, const TrainedModel& model,
                                      Task& task) const {
-    const LoadedEncoder encoder(context, model,
-                                std::max(task.train.dataset.size(), task.test.dataset.size()));
+    const InferenceNetwork encoder =
+        load_encoder(context, model, std::max(task.train.dataset.size(), task.test.dataset.size()));
     const auto classes = static_cast<int>(task.class_names.size());
     Features test = read_features(context, encoder, model.format, task.test, task.test_images);
     if (method_ == Method::kKnn) normalise_rows(test);
@@ -263,18 +303,31 @@ class EvalCommand final : public Command {
     return results;
   }
 
-  std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task) const {
+  std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task,
+                               const OptionSet& options) const {
+    FineTuningOptions tuning = tuning_;
+    tuning.seed = seed_;
+    tuning.config_text = write_config(options);
+    if (is_resumable()) {
+      catch_stop_signals();
+      context.check_stop = [&world = context.world] {
+        if (world.all_reduce_max(stop_signal()) != 0) throw FineTuningStopped(Outcome::kSignalled);
+      };
+    }
     std::vector<FoldResult> results;
     for (const LabelledImages& fold : task.folds) {
+      if (is_resumable() && !folds_.empty())
+        tuning.run_folder = fmt::format("{}/fold-{}", tuning_.run_folder, results.size());
+      if (is_resumable() && context.world.is_root()) leave_run_folder_note(tuning.run_folder);
       TrainedModel tuned =
-          fine_tune(context, model, task.train, fold, task.train_classes, tuning_, seed_);
+          fine_tune(context, model, task.train, fold.images, task.train_classes, tuning);
       tuned.data = trained_on(task.train.dataset);
       context.world.sync_errors([&] {
         if (out_.empty() || !context.world.is_root()) return;
         export_model(out_, tuned, true);
         context.console.say("Wrote " + out_);
       });
-      const LoadedEncoder encoder(context, tuned, task.test_images.size());
+      const InferenceNetwork encoder = load_encoder(context, tuned, task.test_images.size());
       const Features test =
           read_features(context, encoder, model.format, task.test, task.test_images);
       results.push_back({fold.size(),

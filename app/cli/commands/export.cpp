@@ -25,9 +25,7 @@ class ExportCommand final : public Command {
       if (with_head_ && !model.has_head)
         throw InputError(fmt::format("{} has no projection head; leave out --with-head", from_));
       export_model(out_, model, with_head_);
-      console.say(fmt::format(
-          "Wrote {}: {}, width {}, {} stem", out_, name_of(model.architecture.depth, kDepthNames),
-          model.architecture.width, name_of(model.architecture.stem, kStemNames)));
+      console.say(fmt::format("Wrote {}: {}", out_, model.architecture.describe()));
     });
     return kFinished;
   }

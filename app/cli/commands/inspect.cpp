@@ -54,9 +54,8 @@ void describe_data(Console& console, const Dataset& dataset) {
 }
 
 void describe_network(Console& console, const Architecture& model, bool has_head) {
-  console.say(fmt::format(
-      "Model: {}, width {}, {} stem, {} head", name_of(model.depth, kDepthNames), model.width,
-      name_of(model.stem, kStemNames), has_head ? name_of(model.head, kHeadNames) : "no"));
+  console.say(
+      fmt::format("Model: {}, {} head", model.describe(), has_head ? model.head.describe() : "no"));
 }
 
 void describe_training(Console& console, const TrainingData& data) {

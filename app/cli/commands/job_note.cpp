@@ -33,6 +33,12 @@ ExitStatus leave_job_note(std::string_view word, ExitStatus status) {
   return is_first_process() ? leave_job_note_alone(word, status) : status;
 }
 
+ExitStatus leave_job_note(Outcome outcome) {
+  if (outcome == Outcome::kReachedEnd) return leave_job_note("finished", kFinished);
+  return leave_job_note(outcome == Outcome::kOutOfTime ? "out-of-time" : "signalled",
+                        kStoppedEarly);
+}
+
 ExitStatus leave_job_note_alone(std::string_view word, ExitStatus status) {
   write_note("TRAINER_OUTCOME_FILE", word);
   return status;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "app/cli/commands/command.h"
+#include "app/train/run_options.h"
 
 namespace simclr {
 
@@ -12,6 +13,7 @@ namespace simclr {
 // and slurm/train.sbatch must retry only one of them. A job that leaves no word was cut off.
 // All ranks call this, and the first writes.
 ExitStatus leave_job_note(std::string_view word, ExitStatus status);
+ExitStatus leave_job_note(Outcome outcome);
 
 // For a rank that is about to abort the others.
 ExitStatus leave_job_note_alone(std::string_view word, ExitStatus status);

@@ -147,15 +147,15 @@ bool adds_shard(const fs::path& out, const Dataset& dataset, const std::string& 
   });
 }
 
-void refuse_effect(const fs::path& out, const std::string& effect) {
-  throw InputError(
-      fmt::format("--out {} {}, which is among the inputs of this command; choose another place",
-                  out.string(), effect));
+// Here and below, `out` is the option and its value.
+void refuse_effect(const std::string& out, const std::string& effect) {
+  throw InputError(fmt::format(
+      "{} {}, which is among the inputs of this command; choose another place", out, effect));
 }
 
 // Refuses what would change the images. Returns how else `file`, which is written for `out`, would
 // join the data; nothing if it would not.
-std::string check_effect(const fs::path& file, const fs::path& out, const Dataset& dataset,
+std::string check_effect(const fs::path& file, const std::string& out, const Dataset& dataset,
                          const std::string& spec) {
   std::string effect = adds_shard(file, dataset, spec) ? "adds a shard to " + spec : "";
   for (const std::string& path : possible_paths(spec)) {
@@ -171,10 +171,9 @@ std::string check_effect(const fs::path& file, const fs::path& out, const Datase
   return effect;
 }
 
-void warn_of_effect(const fs::path& out, const std::string& effect, Console& console) {
+void warn_of_effect(const std::string& out, const std::string& effect, Console& console) {
   if (effect.empty()) return;
-  console.warn(fmt::format("--out {} {}, so later commands will find other data there",
-                           out.string(), effect));
+  console.warn(fmt::format("{} {}, so later commands will find other data there", out, effect));
 }
 
 }  // namespace
@@ -199,7 +198,8 @@ void check_output_path(const fs::path& out, std::initializer_list<std::string_vi
         throw InputError(
             fmt::format("--out {} is an input of this command; choose another name", out.string()));
       }
-      if (is_file_of_run(out, RunFolder(path))) refuse_effect(out, "belongs to the run in " + path);
+      if (is_file_of_run(out, RunFolder(path)))
+        refuse_effect("--out " + out.string(), "belongs to the run in " + path);
     }
   }
   if (is_folder(out))
@@ -216,15 +216,17 @@ void check_output_path(const fs::path& out, std::initializer_list<std::string_vi
 
 void check_not_read(const fs::path& out, const Dataset& dataset, const std::string& spec,
                     Console& console) {
-  warn_of_effect(out, check_effect(out, out, dataset, spec), console);
+  const std::string named = "--out " + out.string();
+  warn_of_effect(named, check_effect(out, named, dataset, spec), console);
 }
 
 void check_run_not_read(const fs::path& run, const Dataset& dataset, const std::string& spec,
-                        Console& console) {
+                        Console& console, std::string_view option) {
+  const std::string named = fmt::format("{} {}", option, run.string());
   const RunFolder folder(run);
   for (const fs::path& file : {folder.config(), folder.metrics()})
-    check_effect(file, run, dataset, spec);
-  warn_of_effect(run, check_effect(folder.checkpoint(0), run, dataset, spec), console);
+    check_effect(file, named, dataset, spec);
+  warn_of_effect(named, check_effect(folder.checkpoint(0), named, dataset, spec), console);
 }
 
 void make_output_folder(const fs::path& out) {

@@ -30,7 +30,8 @@ void check_not_read(const std::filesystem::path& out, const Dataset& dataset,
 
 // The same for what a run writes into its folder.
 void check_run_not_read(const std::filesystem::path& run, const Dataset& dataset,
-                        const std::string& spec, Console& console);
+                        const std::string& spec, Console& console,
+                        std::string_view option = "--out");
 
 // After the checks, since a new folder among images would be read as a class.
 void make_output_folder(const std::filesystem::path& out);

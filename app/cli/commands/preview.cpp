@@ -6,6 +6,7 @@
 #include "app/loader/view_sample.h"
 #include "app/nn/initial_model.h"
 #include "app/runtime/watchdog.h"
+#include "app/train/load_model.h"
 #include "app/train/train_options.h"
 #include "io/hdf5/file.h"
 #include "io/image/png_writer.h"
@@ -18,7 +19,7 @@ void write_views(const std::filesystem::path& path, const ViewSample& sample) {
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     Hdf5File file = Hdf5File::create(temporary);
     file.write("views", std::span(sample.pixels),
-               {2, sample.images, sample.format.size, sample.format.size, 3});
+               {sample.views, sample.images, sample.format.size, sample.format.size, 3});
     file.write("indices", std::span(sample.indices), {sample.images});
     file.close();
   });
@@ -50,7 +51,9 @@ class PreviewCommand final : public Command {
       if (validation) check_not_read(values_.out, *validation, values_.validation.data, console);
       make_output_folder(values_.out);
     });
-    if (!values_.init.empty()) adopt_initial_model(initial, values_.init, options, values_.config);
+    if (!values_.init.empty())
+      adopt_initial_model(initial, values_.init, options, values_.config.architecture,
+                          values_.config.format);
     const Watchdog watchdog(world, values_.start_seconds);
     const Device device = open_device(world, console, values_.hardware);
     world.sync_errors([&] {
@@ -83,10 +86,8 @@ class PreviewCommand final : public Command {
       config.batch_size = static_cast<int>(std::min<int64_t>(config.batch_size, dataset.size()));
     }
     const bool as_sheet = values_.out.ends_with(".png");
-    BatchSplit split(config, {});
-    if (as_sheet) split.positions.resize(std::min(config.batch_size, kContactSheetImages));
     const ViewSample sample =
-        sample_views(backend, dataset, training_batches(config, dataset.size(), split));
+        first_views(backend, config, dataset, as_sheet ? kContactSheetImages : config.batch_size);
     ReadWarningLog(console, dataset).record(sample.read_warnings);
     if (as_sheet) {
       const ContactSheet sheet(sample);
@@ -94,7 +95,8 @@ class PreviewCommand final : public Command {
     } else {
       write_views(values_.out, sample);
     }
-    console.say(fmt::format("Wrote {}: two {} px views of {} from the first step", values_.out,
+    console.say(fmt::format("Wrote {}: {} {} px views of {} from the first step", values_.out,
+                            sample.views == 2 ? "two" : std::to_string(sample.views),
                             config.format.size, counted(sample.images, "image")));
   }
 

@@ -6,14 +6,16 @@
 #include "app/cli/commands/job_note.h"
 #include "app/cli/commands/output_file.h"
 #include "app/cli/config_file.h"
+#include "app/nn/initial_model.h"
 #include "app/runtime/launch.h"
 #include "app/runtime/profiler.h"
 #include "app/runtime/stop_signals.h"
 #include "app/runtime/watchdog.h"
-#include "app/train/loop.h"
+#include "app/train/load_model.h"
 #include "app/train/plan.h"
 #include "app/train/recorded_out.h"
-#include "app/train/resume.h"
+#include "app/train/run.h"
+#include "app/train/start.h"
 #include "io/util/file_system.h"
 #include "kernels/cpu/backend.h"
 
@@ -30,24 +32,46 @@ std::optional<RunFolder> named_folder(const std::string& out) {
   return RunFolder(std::filesystem::path(kRuns) / ("slurm-" + *job));
 }
 
-std::string describe_model(const TrainConfig& config) {
-  const ModelLayout layout(config.architecture);
+// Throws InputError.
+void check_labels(const TrainConfig& config, const Dataset& dataset) {
+  if (!config.make_objective()->spec().needs_labels) return;
+  const std::string_view name = objective_entry(config.objective).name;
+  const LabelledImages labelled = labelled_images(dataset.labels().values);
+  if (labelled.size() == 0) {
+    throw InputError(fmt::format(
+        "--objective {} needs labels, and --data has none. Name them with --labels or pick a "
+        "labelled part of the data; --objective simclr trains without labels",
+        name));
+  }
+  if (labelled.size() == dataset.size() && labelled.has_one_class()) {
+    throw InputError(fmt::format(
+        "--objective {} needs labels of several classes, and all images of --data are of '{}'. "
+        "Name other labels with --labels; --objective simclr trains without labels",
+        name, dataset.labels().class_names[labelled.labels[0]]));
+  }
+}
+
+void announce_model(Console& console, const TrainConfig& config, const Dataset& dataset) {
   const Architecture& model = config.architecture;
-  return fmt::format("Model: {}, width {}, {} stem, {} head, {:.2f} M parameters, {} px views",
-                     name_of(model.depth, kDepthNames), model.width,
-                     name_of(model.stem, kStemNames), name_of(model.head, kHeadNames),
-                     layout.parameter_count() / 1e6, config.format.size);
+  console.say(fmt::format("Model: {}, {} head, {:.2f} M parameters, {} px views", model.describe(),
+                          model.head.describe(), parameters_of(model).parameter_count() / 1e6,
+                          config.format.size));
+  if (config.objective == ObjectiveId{}) return;
+  std::string line = fmt::format("Objective: {}", objective_entry(config.objective).name);
+  if (config.make_objective()->spec().needs_labels) {
+    line +=
+        fmt::format(", with labels for {} of {}", labelled_images(dataset.labels().values).size(),
+                    counted(dataset.size(), "image"));
+  }
+  console.say(line);
 }
 
 // On the host, and fewer where views are large, so that a picture costs the run nothing.
-ContactSheet first_views(const TrainConfig& config, const Dataset& dataset) {
+ContactSheet contact_sheet(const TrainConfig& config, const Dataset& dataset) {
   constexpr int kMostPixels = 1 << 21;
   const int side = config.format.size;
-  BatchSplit split(config, {});
-  split.positions.resize(
-      std::clamp(kMostPixels / side / side, 1, std::min(config.batch_size, kContactSheetImages)));
-  return ContactSheet(
-      sample_views(*make_cpu_backend(1), dataset, training_batches(config, dataset.size(), split)));
+  return ContactSheet(first_views(*make_cpu_backend(1), config, dataset,
+                                  std::clamp(kMostPixels / side / side, 1, kContactSheetImages)));
 }
 
 // A stale copy on one node's own disk has the right name, and often the right size.
@@ -82,10 +106,13 @@ class Job {
         initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.config.sync_bn)) {
-    if (initial_) adopt_initial_model(*initial_, values.init, options, values.config);
+    if (initial_)
+      adopt_initial_model(*initial_, values.init, options, values.config.architecture,
+                          values.config.format);
     world.sync_errors([&] {
       values.config.resolve(options, dataset_.format());
       values.validation.resolve(options, values.config.epochs);
+      check_labels(values.config, dataset_);
     });
     if (!values.validation.data.empty())
       monitor_ = std::make_unique<Monitor>(world, console, values, dataset_);
@@ -101,24 +128,36 @@ class Job {
     Profiler* profiler = values_.profile ? &add_profiler(device_) : nullptr;
     // A resumed run may have another batch, so this one is judged only if the folder has no run.
     if (!may_resume()) check_fit();
-    open_run(template_path);
-    if (start_.resumed && nothing_is_left()) return conclude_at_once();
-    if (start_.resumed) check_fit();
+    Start start = open_run(template_path);
+    ReadWarningLog read_warnings(console_, dataset_);
+    Run run({world_,
+             console_,
+             device_,
+             {dataset_},
+             read_warnings,
+             values_.run,
+             values_.tuning,
+             job_clock,
+             records_.get(),
+             monitor_.get()},
+            std::move(start));
+    values_.config = run.config();
+    if (run.nothing_is_left()) return conclude_at_once(run);
+    if (run.resumed()) check_fit();
 
     catch_stop_signals();
-    begin();
-    announce();
-    ReadWarningLog read_warnings(console_, dataset_);
-    const Run run{world_,       console_,  values_,       *model_,       records_.get(),
-                  start_.state, job_clock, read_warnings, monitor_.get()};
-    const LoopEnd end = take_steps(run);
-    run.save(end.step);
-    run.finish_saving();
-    world_.sync_errors([&] {
-      if (records_) records_->close();
+    run.begin(write_config(options_), values_.init);
+    announce(run);
+    const Outcome outcome = run.train([&] {
+      if (monitor_) monitor_->prepare(device_);
+      world_.sync_errors([&] {
+        if (records_ && !run.resumed())
+          records_->log_views(contact_sheet(values_.config, dataset_));
+      });
+      watchdog_.tighten(values_.stall_seconds, values_.out);
     });
     if (profiler != nullptr) console_.result(profiler->table());
-    return conclude(end);
+    return conclude(run, outcome);
   }
 
   ExitStatus dry_run() const {
@@ -128,7 +167,7 @@ class Job {
     StepPlan plan;
     world_.sync_errors([&] { plan = planner(type).plan(values_.config); });
     announce_data(console_, "Data", dataset_);
-    console_.say(describe_model(values_.config));
+    announce_model(console_, values_.config, dataset_);
     console_.say(fmt::format(
         "Computed for batch {} on {}, with {}-bit activations:", values_.config.batch_size,
         counted(world_.size(), "rank"), 8 * size_of(type)));
@@ -178,14 +217,13 @@ class Job {
   }
 
   Planner planner(DType activation_type) const {
-    return {world_, dataset_, placement_, values_.tuning, activation_type, monitor_.get()};
+    return {world_, {dataset_}, placement_, values_.tuning, activation_type, monitor_.get()};
   }
 
   void check_fit() const {
     world_.sync_errors([&] {
       // On the CPU, the copy that is saved in the background takes from the memory of a step.
-      const bool saves =
-          values_.save_every > 0 || values_.save_every_epochs > 0 || values_.save_every_minutes > 0;
+      const bool saves = values_.run.saves_on_the_way();
       const int64_t for_saving =
           world_.is_root() && saves && computes_on_cpu() ? state_bytes(values_.config) : 0;
       planner(device_.backend->activation_type())
@@ -193,8 +231,9 @@ class Job {
     });
   }
 
-  // Rank 0 takes the folder and finds the state to start from, and the others get it from there.
-  void open_run(const std::string& template_path) {
+  // Rank 0 takes the folder and finds the state to start from.
+  Start open_run(const std::string& template_path) {
+    Start start;
     world_.sync_errors([&] {
       if (!world_.is_root()) return;
       const std::optional<RunFolder> folder = named_folder(values_.out);
@@ -208,94 +247,40 @@ class Job {
       values_.out = records_->folder().path();
       leave_run_folder_note(values_.out);
       if (!template_path.empty()) note_template(records_->folder(), template_path);
-      start_ = find_start(*records_, console_, values_, options_, dataset_, initial_);
-      start_.state.steps_per_epoch = dataset_.size() / start_.state.config.batch_size;
+      start = find_start(*records_, console_, values_.config, options_, dataset_, initial_);
     });
     initial_.reset();
     world_.broadcast(values_.out);
-    broadcast(world_, start_.state);
-    start_.resumed = world_.all_reduce_max(start_.resumed ? 1 : 0) == 1;
-    values_.config = start_.state.config;
-    if (monitor_ && start_.resumed) monitor_->recall(records_.get(), start_.state.step);
+    return start;
   }
 
-  // Of the run, and of this job.
-  int64_t last_step() const { return start_.state.steps_per_epoch * values_.config.epochs; }
-  int64_t end_step() const {
-    return values_.max_steps < 0 ? last_step() : std::min(values_.max_steps, last_step());
-  }
-
-  // A job that was stopped after its last step may still owe that step's validation.
-  bool nothing_is_left() const {
-    const int64_t step = start_.state.step;
-    if (step != end_step()) return step > end_step();
-    return !monitor_ || !monitor_->is_due(step, start_.state.steps_per_epoch, end_step());
-  }
-
-  // Moves the state to the device, and makes the folder this job's to write in.
-  void begin() {
-    world_.sync_errors([&] {
-      model_.emplace(*device_.backend, values_.config);
-      model_->upload(start_.state);
-      if (!records_) return;
-      records_->begin(start_.state.step, write_config(options_), state_bytes(values_.config),
-                      values_.keep, values_.init);
-    });
-    start_.state.weights = {};
-    start_.state.optimizer = {};
-  }
-
-  void announce() const {
+  void announce(const Run& run) const {
     announce_data(console_, "Data", dataset_);
-    console_.say(describe_model(values_.config));
+    announce_model(console_, values_.config, dataset_);
     console_.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world_.size(), "rank"),
                              device_.backend->description(), values_.config.batch_size,
-                             counted(start_.state.steps_per_epoch, "step")));
-    console_.say(start_.resumed
-                     ? fmt::format("Resuming {} from step {}", values_.out, start_.state.step)
-                     : "Run folder: " + values_.out);
+                             counted(run.steps_per_epoch(), "step")));
+    console_.say(run.describe_start(values_.out));
   }
 
-  // The activations go when this returns, which makes room for the copy that is saved.
-  LoopEnd take_steps(const Run& run) {
-    std::optional<Trainer> trainer;
-    world_.sync_errors([&] {
-      trainer.emplace(world_, device_, *model_, dataset_, values_.config, placement_,
-                      values_.tuning);
-    });
-    if (monitor_) monitor_->prepare(device_);
-    world_.sync_errors([&] {
-      if (records_ && !start_.resumed) records_->log_views(first_views(values_.config, dataset_));
-    });
-    watchdog_.tighten(values_.stall_seconds, values_.out);
-    return train(run, *trainer, start_.state.step, end_step());
-  }
-
-  ExitStatus conclude_at_once() const {
-    const int64_t step = start_.state.step;
+  ExitStatus conclude_at_once(const Run& run) const {
     console_.say(fmt::format(
         "The run in {} is already finished, at step {} of {}; {} would take it further.",
-        values_.out, step, last_step(),
-        step < last_step() ? "a higher --max-steps" : "more --epochs"));
-    return leave_job_note("finished", kFinished);
+        values_.out, run.step(), run.last_step(),
+        run.step() < run.last_step() ? "a higher --max-steps" : "more --epochs"));
+    return leave_job_note(Outcome::kReachedEnd);
   }
 
-  ExitStatus conclude(const LoopEnd& end) const {
-    const std::string saved = fmt::format("step {} of {}, and saved {}", end.step, last_step(),
-                                          RunFolder(values_.out).checkpoint(end.step).string());
-    if (end.outcome == Outcome::kReachedEnd) {
-      console_.say(fmt::format(
-          "{} {}", end.step == last_step() ? "Finished at" : "Reached --max-steps at", saved));
+  ExitStatus conclude(const Run& run, Outcome outcome) const {
+    console_.say(run.describe_end(outcome, values_.out));
+    const std::string out = shell_quoted(values_.out);
+    if (outcome == Outcome::kReachedEnd) {
       if (monitor_) monitor_->conclude();
-      console_.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors",
-                               shell_quoted(values_.out)));
-      return leave_job_note("finished", kFinished);
+      console_.say(fmt::format("Next: trainer export --from {} --out encoder.safetensors", out));
+    } else {
+      console_.say("To go on, run the same command with --out " + out);
     }
-    const bool timed = end.outcome == Outcome::kOutOfTime;
-    console_.say(fmt::format("Stopped by {} at {}", timed ? "--max-time" : "a signal", saved));
-    console_.say(
-        fmt::format("To go on, run the same command with --out {}", shell_quoted(values_.out)));
-    return leave_job_note(timed ? "out-of-time" : "signalled", kStoppedEarly);
+    return leave_job_note(outcome);
   }
 
   const World& world_;
@@ -307,10 +292,8 @@ class Job {
   Dataset dataset_;
   Placement placement_;
   std::unique_ptr<RunRecords> records_;  // on rank 0
-  Start start_;
-  Device device_;                     // outlives the next two, which hold its memory
-  std::unique_ptr<Monitor> monitor_;  // with --val-data
-  std::optional<Model> model_;
+  Device device_;                        // outlives the monitor, which holds its memory
+  std::unique_ptr<Monitor> monitor_;     // with --val-data
 };
 
 class TrainCommand final : public Command {

@@ -1,0 +1,2 @@
+# Parameters, encoders and heads, and their import and export.
+simclr_add_layer(simclr_nn USES simclr_loader)

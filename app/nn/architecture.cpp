@@ -1,0 +1,98 @@
+#include "app/nn/architecture.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "app/nn/resnet.h"
+
+namespace simclr {
+namespace {
+
+struct EncoderEntry {
+  std::string_view name;
+  std::unique_ptr<Encoder> (*make)(ParameterStore&, const Architecture&);
+};
+
+// The list of encoders. The first is the default.
+constexpr auto kEncoders = std::to_array<EncoderEntry>({
+    {"resnet18", make_resnet},
+    {"resnet34", make_resnet},
+    {"resnet50", make_resnet},
+    {"resnet101", make_resnet},
+    {"resnet152", make_resnet},
+});
+
+constexpr auto kEncoderNames = [] {
+  std::array<std::string_view, kEncoders.size()> names;
+  std::ranges::transform(kEncoders, names.begin(), &EncoderEntry::name);
+  return names;
+}();
+
+// Where --head and --head-layers disagree, the one from the later source decides.
+void reconcile_layers(const OptionSet& options, HeadConfig& head) {
+  if ((head.kind == Head::kMlp) == (head.layers > 1)) return;
+  if (!options.given("head-layers") || options.source("head-layers") < options.source("head")) {
+    head.layers = head.usual_layers();
+  } else if (head.kind == Head::kMlp) {
+    head.kind = Head::kLinear;
+  } else if (options.source("head-layers") > options.source("head")) {
+    head.kind = Head::kMlp;
+  } else {
+    throw InputError(fmt::format("--head {} has one layer; --head-layers {} needs --head mlp",
+                                 name_of(head.kind, kHeadNames), head.layers));
+  }
+}
+
+}  // namespace
+
+std::string HeadConfig::describe() const {
+  const std::string name(name_of(kind, kHeadNames));
+  return kind == Head::kMlp && layers != 2 ? fmt::format("{}-layer {}", layers, name) : name;
+}
+
+void Architecture::declare(OptionSet& options, int most_outputs) {
+  options.choice("arch", encoder, kEncoderNames, "The encoder");
+  options.number("width", width, at_least(8, 1024), "Channels of the first stage, a multiple of 8");
+  options.choice("stem", stem, kStemNames, "7x7 with a pool, or 3x3 (auto: under 64 px)");
+  options.choice("head", head.kind, kHeadNames, "The projection head");
+  options.number("head-layers", head.layers, at_least(1, kMostHeadLayers),
+                 "Number of linear layers in the MLP head, with batch norm and a ReLU between "
+                 "them; 1 is --head linear");
+  options.number("proj-dim", head.outputs, at_least(1, most_outputs), "Size of the projection");
+  options
+      .number("proj-hidden", head.hidden, at_least(1, kMostHiddenUnits),
+              "Hidden size of the MLP head")
+      .by_default("the encoder's features");
+}
+
+void Architecture::resolve(const OptionSet& options, bool small_views) {
+  if (width % kChannelMultiple != 0) {
+    throw InputError(
+        fmt::format("--width needs a multiple of {}, not {}", kChannelMultiple, width));
+  }
+  if (stem == Stem::kAuto) stem = small_views ? Stem::kCifar : Stem::kImageNet;
+  if (head.hidden == 0) head.hidden = features();
+  reconcile_layers(options, head);
+}
+
+std::string_view Architecture::name() const { return name_of(encoder, kEncoderNames); }
+
+void Architecture::set_name(std::string_view name) {
+  encoder = static_cast<EncoderId>(std::ranges::find(kEncoderNames, name) - kEncoderNames.begin());
+}
+
+std::string Architecture::describe() const {
+  return fmt::format("{}, width {}, {} stem", name(), width, name_of(stem, kStemNames));
+}
+
+std::unique_ptr<Encoder> Architecture::make_encoder(ParameterStore& store) const {
+  return kEncoders.at(static_cast<size_t>(encoder)).make(store, *this);
+}
+
+int Architecture::features() const {
+  ParameterStore unused;
+  return make_encoder(unused)->features();
+}
+
+}  // namespace simclr

@@ -1,0 +1,32 @@
+// The flat buffers of a ParameterStore in a back end's memory.
+#pragma once
+
+#include "app/nn/parameter_store.h"
+#include "kernels/memory.h"
+
+namespace simclr {
+
+class DeviceParameters {
+ public:
+  // For inference there are only `trained` and `low_precision`.
+  DeviceParameters(Memory& memory, const ParameterStore& store, bool for_training);
+
+  void upload(const Weights& weights);
+  // Into the buffers of `reused`, if it has any.
+  Weights download(Weights reused = {}) const;
+
+  // A trained tensor in the activation type, as an operand of a convolution or a GEMM.
+  Tensor operand(const Slice& slice) const;
+
+  std::span<float> trained;
+  std::span<float> gradients;
+  std::span<float> running;
+  std::span<float> discarded_running;  // where a recomputed pass sends its statistics
+  Tensor low_precision;                // `trained`, rounded; absent at fp32
+  int64_t batches_tracked = 0;
+
+ private:
+  Backend& backend_;
+};
+
+}  // namespace simclr

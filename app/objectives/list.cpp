@@ -1,0 +1,50 @@
+// The list of objectives, and their options.
+#include "app/objectives/objective.h"
+
+// NAME.cpp defines NAME_objective(). The first is the default, and cross_entropy stays last.
+#define SIMCLR_OBJECTIVES(X) \
+  X(simclr)                  \
+  X(dcl)                     \
+  X(supcon)                  \
+  X(cross_entropy)
+
+namespace simclr {
+
+#define SIMCLR_DECLARE(name) ObjectiveEntry name##_objective();
+SIMCLR_OBJECTIVES(SIMCLR_DECLARE)
+
+namespace {
+
+const std::vector<ObjectiveEntry>& all_objectives() {
+#define SIMCLR_ENTRY(name) name##_objective(),
+  static const std::vector<ObjectiveEntry> entries{SIMCLR_OBJECTIVES(SIMCLR_ENTRY)};
+  return entries;
+}
+
+}  // namespace
+
+const ObjectiveEntry& objective_entry(ObjectiveId id) {
+  return all_objectives().at(static_cast<size_t>(id));
+}
+
+std::span<const std::string_view> objective_names() {
+  static const std::vector<std::string_view> names = [] {
+    std::vector<std::string_view> each;
+    for (const ObjectiveEntry& entry : all_objectives()) each.push_back(entry.name);
+    return each;
+  }();
+  return names;
+}
+
+ObjectiveId fine_tuning_objective() {
+  return static_cast<ObjectiveId>(all_objectives().size() - 1);
+}
+
+void LossOptions::declare(OptionSet& options) {
+  options
+      .number("temperature", temperature, at_least(1e-4, 1e4),
+              "Temperature of the contrastive loss")
+      .by_default("0.2; 0.1 for dcl and supcon");
+}
+
+}  // namespace simclr

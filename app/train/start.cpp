@@ -1,0 +1,70 @@
+#include "app/train/start.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "app/nn/initial_model.h"
+#include "app/train/train_options.h"
+
+namespace simclr {
+namespace {
+
+Weights starting_weights(const TrainConfig& config, const std::optional<TrainedModel>& initial,
+                         Console& console) {
+  Weights weights = parameters_of(config.architecture).initial_weights(config.seed);
+  if (!initial) return weights;
+  const bool keeps_head = has_same_head(*initial, config.architecture);
+  copy_weights(*initial, keeps_head, weights);
+  console.say(fmt::format("Starting from the encoder of --init, under {} head; mean {}, std {}",
+                          keeps_head ? "its own" : "a new", fmt::join(config.format.mean, ","),
+                          fmt::join(config.format.stddev, ",")));
+  return weights;
+}
+
+// A run may get more epochs.
+void check_same_run(const SavedState& saved, SavedState wanted, const RunFolder& folder) {
+  if (saved.config.objective == fine_tuning_objective()) {
+    throw InputError(fmt::format(
+        "{} holds a run of trainer eval --method finetune, which resumes it; choose a new --out",
+        folder.path().string()));
+  }
+  wanted.config.epochs = std::min(wanted.config.epochs, saved.config.epochs);
+  const std::vector<std::string> found = differences(saved, wanted, "--data");
+  if (found.empty()) return;
+  throw InputError(
+      fmt::format("{} holds another run, so it cannot be resumed with {}. Give the earlier values "
+                  "(--config {}), or choose a new --out",
+                  folder.path().string(), fmt::join(found, ", "), folder.config().string()));
+}
+
+}  // namespace
+
+Start find_start(RunRecords& records, Console& console, const TrainConfig& config,
+                 const OptionSet& options, const Dataset& dataset,
+                 const std::optional<TrainedModel>& initial) {
+  SavedState state = new_state(config, {dataset});
+  std::optional<SavedState> saved = records.load_newest();
+  if (!saved) {
+    state.weights = starting_weights(config, initial, console);
+    return {std::move(state), false};
+  }
+
+  if (batch_follows_ranks(options) && state.config.batch_size != saved->config.batch_size) {
+    console.say(fmt::format("The batch stays at the {} images that this run started with.",
+                            saved->config.batch_size));
+    state.config.batch_size = saved->config.batch_size;
+  }
+  if (!options.given("warmup-epochs")) state.config.warmup_epochs = saved->config.warmup_epochs;
+  check_same_run(*saved, state, records.folder());
+  if (state.config.epochs > saved->config.epochs) {
+    console.say(fmt::format(
+        "The run grows from {} to {} epochs; the schedule is recomputed for the new length.",
+        saved->config.epochs, state.config.epochs));
+  }
+  saved->config = state.config;
+  saved->data_description = state.data_description;
+  saved->data_record = state.data_record;
+  return {std::move(*saved), true};
+}
+
+}  // namespace simclr
