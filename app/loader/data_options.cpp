@@ -17,7 +17,7 @@ namespace {
 constexpr std::array<std::string_view, 3> kChannelAxisNames{"auto", "first", "last"};
 constexpr int kMostReaderThreads = 16;
 
-// A rank that fails on its own goes straight to the World::together at the end of open(). Every
+// A rank that fails on its own goes straight to the World::sync_errors at the end of open(). Every
 // call here begins with one, so the others meet it there, wherever they are.
 class RankPeers final : public Peers {
  public:
@@ -68,20 +68,26 @@ Option& declare_labels(OptionSet& options, std::string name, std::string& field,
 
 void DataOptions::declare(OptionSet& options) {
   options.group("Reading");
-  declare_labels(options, "labels", labels, "A file of labels, an array of the data, or none")
-      .by_default("found with the data");
-  Option& range =
-      options.text("pixel-range", pixel_range, "LOW,HIGH", "The stored values of black and white")
-          .by_default("the training data's, or judged from a sample");
+  declare_labels(options, "labels", labels,
+                 "Where the labels are: a label file, the name of an array in the data file, or "
+                 "none to skip them. PART selects an array or a column")
+      .by_default("detected from the data");
+  Option& range = options
+                      .text("pixel-range", pixel_range, "LOW,HIGH",
+                            "Stored pixel values that map to black and white. Values outside this "
+                            "range are clipped")
+                      .by_default("that of the training data, or estimated from a sample");
   range.parse = [store = range.parse](const std::string& text) {
     if (!text.empty()) parse_pixel_range(text);
     store(text);
   };
   options.choice("channel-axis", channel_axis, kChannelAxisNames,
-                 "Where an array's colour channels are");
-  Option& order =
-      options.text("axes", axes, "ORDER", "The stored order of an array's axes, such as NHWC or HW")
-          .by_default("judged from the shape");
+                 "Position of the colour channel axis in an image array");
+  Option& order = options
+                      .text("axes", axes, "ORDER",
+                            "Order of an image array's axes as stored, such as NHWC, or HW for one "
+                            "image per array")
+                      .by_default("inferred from the shape");
   order.parse = [store = order.parse](const std::string& text) {
     if (!text.empty() && !are_valid_axes(text)) {
       throw InputError(
@@ -90,15 +96,18 @@ void DataOptions::declare(OptionSet& options) {
     store(text);
   };
   options.number("decode-limit", decode_gibibytes, at_least(0, 1e6),
-                 "GiB of compressed HDF5 that a node may decode into $TMPDIR");
+                 "Compressed HDF5 data up to this decoded size in GiB is decompressed once per "
+                 "node into $TMPDIR, for fast random access");
   options
-      .number("max-unreadable", most_unreadable, at_least(0), "Damaged image files to go on past")
+      .number("max-unreadable", most_unreadable, at_least(0),
+              "Number of corrupt or missing image files to tolerate before the command fails")
       .optional()
-      .by_default("1% of them; up to 10 of a small set");
+      .by_default("1% of the images; for small sets 10%, at most 10");
   options
-      .number("reader-threads", reader_threads, at_least(1, 4096), "Threads that read and decode")
+      .number("reader-threads", reader_threads, at_least(1, 4096),
+              "Number of threads per rank that read and decode images")
       .optional()
-      .by_default("the rank's cores, at most 16");
+      .by_default("the rank's share of the cores, at most 16");
 }
 
 Dataset DataOptions::open(const World& world, Console& console, const std::string& spec,

@@ -52,18 +52,22 @@ std::string HeadConfig::describe() const {
 }
 
 void Architecture::declare(OptionSet& options, int most_outputs) {
-  options.choice("arch", encoder, kEncoderNames, "The encoder");
-  options.number("width", width, at_least(8, 1024), "Channels of the first stage, a multiple of 8");
-  options.choice("stem", stem, kStemNames, "7x7 with a pool, or 3x3 (auto: under 64 px)");
-  options.choice("head", head.kind, kHeadNames, "The projection head");
+  options.choice("arch", encoder, kEncoderNames, "Encoder architecture");
+  options.number("width", width, at_least(8, 1024),
+                 "Number of channels in the ResNet's first stage; must be a multiple of 8");
+  options.choice("stem", stem, kStemNames,
+                 "First layers of the ResNet. imagenet is a 7x7 convolution with max pooling, "
+                 "cifar is a 3x3 convolution without it, and auto picks cifar under 64 px");
+  options.choice("head", head.kind, kHeadNames, "Projection head between the encoder and the loss");
   options.number("head-layers", head.layers, at_least(1, kMostHeadLayers),
                  "Number of linear layers in the MLP head, with batch norm and a ReLU between "
                  "them; 1 is --head linear");
-  options.number("proj-dim", head.outputs, at_least(1, most_outputs), "Size of the projection");
+  options.number("proj-dim", head.outputs, at_least(1, most_outputs),
+                 "Output dimension of the projection head");
   options
       .number("proj-hidden", head.hidden, at_least(1, kMostHiddenUnits),
-              "Hidden size of the MLP head")
-      .by_default("the encoder's features");
+              "Hidden dimension of the MLP projection head")
+      .by_default("the encoder's feature dimension");
 }
 
 void Architecture::resolve(const OptionSet& options, bool small_views) {

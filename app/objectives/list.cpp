@@ -41,10 +41,8 @@ ObjectiveId fine_tuning_objective() {
 }
 
 void LossOptions::declare(OptionSet& options) {
-  options
-      .number("temperature", temperature, at_least(1e-4, 1e4),
-              "Temperature of the contrastive loss")
-      .by_default("0.2; 0.1 for dcl and supcon");
+  options.number("temperature", temperature, at_least(1e-4, 1e4),
+                 "Contrastive loss temperature (0.1 for dcl and supcon)");
 }
 
 }  // namespace simclr

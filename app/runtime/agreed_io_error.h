@@ -4,7 +4,7 @@
 
 namespace simclr {
 
-// What World::together makes of one rank's LastingIoError, on every rank.
+// What World::sync_errors makes of one rank's LastingIoError, on every rank.
 class AgreedIoError : public AgreedFailure {
  public:
   using AgreedFailure::AgreedFailure;

@@ -49,12 +49,13 @@ bool uses_gpus(const World& world, Console& console, DeviceChoice choice) {
 
 void DeviceOptions::declare(OptionSet& options) {
   options.group("Machine");
-  options.choice("device", device, kDeviceNames, "Where to compute");
+  options.choice("device", device, kDeviceNames,
+                 "Device to compute on, where auto uses GPUs if there are any");
   options.choice("precision", precision, kPrecisionNames,
-                 "Of activations on a GPU; the CPU uses fp32");
-  options.number("threads", threads, at_least(1, 4096), "CPU threads a rank")
+                 "Floating-point type of the activations on a GPU (the CPU always uses fp32)");
+  options.number("threads", threads, at_least(1, 4096), "Number of CPU compute threads per rank")
       .optional()
-      .by_default("the rank's share of its cores");
+      .by_default("the rank's share of the cores");
 }
 
 std::optional<DType> DeviceOptions::activation_type() const {

@@ -8,8 +8,8 @@
 
 namespace simclr {
 
-// Ends this process with status 1 when its pulse has stopped for too long. A stalled rank stops
-// everybody's pulse, so all of them end, each on its own clock.
+// Ends this process with status 1 when its heartbeat has stopped for too long. A stalled rank stops
+// everybody's heartbeat, so all of them end, each on its own clock.
 class Watchdog {
  public:
   Watchdog(const World& world, double seconds);

@@ -68,7 +68,7 @@ SavedState load_state(const std::filesystem::path& path) {
   const CheckpointReader reader(path);
   const CheckpointHeader& header = reader.header();
   SavedState state =
-      blank_state(TrainConfig::from_toml(header.config, "the recipe in " + path.string()));
+      blank_state(TrainConfig::from_toml(header.config, "the options in " + path.string()));
   state.step = header.step;
   state.steps_per_epoch = header.steps_per_epoch;
   state.data_fingerprint = header.data_fingerprint;

@@ -21,43 +21,59 @@ constexpr int kLargestProjection = 2048;
 
 void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augment) {
   options.group("Views");
-  options.number("image-size", format.size, at_least(1, kLargestView), "Side of the square views")
-      .by_default("the data's shorter side, at most 224");
+  options
+      .number("image-size", format.size, at_least(1, kLargestView),
+              "Side length in pixels of the square augmented views that the network receives")
+      .by_default("the images' shorter side, at most 224");
   options.number("crop-min-scale", augment.crop_min_scale, above(0, 1),
-                 "Least share of the area in a crop");
+                 "Smallest fraction of the image area that a random resized crop may cover");
   options.number("flip-prob", augment.flip_probability, kProbability,
-                 "Chance of a horizontal flip");
+                 "Probability of a random horizontal flip");
   options.number("vflip-prob", augment.vertical_flip_probability, kProbability,
-                 "Chance of a vertical flip");
+                 "Probability of a random vertical flip");
   options.number("jitter-prob", augment.jitter_probability, kProbability,
-                 "Chance of colour jitter");
+                 "Probability of applying colour jitter");
   options
       .number("jitter-strength", augment.jitter_strength, at_least(0, 2.5),
-              "Strength of the jitter")
-      .by_default("1; 0.5 under 64 px");
-  options.number("gray-prob", augment.gray_probability, kProbability, "Chance of grayscale");
-  options.number("blur-prob", augment.blur_probability, kProbability, "Chance of a Gaussian blur")
-      .by_default("0.5; 0 under 64 px");
-  options.colour("mean", format.mean, at_least(0, 1), "Subtracted from pixels, which are in 0..1");
-  options.colour("std", format.stddev, at_least(1e-3, 10), "Divides the pixels after that");
+              "Strength s of the colour jitter: brightness, contrast and saturation vary by up to "
+              "0.8 s, and hue by up to 0.2 s")
+      .by_default("1, or 0.5 under 64 px");
+  options.number("gray-prob", augment.gray_probability, kProbability,
+                 "Probability of converting a view to grayscale");
+  options
+      .number("blur-prob", augment.blur_probability, kProbability,
+              "Probability of applying a Gaussian blur")
+      .by_default("0.5, or 0 under 64 px");
+  options.colour(
+      "mean", format.mean, at_least(0, 1),
+      "Per-channel mean for normalisation, subtracted from pixels after they are scaled to 0..1");
+  options.colour(
+      "std", format.stddev, at_least(1e-3, 10),
+      "Per-channel standard deviation that pixels are divided by, after --mean is subtracted");
 }
 
 void declare_update(OptionSet& options, TrainConfig& config) {
   options.group("Update");
-  options.choice("optimizer", config.optimizer, kOptimizerNames, "The update rule");
-  options.number("lr", config.lr, at_least(0), "Peak learning rate")
-      .by_default("0.001; lars 0.3; sgd 0.03");
-  options.choice("lr-scaling", config.lr_scaling, kScalingNames, "Scales the rate by batch / 256");
-  options.number("momentum", config.momentum, kProbability, "Of lars and sgd");
+  options.choice("optimizer", config.optimizer, kOptimizerNames,
+                 "Optimizer that updates the weights");
+  options
+      .number("lr", config.lr, at_least(0), "Peak learning rate, reached at the end of the warm-up")
+      .by_default("0.001, or 0.3 for lars and 0.03 for sgd");
+  options.choice(
+      "lr-scaling", config.lr_scaling, kScalingNames,
+      "Multiply the learning rate by batch size / 256 (linear) or by its square root (sqrt)");
+  options.number("momentum", config.momentum, kProbability,
+                 "Momentum of the lars and sgd optimizers");
   options.number("weight-decay", config.weight_decay, at_least(0),
-                 "Not applied to biases and norms");
+                 "Weight decay coefficient. It is not applied to biases or batch norm parameters");
   options.number("clip-grad", config.clip_norm, at_least(0),
                  "Scale the gradients down whenever their global L2 norm exceeds this; 0 is off");
-  options.choice("schedule", config.schedule, kScheduleNames, "The rate after the warm-up");
+  options.choice("schedule", config.schedule, kScheduleNames,
+                 "Learning rate schedule after the warm-up");
   options
       .number("warmup-epochs", config.warmup_epochs, at_least(0, 1e6),
-              "Length of the linear warm-up")
-      .by_default("a tenth of the run, at most 10");
+              "Length of the linear learning rate warm-up, in epochs")
+      .by_default("a tenth of --epochs, at most 10");
 }
 
 // A configuration with options of its own, for writing and comparing.
@@ -76,23 +92,30 @@ int usual_view_size(const ImageFormat& data) {
 void TrainConfig::declare(OptionSet& options, bool for_checkpoint) {
   options.group("Model");
   architecture.declare(options, for_checkpoint ? kMostClasses : kLargestProjection);
-  options.choice("sync-bn", sync_bn, kScopeNames, "Ranks that share batch norm");
+  options.choice("sync-bn", sync_bn, kScopeNames,
+                 "Synchronise batch norm statistics over all ranks (world), within each node, or "
+                 "not at all (rank)");
   declare_views(options, format, augment);
   options.group("Loss");
   const std::span<const std::string_view> names = objective_names();
   options.choice("objective", objective, names.first(names.size() - (for_checkpoint ? 0 : 1)),
-                 "Training objective; each sets its own defaults, and supcon needs labels");
+                 "Training objective, which also sets some defaults. supcon needs labels, and the "
+                 "others do not");
   loss.declare(options);
   options.number("batch-size", batch_size, at_least(2, kLargestBatch),
-                 "Images a step over all ranks; each gives two views");
+                 "Global batch size: images per step, summed over all ranks. Each image gives two "
+                 "augmented views");
   options.number(
       "micro-batch", micro_batch, at_least(0, kLargestBatch),
       "Images in memory at once over all ranks, and what batch norm sees; 0 is the whole batch");
   declare_update(options, *this);
   options.group("Length");
-  options.number("epochs", epochs, at_least(1, 1e6), "Passes over the data");
+  options.number("epochs", epochs, at_least(1, 1e6),
+                 "Number of epochs (passes over the training data)");
   options.group("Machine");
-  options.number("seed", seed, at_least(0), "Of every random draw");
+  options.number("seed", seed, at_least(0),
+                 "Random seed for weight initialisation, shuffling, augmentation and every other "
+                 "random choice");
 
   // A SimCLR run that does not use these records what version 0.1.0 did.
   const auto is_simclr = [this] { return objective == ObjectiveId{}; };

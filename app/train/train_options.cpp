@@ -22,11 +22,18 @@ bool batch_follows_ranks(const OptionSet& options) {
 
 void TrainOptions::declare(OptionSet& options, const std::function<void()>& declare_out) {
   options.group("Files");
-  options.path("config", config_file, "F.toml", "Options from a file; the command line wins")
+  options
+      .path("config", config_file, "F.toml",
+            "Read options from this TOML file. Options on the command line override it")
       .is_recorded = false;
-  options.path("data", data, "PATH[:PART]", "The images")
-      .by_default("generated ones, for a short trial");
-  options.path("init", init, "WEIGHTS", "Start from a .safetensors file, checkpoint or run folder")
+  options
+      .path("data", data, "PATH[:PART]",
+            "Training images: a file, a folder or a quoted glob pattern. PART selects a split, "
+            "folder or array")
+      .by_default("generated images, for a short trial run");
+  options
+      .path("init", init, "WEIGHTS",
+            "Initialise the weights from a .safetensors file, a checkpoint or a run folder")
       .optional();
   declare_out();
   reading.declare(options);
@@ -35,31 +42,45 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   options.group("Loss");
   options
       .number("batch-size-per-rank", batch_size_per_rank, at_least(1, kLargestBatch),
-              "Sets --batch-size to this times the ranks, when the run starts")
+              "Images per step on each rank. It sets --batch-size to this times the number of "
+              "ranks when the run first starts")
       .optional()
       .is_recorded = false;
 
   options.group("Length");
   options
       .number("max-steps", run.max_steps, at_least(0),
-              "Save and exit 0 after this step; the schedule is unchanged")
+              "Save a checkpoint and exit with status 0 after this step. The learning rate "
+              "schedule is not affected")
       .optional();
   run.declare_max_time(options);
-  options.duration("stall-timeout", stall_seconds, "End the job after this long without progress");
-  options.duration("start-timeout", start_seconds, "The same while the data is being opened");
+  options.duration("stall-timeout", stall_seconds,
+                   "Abort the job if it makes no progress for this long");
+  options.duration("start-timeout", start_seconds,
+                   "Abort the job if it makes no progress for this long during start-up, while the "
+                   "data is being opened");
 
   hardware.declare(options);
   options.flag("recompute", tuning.recompute,
-               "Keep fewer activations, and make them again; same results");
+               "Save memory by activation checkpointing: recompute activations in the backward "
+               "pass. Results do not change");
   options.number("bucket-mb", tuning.bucket_megabytes, at_least(0.001, 1024),
-                 "MiB of gradients in one all-reduce");
-  options.choice("wire", tuning.wire, kWireNames,
-                 "Of gradients between ranks; bf16 halves the traffic");
-  options.flag("eager", tuning.eager, "Launch each kernel, not a CUDA graph; same results");
-  options.flag("profile", profile, "End with a table of time by phase and operation").is_recorded =
-      false;
-  options.flag("dry-run", dry_run, "Print the memory and work of a step, and exit").is_recorded =
-      false;
+                 "Size in MiB of a gradient bucket, the amount sent in one all-reduce");
+  options.choice(
+      "wire", tuning.wire, kWireNames,
+      "Data type of the gradients in the all-reduce between ranks, where bf16 halves the traffic");
+  options.flag(
+      "eager", tuning.eager,
+      "Launch each kernel individually instead of replaying a CUDA graph. Results do not change");
+  options
+      .flag("profile", profile,
+            "Print a table of the time spent per phase and operation when the job ends")
+      .is_recorded = false;
+  options
+      .flag("dry-run", dry_run,
+            "Print the memory, arithmetic and communication that one step needs, and exit without "
+            "training")
+      .is_recorded = false;
 
   validation.declare(options);
 

@@ -8,17 +8,23 @@ namespace simclr {
 
 void ValidationOptions::declare(OptionSet& options) {
   options.group("Validation");
-  options.path("val-data", data, "PATH[:PART]", "Images for the validation loss and k-NN accuracy")
+  options
+      .path("val-data", data, "PATH[:PART]",
+            "Held-out images on which the validation loss and k-NN accuracy are measured during "
+            "training")
       .optional();
-  declare_labels(options, "val-labels", labels, "As --labels, for those images").optional();
-  options.number("val-every", every, at_least(0), "Steps between validations; 0 is off");
+  declare_labels(options, "val-labels", labels, "Like --labels, but for --val-data").optional();
+  options.number("val-every", every, at_least(0), "Validate every N steps; 0 disables this");
   options
       .number("val-every-epochs", every_epochs, at_least(0, 1e6),
-              "Epochs between validations; 0 is off")
-      .by_default("a tenth of the run, without --val-every");
-  options.number("val-images", most_images, at_least(2, 1e9), "Most validation images to use");
-  options.number("knn-images", most_references, at_least(0, 1e9),
-                 "Most training images for k-NN to search; 0 is no k-NN");
+              "Validate every N epochs; 0 disables this")
+      .by_default("a tenth of --epochs, unless --val-every is set");
+  options.number("val-images", most_images, at_least(2, 1e9),
+                 "Maximum number of validation images. A larger set is subsampled at random, the "
+                 "same way each time");
+  options.number(
+      "knn-images", most_references, at_least(0, 1e9),
+      "Maximum number of training images that k-NN validation searches; 0 disables k-NN");
 }
 
 void ValidationOptions::resolve(const OptionSet& options, int epochs) {

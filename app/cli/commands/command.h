@@ -18,7 +18,7 @@ class Command {
 
   // Binds the options to the command's own fields.
   virtual void declare(OptionSet& options) = 0;
-  // On every rank. Errors that all ranks must hear of come from World::together.
+  // On every rank. Errors that all ranks must hear of come from World::sync_errors.
   virtual ExitStatus run(const World& world, Console& console, const OptionSet& options) = 0;
 };
 

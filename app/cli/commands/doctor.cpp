@@ -81,7 +81,7 @@ class DoctorCommand final : public Command {
 }  // namespace
 
 CommandEntry doctor_command() {
-  return {"doctor", "Check ranks, devices and collectives",
+  return {"doctor", "Check that the MPI ranks, their devices and the collectives between them work",
           "  mpirun -np 2 --bind-to none trainer doctor\n", make_command<DoctorCommand>};
 }
 

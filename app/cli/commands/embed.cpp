@@ -85,14 +85,24 @@ class EmbedCommand final : public Command {
   void declare(OptionSet& options) override {
     options.group("Files");
     encoder_.declare_from(options);
-    options.path("data", data_, "PATH[:PART]", "The images").required();
-    options.path("out", out_, "FILE", "Where to write: .h5 or .npy").required();
+    options
+        .path("data", data_, "PATH[:PART]",
+              "Images to embed: a file, a folder or a quoted glob pattern. PART selects a split, "
+              "folder or array")
+        .required();
+    options
+        .path("out", out_, "FILE",
+              "Output file for the features, in HDF5 (.h5) or NumPy (.npy) format")
+        .required();
     reading_.declare(options);
     encoder_.declare_views(options);
     hardware_.declare(options);
-    options.number("batch-size", pass_images_, at_least(1, 65'536), "Images in a rank's pass")
-        .by_default("by their size");
-    options.duration("stall-timeout", stall_seconds_, "End after this long without progress");
+    options
+        .number("batch-size", pass_images_, at_least(1, 65'536),
+                "Number of images per forward pass on each rank")
+        .by_default("chosen from the image size and the model");
+    options.duration("stall-timeout", stall_seconds_,
+                     "Abort the command if it makes no progress for this long");
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
@@ -181,7 +191,7 @@ class EmbedCommand final : public Command {
 }  // namespace
 
 CommandEntry embed_command() {
-  return {"embed", "Write the encoder's features of each image",
+  return {"embed", "Compute the encoder's feature vector for every image and write them to a file",
           "  trainer embed --from runs/stl10 --data stl10_binary:test --out features.h5\n"
           "  trainer embed --from resnet50.safetensors --data photos --out features.npy\n",
           make_command<EmbedCommand>};

@@ -8,19 +8,28 @@
 namespace simclr {
 
 void EncoderOptions::declare_from(OptionSet& options) {
-  options.path("from", from, "RUN", "A run folder, a checkpoint or a .safetensors file").required();
+  options
+      .path("from", from, "RUN",
+            "Encoder to load: a run folder, a checkpoint or a .safetensors file")
+      .required();
 }
 
 void EncoderOptions::declare_views(OptionSet& options) {
   options.group("Views");
   options
       .number("image-size", format.size, at_least(1, kLargestView),
-              "Side to which each central square is resized")
-      .by_default("the run's; for other weights the data's, at most 224");
-  options.colour("mean", format.mean, at_least(0, 1), "Subtracted from pixels, which are in 0..1")
-      .by_default("the run's; for other weights ImageNet's");
-  options.colour("std", format.stddev, at_least(1e-3, 10), "Divides the pixels after that")
-      .by_default("likewise");
+              "Centre-crop each image to a square and resize it to this many pixels per side")
+      .by_default("as in training; for external weights the images' size, at most 224");
+  options
+      .colour("mean", format.mean, at_least(0, 1),
+              "Per-channel mean for normalisation, subtracted from pixels after they are scaled to "
+              "0..1")
+      .by_default("as in training; for external weights ImageNet's");
+  options
+      .colour(
+          "std", format.stddev, at_least(1e-3, 10),
+          "Per-channel standard deviation that pixels are divided by, after --mean is subtracted")
+      .by_default("as in training; for external weights ImageNet's");
 }
 
 TrainedModel EncoderOptions::load(const World& world, Console& console,

@@ -76,23 +76,37 @@ class EvalCommand final : public Command {
   void declare(OptionSet& options) override {
     options.group("Files");
     encoder_.declare_from(options);
-    options.path("train-data", train_data_, "PATH[:PART]", "Labelled images to learn from")
+    options
+        .path("train-data", train_data_, "PATH[:PART]",
+              "Labelled images that the classifier is trained on")
         .required();
-    options.path("test-data", test_data_, "PATH[:PART]", "Labelled images to test on").required();
+    options
+        .path("test-data", test_data_, "PATH[:PART]",
+              "Labelled images that accuracy is measured on")
+        .required();
     options.group("Protocol");
-    options.choice("method", method_, kMethodNames, "The classifier");
-    options.number("label-fraction", label_fraction_, above(0, 1),
-                   "Share of each class to learn from; at least one image");
-    options.path("folds", folds_, "FILE", "Average over folds, as in STL-10's fold_indices.txt");
-    options.number("seed", seed_, at_least(0), "Of every random choice");
-    options.flag("json", json_, "Print one JSON object in place of the table");
+    options.choice("method", method_, kMethodNames,
+                   "How to classify the test images: by nearest neighbours, a linear probe on "
+                   "frozen features, or fine-tuning");
+    options.number(
+        "label-fraction", label_fraction_, above(0, 1),
+        "Train the classifier on this fraction of each class, but on at least one image per class");
+    options.path("folds", folds_, "FILE",
+                 "Evaluate once per fold and report the mean. Each line of FILE lists a fold's "
+                 "training image indices, as in STL-10's fold_indices.txt");
+    options.number("seed", seed_, at_least(0),
+                   "Random seed for the label subset and every other random choice");
+    options.flag("json", json_, "Print the results as one JSON object instead of a table");
     declare_methods(options);
     reading_.declare(options);
-    options.path("train-labels", train_labels_, "FILE[:PART]", "As --labels, for --train-data");
-    options.path("test-labels", test_labels_, "FILE[:PART]", "As --labels, for --test-data");
+    options.path("train-labels", train_labels_, "FILE[:PART]",
+                 "Like --labels, but only for --train-data");
+    options.path("test-labels", test_labels_, "FILE[:PART]",
+                 "Like --labels, but only for --test-data");
     encoder_.declare_views(options);
     hardware_.declare(options);
-    options.duration("stall-timeout", stall_seconds_, "End after this long without progress");
+    options.duration("stall-timeout", stall_seconds_,
+                     "Abort the command if it makes no progress for this long");
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
@@ -153,26 +167,36 @@ class EvalCommand final : public Command {
 
   void declare_methods(OptionSet& options) {
     options.group(std::string(name_of(Method::kKnn, kMethodGroups)));
-    options.number("knn-k", knn_.neighbours, at_least(1, 2048), "Neighbours that vote");
+    options.number("knn-k", knn_.neighbours, at_least(1, 2048),
+                   "Number of nearest neighbours that vote on each test image's class");
     options.number("knn-temperature", knn_.temperature, at_least(1e-3, 1e4),
-                   "A vote weighs exp(similarity / this)");
+                   "Temperature of the vote: each neighbour has the weight exp(cosine similarity / "
+                   "temperature)");
     options.group(std::string(name_of(Method::kLinear, kMethodGroups)));
-    options.number("l2", l2_, above(0, 1e6), "The penalty is this / 2 times |weights|^2")
-        .by_default("chosen on held-out training images");
+    options
+        .number("l2", l2_, above(0, 1e6),
+                "L2 regularisation strength. The penalty is this value / 2 times the squared norm "
+                "of the weights")
+        .by_default("tuned on held-out training images");
     options.group(std::string(name_of(Method::kFineTune, kMethodGroups)));
-    options.number("epochs", tuning_.epochs, at_least(1, 1e6), "Passes over the labelled images");
+    options.number("epochs", tuning_.epochs, at_least(1, 1e6),
+                   "Number of fine-tuning epochs (passes over the labelled images)");
     options.number("batch-size", tuning_.batch_size, at_least(2, 1 << 20),
-                   "Images a step over all ranks");
-    options.number("lr", tuning_.lr, at_least(0), "Peak learning rate of AdamW");
-    options.number("weight-decay", tuning_.weight_decay, at_least(0),
-                   "Not applied to biases and norms");
+                   "Global batch size for fine-tuning: images per step, summed over all ranks");
+    options.number("lr", tuning_.lr, at_least(0),
+                   "Peak learning rate of the AdamW optimizer used for fine-tuning");
+    options.number(
+        "weight-decay", tuning_.weight_decay, at_least(0),
+        "Weight decay coefficient. It is not applied to biases or batch norm parameters");
     options.number("crop-min-scale", tuning_.crop_min_scale, above(0, 1),
-                   "Least share of the area in a crop");
+                   "Smallest fraction of the image area that a random resized crop may cover");
     options.number("flip-prob", tuning_.flip_probability, kProbability,
-                   "Chance of a horizontal flip");
-    options.path("out", out_, "F.safetensors", "Keep the encoder, with its classifier as the head");
-    options.flag("eager", tuning_.tuning.eager,
-                 "Launch each kernel, not a CUDA graph; same results");
+                   "Probability of a random horizontal flip");
+    options.path("out", out_, "F.safetensors",
+                 "Save the fine-tuned encoder to this file, with its classifier as the head");
+    options.flag(
+        "eager", tuning_.tuning.eager,
+        "Launch each kernel individually instead of replaying a CUDA graph. Results do not change");
     options
         .path("run-dir", tuning_.run_folder, "DIR",
               "Run folder for a log and checkpoints. With it, a signal saves and stops the job, "
@@ -362,7 +386,7 @@ class EvalCommand final : public Command {
 
 CommandEntry eval_command() {
   return {
-      "eval", "Measure an encoder's accuracy: k-NN, linear probe or fine-tuning",
+      "eval", "Measure an encoder's classification accuracy by k-NN, linear probe or fine-tuning",
       "  trainer eval --from runs/cifar --train-data cifar:train --test-data cifar:test\n"
       "  trainer eval --from runs/stl10 --train-data stl10_binary:train \\\n"
       "    --test-data stl10_binary:test --method linear --folds stl10_binary/fold_indices.txt\n",

@@ -11,10 +11,12 @@ class ExportCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     options.group("Files");
-    options.path("from", from_, "RUN", "A run folder, a checkpoint or a .safetensors file")
+    options
+        .path("from", from_, "RUN",
+              "Encoder to load: a run folder, a checkpoint or a .safetensors file")
         .required();
-    options.path("out", out_, "F.safetensors", "Where to write").required();
-    options.flag("with-head", with_head_, "Add the projection head");
+    options.path("out", out_, "F.safetensors", "Output file for the weights").required();
+    options.flag("with-head", with_head_, "Export the projection head as well as the encoder");
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
@@ -39,7 +41,7 @@ class ExportCommand final : public Command {
 }  // namespace
 
 CommandEntry export_command() {
-  return {"export", "Write a run's weights under torchvision's names",
+  return {"export", "Export a run's weights as a .safetensors file with torchvision's tensor names",
           "  trainer export --from runs/stl10 --out encoder.safetensors\n",
           make_command<ExportCommand>};
 }

@@ -103,7 +103,9 @@ class InspectCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     options.group("Files");
-    options.path("path", path_, "PATH[:PART]", "Data, a run folder, a checkpoint or weights")
+    options
+        .path("path", path_, "PATH[:PART]",
+              "A data set, a run folder, a checkpoint or a weights file")
         .required()
         .is_positional = true;
     reading_.declare(options);
@@ -128,7 +130,7 @@ class InspectCommand final : public Command {
 }  // namespace
 
 CommandEntry inspect_command() {
-  return {"inspect", "Say what a data set or a checkpoint holds, and how it will be read",
+  return {"inspect", "Show what a data set or a checkpoint contains, and how it will be read",
           "  trainer inspect scans.h5:/raw/images\n"
           "  trainer inspect photos --labels labels.csv\n"
           "  trainer inspect runs/stl10\n",

@@ -43,10 +43,15 @@ class PackCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     options.group("Files");
-    options.path("data", data_, "PATH[:PART]", "The images").required();
-    options.path("out", out_, "F.h5", "Where to write").required();
     options
-        .number("image-size", side_, at_least(1, 16'384), "Resize each central square to this side")
+        .path("data", data_, "PATH[:PART]",
+              "Images to convert: a file, a folder or a quoted glob pattern. PART selects a split, "
+              "folder or array")
+        .required();
+    options.path("out", out_, "F.h5", "Output HDF5 file").required();
+    options
+        .number("image-size", side_, at_least(1, 16'384),
+                "Centre-crop each image to a square and resize it to this many pixels per side")
         .optional()
         .by_default(fmt::format("the images' own size; {} if mixed", kDefaultPackedSide));
     reading_.declare(options);
@@ -91,7 +96,7 @@ class PackCommand final : public Command {
 }  // namespace
 
 CommandEntry pack_command() {
-  return {"pack", "Turn any data set into one HDF5 file that is fast to shuffle",
+  return {"pack", "Convert any data set to one HDF5 file that is fast to read in random order",
           "  trainer pack --data photos:train --image-size 256 --out train.h5\n",
           make_command<PackCommand>};
 }

@@ -31,7 +31,8 @@ class PreviewCommand final : public Command {
     values_.declare(options, [&] {
       options
           .path("out", values_.out, "FILE",
-                "A contact sheet (.png), or the views as the network gets them (.h5)")
+                "Output file: an image grid (.png), or the views exactly as the network receives "
+                "them (.h5)")
           .required();
     });
   }
@@ -106,7 +107,7 @@ class PreviewCommand final : public Command {
 }  // namespace
 
 CommandEntry preview_command() {
-  return {"preview", "Write the first step's views, under the options of train",
+  return {"preview", "Write the augmented views of the first step; takes the same options as train",
           "  trainer preview --data stl10_binary --out views.png\n", make_command<PreviewCommand>};
 }
 

@@ -300,9 +300,11 @@ class TrainCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     values_.declare(options, [&] {
-      Option& out =
-          options.path("out", values_.out, "DIR", "The run folder; a run that is there is resumed")
-              .by_default("a new one under runs/");
+      Option& out = options
+                        .path("out", values_.out, "DIR",
+                              "Run folder for checkpoints and logs. If it already contains a run, "
+                              "that run is resumed")
+                        .by_default("a new folder under runs/");
       out.parse = [this, store = out.parse](const std::string& text) {
         store(text);
         values_.config_with_out = values_.config_file;
@@ -326,7 +328,8 @@ class TrainCommand final : public Command {
 }  // namespace
 
 CommandEntry train_command() {
-  return {"train", "Pre-train a ResNet with SimCLR (the default command)",
+  return {"train",
+          "Pre-train an image encoder with SimCLR or another objective (the default command)",
           "  trainer\n"
           "  mpirun -np 2 --bind-to none trainer --data stl10_binary:unlabeled --out runs/stl10\n"
           "  srun --mpi=pmix --gpus-per-node=4 --ntasks-per-node=4 --cpus-per-task=8 \\\n"
