@@ -62,9 +62,9 @@ class Backend {
   virtual void start_download(std::span<std::byte> pinned, std::span<const std::byte> from) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
-  // Calling the result has the effect of calling `work`, but may replay what an earlier call
-  // queued. So `work` queues the same operations and messages every time, and does nothing else.
-  // The result must not outlive the collectives that it uses.
+  // Calling the result has the effect of calling `work`, but may launch a graph that an earlier
+  // call captured. So `work` queues the same operations and messages every time, and does nothing
+  // else. The result must not outlive the collectives that it uses.
   virtual std::function<void()> capture_graph(std::function<void()> work) { return work; }
   // For profilers: names the part of a step that the next operations belong to. Null ends the step.
   virtual void enter_phase(const char* /*name*/) {}

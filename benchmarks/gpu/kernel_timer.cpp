@@ -22,8 +22,8 @@ namespace {
 using cuda::Trial;
 
 constexpr size_t kRepeats = 20;
-// A rehearsal on the CPU rotates its tiny layers as if its cache had this size.
-constexpr int kRehearsalCacheBytes = 16 << 10;
+// A trial run on the CPU rotates its tiny layers as if its cache had this size.
+constexpr int kCpuCacheBytes = 16 << 10;
 
 // The operations take turns.
 template <class Operation>
@@ -165,7 +165,7 @@ void time_loss(Backend& backend, int rows, int width, bool on_gpu) {
   const ContrastiveForward forward{shape,
                                    {trial.input(std::vector{kTemperature}).data()},
                                    trial.input(host),
-                                   trial.output<float>("log sums", rows),
+                                   trial.output<float>("logsumexp", rows),
                                    trial.output<double>("totals", kLossTotals)};
   const ContrastiveBackward backward{shape,
                                      forward.rule,
@@ -205,7 +205,7 @@ std::unique_ptr<Backend> open_backend(bool on_gpu) {
 
 void answer_requests(bool on_gpu) {
   const std::unique_ptr<Backend> backend = open_backend(on_gpu);
-  int cache_bytes = kRehearsalCacheBytes;
+  int cache_bytes = kCpuCacheBytes;
   if (on_gpu) {
     cuda::check(cudaDeviceGetAttribute(&cache_bytes, cudaDevAttrL2CacheSize, 0),
                 "reading the size of the L2 cache");

@@ -96,16 +96,16 @@ class Sweep {
   void tile(int64_t row_block, int64_t column_block, float* cosines, const Visit& visit) const {
     const int count = columns.length(column_block);
     const int padded = round_up(count, transposed_.width);
-    multiply({.rows = rows.length(row_block),
-              .columns = count,
-              .depth = shape_.width,
-              .a = &z_[first_row(row_block) * shape_.width],
-              .a_row = shape_.width,
-              .b = transposed_.at(0, columns.first(column_block)),
-              .b_depth = transposed_.width,
-              .b_panel = transposed_.panel_stride(),
-              .c = cosines,
-              .c_row = kStride});
+    gemm({.m = rows.length(row_block),
+          .n = count,
+          .k = shape_.width,
+          .a = &z_[first_row(row_block) * shape_.width],
+          .a_stride_m = shape_.width,
+          .b = transposed_.at(0, columns.first(column_block)),
+          .b_stride_k = transposed_.width,
+          .b_stride_panel = transposed_.panel_stride(),
+          .c = cosines,
+          .c_stride_m = kStride});
     const int first = columns.first(column_block);
     std::array<int, kBlockColumns> positives;
     for (int i = 0; i < rows.length(row_block); ++i, cosines += kStride) {
@@ -239,17 +239,17 @@ void run(Workers& workers, const ContrastiveBackward& op) {
           cosines[j] = (op.rule.positives_in_denominator ? cosines[j] : 0) - pull;
         }
       });
-      multiply({.rows = sweep.rows.length(block),
-                .columns = shape.width,
-                .depth = sweep.columns.length(column),
-                .a = scratch,
-                .a_row = kStride,
-                .b = z.at(first, 0),
-                .b_depth = z.width,
-                .b_panel = z.panel_stride(),
-                .c = sums,
-                .c_row = gradient_stride(shape),
-                .accumulate = column > 0});
+      gemm({.m = sweep.rows.length(block),
+            .n = shape.width,
+            .k = sweep.columns.length(column),
+            .a = scratch,
+            .a_stride_m = kStride,
+            .b = z.at(first, 0),
+            .b_stride_k = z.width,
+            .b_stride_panel = z.panel_stride(),
+            .c = sums,
+            .c_stride_m = gradient_stride(shape),
+            .accumulate = column > 0});
     }
     for (int i = 0; i < sweep.rows.length(block); ++i, sums += gradient_stride(shape)) {
       float* dz = &op.dz[(sweep.rows.first(block) + i) * shape.width];

@@ -32,7 +32,7 @@ std::unique_ptr<ConvAlgorithm> make_direct_conv(Workers& workers, const ConvShap
 std::unique_ptr<ConvAlgorithm> make_winograd_conv(Workers& workers, const ConvShape& shape,
                                                   int tile);
 
-// The weights as a right-hand operand whose depth is [tap][source channel].
+// The weights as a GEMM's b operand, whose K is [tap][source channel].
 Panels pack_weights(const Workers& workers, const ConvShape& shape, Direction direction,
                     const float* weights, float* memory);
 int64_t packed_weight_floats(const ConvShape& shape);

@@ -11,7 +11,7 @@ namespace simclr::cpu {
 namespace {
 
 constexpr int kMostRows = 24 * kTileRows;
-constexpr int kMostDepth = 256;
+constexpr int kMostK = 256;
 constexpr int kMostFilters = 256;  // of a block of the weight gradient
 constexpr int kMostColumns = 256;  // likewise
 constexpr int kMostPixels = 128;   // of one product in the weight gradient
@@ -22,20 +22,20 @@ static_assert(2 * kMostRows * kStride <= kScratchFloats);
 
 // Consecutive rows of the packed weights, and the stretches of a source pixel's neighbourhood that
 // they multiply.
-struct DepthBlock {
-  struct Piece {
+struct KBlock {
+  struct Segment {
     int64_t offset;
     int length;
   };
   int first = 0;
-  int depth = 0;
-  std::vector<Piece> pieces;
+  int size_k = 0;
+  std::vector<Segment> segments;
 };
 
-std::vector<DepthBlock> depth_blocks(const Region& region, int size) {
+std::vector<KBlock> split_k(const Region& region, int size) {
   const int channels = region.source.c;
-  const Blocks cuts(channels, kMostDepth);
-  std::vector<DepthBlock> blocks;
+  const Blocks cuts(channels, kMostK);
+  std::vector<KBlock> blocks;
   for (const AxisGroup::Tap row : region.rows.taps) {
     for (const AxisGroup::Tap column : region.columns.taps) {
       for (int cut = 0; cut < cuts.count; ++cut) {
@@ -43,14 +43,15 @@ std::vector<DepthBlock> depth_blocks(const Region& region, int size) {
         const int64_t offset =
             int64_t{row.offset * region.source.w + column.offset} * channels + cuts.first(cut);
         const int length = cuts.length(cut);
-        if (blocks.empty() || blocks.back().first + blocks.back().depth != k ||
-            blocks.back().depth + length > kMostDepth) {
+        if (blocks.empty() || blocks.back().first + blocks.back().size_k != k ||
+            blocks.back().size_k + length > kMostK) {
           blocks.push_back({k, 0, {{offset, 0}}});
         }
-        std::vector<DepthBlock::Piece>& pieces = blocks.back().pieces;
-        if (pieces.back().offset + pieces.back().length != offset) pieces.push_back({offset, 0});
-        pieces.back().length += length;
-        blocks.back().depth += length;
+        std::vector<KBlock::Segment>& segments = blocks.back().segments;
+        if (segments.back().offset + segments.back().length != offset)
+          segments.push_back({offset, 0});
+        segments.back().length += length;
+        blocks.back().size_k += length;
       }
     }
   }
@@ -80,9 +81,9 @@ struct Pass {
     for (const Region& region : regions) {
       const Blocks rows(region.pixels(), kMostRows, kTileRows);
       for (int64_t i = 0; i < rows.count; ++i) {
-        tiles.push_back({static_cast<int>(depths.size()), rows.length(i), rows.first(i)});
+        tiles.push_back({static_cast<int>(k_blocks.size()), rows.length(i), rows.first(i)});
       }
-      depths.push_back(depth_blocks(region, shape.size));
+      k_blocks.push_back(split_k(region, shape.size));
     }
     // In the order of the images, so that regions find each other's source pixels in cache.
     std::stable_sort(tiles.begin(), tiles.end(), [&](const Tile& a, const Tile& b) {
@@ -92,7 +93,7 @@ struct Pass {
   }
 
   std::vector<Region> regions;
-  std::vector<std::vector<DepthBlock>> depths;  // of each region
+  std::vector<std::vector<KBlock>> k_blocks;  // of each region
   std::vector<Tile> tiles;
 };
 
@@ -140,29 +141,29 @@ class DirectConv final : public ConvAlgorithm {
     const auto results = std::span(result_memory).first(tile.rows);
     region.locate(tile.first, sources, results);
 
-    Product product{.rows = tile.rows,
-                    .columns = writer.channels,
-                    .a = scratch,
-                    .a_row = kStride,
-                    .b_depth = panels.width,
-                    .b_panel = panels.panel_stride(),
-                    .c = scratch + kMostRows * kStride,
-                    .c_row = kStride};
-    for (const DepthBlock& block : pass.depths[tile.region]) {
+    GemmArgs args{.m = tile.rows,
+                  .n = writer.channels,
+                  .a = scratch,
+                  .a_stride_m = kStride,
+                  .b_stride_k = panels.width,
+                  .b_stride_panel = panels.panel_stride(),
+                  .c = scratch + kMostRows * kStride,
+                  .c_stride_m = kStride};
+    for (const KBlock& block : pass.k_blocks[tile.region]) {
       float* gathered = scratch;
-      for (const auto [offset, length] : block.pieces) {
+      for (const auto [offset, length] : block.segments) {
         gather(source + offset, region.source.c, sources, length, gathered);
         gathered += length;
       }
-      product.depth = block.depth;
-      product.b = panels.at(block.first, writer.first_channel);
-      multiply(product);
-      product.accumulate = true;
+      args.k = block.size_k;
+      args.b = panels.at(block.first, writer.first_channel);
+      gemm(args);
+      args.accumulate = true;
     }
     // A strided 1x1 filter never reads these pixels: each gets the same row of zeros.
-    const bool untouched = !product.accumulate;
-    if (untouched) std::fill_n(product.c, writer.channels, 0.0F);
-    writer.write(product.c, untouched ? 0 : kStride, results);
+    const bool untouched = !args.accumulate;
+    if (untouched) std::fill_n(args.c, writer.channels, 0.0F);
+    writer.write(args.c, untouched ? 0 : kStride, results);
   }
 
   // A block of the weight gradient is some filters by some columns of one row of taps.
@@ -189,7 +190,7 @@ class DirectConv final : public ConvAlgorithm {
       const int64_t x_offset =
           int64_t{row_offset} * shape_.input.w * channels + begin - region_column;
       add_region(region, part, x + x_offset, dy + filters_.first(filter_block), scratch,
-                 {.rows = filters, .columns = end - begin, .c = sums + begin - first_column});
+                 {.m = filters, .n = end - begin, .c = sums + begin - first_column});
     }
     for (int k = 0; k < filters; ++k) {
       const int64_t row = (filters_.first(filter_block) + k) * shape_.size + tap_row;
@@ -198,34 +199,34 @@ class DirectConv final : public ConvAlgorithm {
     }
   }
 
-  // product.c += dy^T x, over this part's share of the region.
+  // args.c += dy^T x, over this part's share of the region.
   void add_region(const Region& region, int64_t part, const float* x, const float* dy,
-                  float* scratch, Product product) const {
+                  float* scratch, GemmArgs args) const {
     const int64_t first = region.pixels() * part / parts_;
     const int64_t count = region.pixels() * (part + 1) / parts_ - first;
     if (count == 0) return;
     float* gathered_x = scratch + kMostPixels * kStride;
-    product.a = scratch;
-    product.b = gathered_x;
-    product.a_depth = product.b_depth = product.c_row = kStride;
-    product.b_panel = panel_width();
-    product.accumulate = true;
+    args.a = scratch;
+    args.b = gathered_x;
+    args.a_stride_k = args.b_stride_k = args.c_stride_m = kStride;
+    args.b_stride_panel = panel_width();
+    args.accumulate = true;
     // The last panel reaches into other taps' sums, and must add zeros to them.
-    const int padding = round_up(product.columns, product.b_panel) - product.columns;
+    const int padding = round_up(args.n, args.b_stride_panel) - args.n;
     for (int i = 0; padding > 0 && i < kMostPixels; ++i) {
-      std::fill_n(gathered_x + i * kStride + product.columns, padding, 0.0F);
+      std::fill_n(gathered_x + i * kStride + args.n, padding, 0.0F);
     }
     std::array<int64_t, kMostPixels> source_memory;
     std::array<int64_t, kMostPixels> result_memory;
     const Blocks pixels(count, kMostPixels);
     for (int64_t i = 0; i < pixels.count; ++i) {
-      product.depth = pixels.length(i);
-      const auto sources = std::span(source_memory).first(product.depth);
-      const auto results = std::span(result_memory).first(product.depth);
+      args.k = pixels.length(i);
+      const auto sources = std::span(source_memory).first(args.k);
+      const auto results = std::span(result_memory).first(args.k);
       region.locate(first + pixels.first(i), sources, results);
-      gather(dy, shape_.filters, results, product.rows, scratch);
-      gather(x, shape_.input.c, sources, product.columns, gathered_x);
-      multiply(product);
+      gather(dy, shape_.filters, results, args.m, scratch);
+      gather(x, shape_.input.c, sources, args.n, gathered_x);
+      gemm(args);
     }
   }
 

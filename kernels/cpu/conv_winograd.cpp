@@ -115,7 +115,7 @@ class WinogradConv final : public ConvAlgorithm {
   Panels transform_filters(Direction direction, const float* weights) const {
     const bool forward = direction == Direction::kForward;
     const Panels packed = pack_weights(workers_, shape_, direction, weights, workers_.shared());
-    const Panels filters{workers_.shared() + packed_weight_floats(shape_), packed.depth / 9};
+    const Panels filters{workers_.shared() + packed_weight_floats(shape_), packed.size_k / 9};
     const int64_t tap_stride = filters.panel_stride();
     const int columns = forward ? shape_.filters : shape_.input.c;
     workers_.for_each(divide_up(columns, packed.width), [&](int64_t panel, float*) {
@@ -132,23 +132,23 @@ class WinogradConv final : public ConvAlgorithm {
   void convolve_block(int64_t block, const float* source, const Panels& filters,
                       const RowWriter& writer, float* scratch) const {
     const int count = tiles_.length(block);
-    const int depth = filters.depth;
-    const Layout in(points_, depth);
+    const int size_k = filters.size_k;
+    const Layout in(points_, size_k);
     const Layout out(points_, writer.channels);
     float* products = scratch + count * in.row;
-    transform_tiles(Transform::kInput, tiles_.first(block), count, source, depth, depth, scratch,
+    transform_tiles(Transform::kInput, tiles_.first(block), count, source, size_k, size_k, scratch,
                     in);
     for (int point = 0; point < points_; ++point) {
-      multiply({.rows = count,
-                .columns = writer.channels,
-                .depth = depth,
-                .a = scratch + point * in.point,
-                .a_row = in.row,
-                .b = filters.at(0, writer.first_channel) + point * filter_point_stride(),
-                .b_depth = filters.width,
-                .b_panel = filters.panel_stride(),
-                .c = products + point * out.point,
-                .c_row = out.row});
+      gemm({.m = count,
+            .n = writer.channels,
+            .k = size_k,
+            .a = scratch + point * in.point,
+            .a_stride_m = in.row,
+            .b = filters.at(0, writer.first_channel) + point * filter_point_stride(),
+            .b_stride_k = filters.width,
+            .b_stride_panel = filters.panel_stride(),
+            .c = products + point * out.point,
+            .c_stride_m = out.row});
     }
 
     alignas(64) std::array<float, 17 * RowWriter::kMaxChannels> rows;
@@ -188,17 +188,17 @@ class WinogradConv final : public ConvAlgorithm {
       transform_tiles(Transform::kInput, first, tiles.length(i), x + first_channel, shape_.input.c,
                       channels, transformed_x, layout);
       for (int point = 0; point < points_; ++point) {
-        multiply({.rows = filters,
-                  .columns = channels,
-                  .depth = tiles.length(i),
-                  .a = transformed_dy + point * layout.point,
-                  .a_depth = layout.row,
-                  .b = transformed_x + point * layout.point,
-                  .b_depth = layout.row,
-                  .b_panel = panel_width(),
-                  .c = sums + point * layout.point,
-                  .c_row = layout.row,
-                  .accumulate = i > 0});
+        gemm({.m = filters,
+              .n = channels,
+              .k = tiles.length(i),
+              .a = transformed_dy + point * layout.point,
+              .a_stride_k = layout.row,
+              .b = transformed_x + point * layout.point,
+              .b_stride_k = layout.row,
+              .b_stride_panel = panel_width(),
+              .c = sums + point * layout.point,
+              .c_stride_m = layout.row,
+              .accumulate = i > 0});
       }
     }
     for (int k = 0; k < filters; ++k) {

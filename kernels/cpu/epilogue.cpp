@@ -144,8 +144,8 @@ void write_gradients(const RowWriter& writer, const float* values, int64_t strid
       if (skip_ahead != nullptr) __builtin_prefetch(skip_ahead + c);
       if (skip != nullptr) value = hn::Add(value, hn::LoadU(d, skip + c));
       if (mask != nullptr) {
-        const auto open = hn::TestBit(hn::Set(integers, mask[i / 8] >> (i % 8)), lane_bits);
-        value = hn::IfThenElseZero(hn::RebindMask(d, open), value);
+        const auto passes = hn::TestBit(hn::Set(integers, mask[i / 8] >> (i % 8)), lane_bits);
+        value = hn::IfThenElseZero(hn::RebindMask(d, passes), value);
       }
       hn::StoreU(value, d, out + i);
       if (y[0] != nullptr) __builtin_prefetch(y[0] + ahead + c);

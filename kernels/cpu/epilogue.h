@@ -1,4 +1,4 @@
-// How finished rows of an activation or a gradient reach memory: skip gradient, ReLU gate and
+// How finished rows of an activation or a gradient reach memory: skip gradient, ReLU mask and
 // batch norm's channel sums, all while the rows are still in cache.
 #pragma once
 
@@ -14,7 +14,7 @@ struct Epilogue {
   std::span<double> moments;  // as ConvForward::sums; excludes everything below
   Tensor skip;
   ReluBackward relu_backward;   // may have sums without a mask
-  std::span<const float> bias;  // as in FoldedConv; excludes the gate
+  std::span<const float> bias;  // as in FoldedConv; excludes relu_backward
   bool relu = false;
 };
 

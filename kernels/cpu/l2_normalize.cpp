@@ -1,4 +1,4 @@
-// From the head's last linear layer to unit vectors, and back. The matrix is small.
+// The head's last bias and L2 normalisation, forward and backward. The matrix is small.
 #include <cmath>
 #include <numeric>
 

@@ -103,8 +103,8 @@ class ViewMaker {
 
 template <class Sample>
 __global__ void __launch_bounds__(kThreads)
-    mean_gray_kernel(const Images<Sample> images, const Divisor size, const AugmentParams* params,
-                     float* mean_grays) {
+    mean_gray_kernel(const Images<Sample> images, const FastDivmod size,
+                     const AugmentParams* params, float* mean_grays) {
   const AugmentParams& aug = params[blockIdx.x];
   const ViewMaker<Sample> maker(images, aug);
   const int area = size.value() * size.value();
@@ -233,7 +233,7 @@ void launch_augment(Queue& queue, const Augment& op) {
                               size};
   auto* mean_grays = queue.scratch<float>(sizeof(float) * views);
   launch<mean_gray_kernel<Sample>>(queue, {dim3(views), kThreads, kBlockSumBytes<float, 1>}, images,
-                                   Divisor(size), op.params.data(), mean_grays);
+                                   FastDivmod(size), op.params.data(), mean_grays);
 
   const PixelGrid tiles(divide_up(size, kTile), divide_up(size, kTile));
   const int radius = std::min(op.blur_size / 2, +kLargestRadius);

@@ -27,10 +27,10 @@ SIMCLR_HOST_DEVICE constexpr Integer divide_up(Integer value, int divisor) {
 }
 
 // Divides numbers in [0, 2^31) with a multiplication and a shift (Granlund and Montgomery).
-class Divisor {
+class FastDivmod {
  public:
-  Divisor() = default;
-  explicit Divisor(int value) : value_(value) {
+  FastDivmod() = default;
+  explicit FastDivmod(int value) : value_(value) {
     while ((int64_t{1} << shift_) < value) ++shift_;
     const auto excess = (uint64_t{1} << shift_) - value;
     multiplier_ = static_cast<uint32_t>((excess << 32) / value + 1);
@@ -80,8 +80,8 @@ class PixelGrid {
   }
 
  private:
-  Divisor area_;
-  Divisor width_;
+  FastDivmod area_;
+  FastDivmod width_;
   int height_ = 1;
 };
 

@@ -1,4 +1,4 @@
-// The head's last step: bias, an optional ReLU and scaling to unit length, and the way back.
+// The head's last step: bias, an optional ReLU and L2 normalisation, forward and backward.
 //
 // Whatever sums along a row takes a warp for each row. The bias gradient sums down the columns, so
 // the backward pass keeps each row's z . dz and then makes a sweep (plan.h).
@@ -25,8 +25,8 @@ __global__ void l2_normalize_kernel(int rows, int width, const float* projection
     const float4 u = activated(column);
     squares += dot(u, u);
   }
-  const float length = sqrtf(sum_over_warp(squares));
-  const float scale = 1.0F / (length < kSmallestNorm ? kSmallestNorm : length);
+  const float norm = sqrtf(sum_over_warp(squares));
+  const float scale = 1.0F / (norm < kSmallestNorm ? kSmallestNorm : norm);
   if (lane_index() == 0) inverse_norms[warp_row()] = scale;
   for (int column = lane_index() * 4; column < width; column += kWarpSize * 4) {
     const float4 u = activated(column);

@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(kSweepThreads)
 
 template <class Element>
 __global__ void __launch_bounds__(kSweepThreads) average_pool_backward_kernel(
-    const Sweep sweep, const Divisor area, const Element* out_gradient,
+    const Sweep sweep, const FastDivmod area, const Element* out_gradient,
     const typename ReluBackwardEpilogue<Element>::Arguments arguments) {
   const SweepThread thread(sweep);
   ReluBackwardEpilogue<Element> epilogue(arguments, thread.channel);
@@ -189,7 +189,7 @@ void enqueue(Queue& queue, const AveragePoolBackward& op) {
     const auto arguments = ReluBackwardEpilogue<Element>::arguments(
         queue, op.dx, {}, op.relu_backward, sweep.blocks_down);
     launch<average_pool_backward_kernel<Element>>(queue, sweep_launch(sweep, arguments.parts.kinds),
-                                                  sweep, Divisor(op.dx.shape.h * op.dx.shape.w),
+                                                  sweep, FastDivmod(op.dx.shape.h * op.dx.shape.w),
                                                   op.out_gradient.as<const Element>(), arguments);
     ReluBackwardEpilogue<Element>::finish(queue, op.relu_backward, arguments);
   });

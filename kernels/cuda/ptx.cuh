@@ -1,4 +1,4 @@
-// All inline PTX and every access to shared memory. The tests swap this one header for a host twin,
+// All inline PTX and every access to shared memory. The CUDA emulator replaces this one header,
 // so kernels use nothing of the kind that is not here.
 //
 // Shared memory is always dynamic, and is addressed by byte offsets from its start.
@@ -45,7 +45,7 @@ SIMCLR_DEVICE void store_shared(uint32_t offset, const T& value) {
 
 // Four 8x8 matrices of 16-bit values. Lane l gives the offset of row l % 8 of matrix l / 8.
 template <bool kTransposed>
-SIMCLR_DEVICE void load_matrices(uint32_t (&out)[4], uint32_t offset) {
+SIMCLR_DEVICE void ldmatrix_x4(uint32_t (&out)[4], uint32_t offset) {
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.x4.trans.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
@@ -59,48 +59,47 @@ SIMCLR_DEVICE void load_matrices(uint32_t (&out)[4], uint32_t offset) {
   }
 }
 
-// sum (16x8) += left (16x16) * right (16x8)
-SIMCLR_DEVICE void multiply_k16(Bf16, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
-                                uint32_t right1) {
+// sum (16x8) += a (16x16) * b (16x8)
+SIMCLR_DEVICE void mma_m16n8k16(Bf16, float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
+                                uint32_t b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-SIMCLR_DEVICE void multiply_k16(Half, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
-                                uint32_t right1) {
+SIMCLR_DEVICE void mma_m16n8k16(Half, float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
+                                uint32_t b1) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1));
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// sum (16x8) += left (16x8) * right (8x8)
-SIMCLR_DEVICE void multiply_k8(Half, float (&sum)[4], uint32_t left0, uint32_t left1,
-                               uint32_t right) {
+// sum (16x8) += a (16x8) * b (8x8)
+SIMCLR_DEVICE void mma_m16n8k8(Half, float (&sum)[4], uint32_t a0, uint32_t a1, uint32_t b) {
   asm volatile(
       "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
       "{%0, %1, %2, %3};"
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(left0), "r"(left1), "r"(right));
+      : "r"(a0), "r"(a1), "r"(b));
 }
 
 // Starts a copy of 16 bytes to shared memory. Unless `present` it writes zeros and reads nothing.
-SIMCLR_DEVICE void start_copy(uint32_t offset, const void* source, bool present) {
+SIMCLR_DEVICE void cp_async(uint32_t offset, const void* source, bool present) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                :
                : "r"(shared_address(offset)), "l"(source), "r"(present ? 16 : 0)
                : "memory");
 }
 
-SIMCLR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+SIMCLR_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all of this thread's committed groups but the latest kPending.
 template <int kPending>
-SIMCLR_DEVICE void wait_for_copies() {
+SIMCLR_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
@@ -145,7 +144,7 @@ SIMCLR_DEVICE float2 unpack(Half, uint32_t word) {
 }
 
 // 2^x within two units in the last place; results below 2^-126 are zero.
-SIMCLR_DEVICE float power_of_two(float x) {
+SIMCLR_DEVICE float ex2(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;

@@ -117,25 +117,25 @@ void try_loss(Trial& trial, int rows, int width, bool has_labels, bool positives
   const ContrastiveRule rule{trial.input(std::vector{0.1F}).data(),
                              trial.input(labels).first(has_labels ? labels.size() : 0),
                              positives_in_denominator};
-  const L2Normalize unit{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
-                         trial.random_floats(width),
-                         true,
-                         trial.output<float>("z", shape.elements()),
-                         trial.output<float>("inverse lengths", rows)};
-  backend.run(unit);
+  const L2Normalize normalize{{trial.random_floats(shape.elements()).data(), DType::kF32, shape},
+                              trial.random_floats(width),
+                              true,
+                              trial.output<float>("z", shape.elements()),
+                              trial.output<float>("inverse norms", rows)};
+  backend.run(normalize);
   const ContrastiveForward forward{loss,
                                    rule,
-                                   unit.z,
-                                   trial.output<float>("log sums", rows),
+                                   normalize.z,
+                                   trial.output<float>("logsumexp", rows),
                                    trial.output<double>("totals", kLossTotals),
                                    trial.output<float>("positive counts", rows)};
   backend.run(forward);
   backend.run(ContrastiveBackward{
-      loss, rule, unit.z, forward.logsumexp, trial.input(std::vector<UpdateState>(1)).data(),
+      loss, rule, normalize.z, forward.logsumexp, trial.input(std::vector<UpdateState>(1)).data(),
       trial.output<float>("dz", shape.elements()), forward.positive_counts});
-  backend.run(L2NormalizeBackward{unit.z, unit.inverse_norms, trial.random_floats(shape.elements()),
-                                  true, trial.output("projection gradient", shape),
-                                  trial.output<float>("bias gradient", width)});
+  backend.run(L2NormalizeBackward{
+      normalize.z, normalize.inverse_norms, trial.random_floats(shape.elements()), true,
+      trial.output("projection gradient", shape), trial.output<float>("bias gradient", width)});
 }
 
 void try_classifier(Trial& trial, int rows) {
@@ -197,7 +197,7 @@ void try_update(Trial& trial, OptimizerKind optimizer) {
             .weights = trial.random_floats(kCount),
             .first_moments = trial.random_floats(kCount)};
   if (has_second_moment(optimizer)) op.second_moments = trial.input(std::vector(kCount, 0.25F));
-  const Tensor low_precision = trial.output("working weights", {1, 1, 1, kCount});
+  const Tensor low_precision = trial.output("low-precision weights", {1, 1, 1, kCount});
   if (low_precision.type != DType::kF32) op.low_precision = low_precision;
   backend.run(op);
   if (!op.low_precision) backend.run(Convert{op.weights, low_precision});
@@ -228,7 +228,7 @@ std::vector<Check> self_test_checks(int multiprocessors) {
   const std::pair<const char*, ConvShape> convolutions[] = {
       {"7x7 stem", {{2 * scale, 19, 35, kViewChannels}, 72, 7, 2}},
       {"3x3 stem", {{2 * scale, 9, 7, kViewChannels}, 16, 3, 1}},
-      {"shallow", {{131 * scale, 1, 1, 40}, 72, 1, 1}},
+      {"short-K", {{131 * scale, 1, 1, 40}, 72, 1, 1}},
       {"wide", {{135 * scale, 1, 1, 200}, 200, 1, 1}},
       {"narrow", {{29 * scale, 3, 3, 24}, 24, 3, 1}},
       {"strided 3x3", {{2 * scale, 7, 6, 16}, 24, 3, 2}},

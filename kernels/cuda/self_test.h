@@ -1,4 +1,5 @@
-// Holds every kernel of one precision to another back end, on the GPU that is about to be used.
+// Compares every kernel of one precision with another back end, on the GPU that is about to be
+// used.
 #pragma once
 
 #include <functional>

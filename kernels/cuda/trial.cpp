@@ -38,20 +38,20 @@ double root_mean_square(const std::vector<double>& values) {
 
 }  // namespace
 
-uint32_t Trial::aug(uint32_t bound) {
+uint32_t Trial::random_below(uint32_t bound) {
   state_ = state_ * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX
   return static_cast<uint32_t>((state_ >> 32) * bound >> 32);
 }
 
 std::vector<float> Trial::random(size_t count) {
   std::vector<float> values(count);
-  for (float& value : values) value = static_cast<float>(aug(17)) / 8 - 1;
+  for (float& value : values) value = static_cast<float>(random_below(17)) / 8 - 1;
   return values;
 }
 
 std::vector<uint8_t> Trial::random_bytes(size_t count, int bound) {
   std::vector<uint8_t> values(count);
-  for (uint8_t& value : values) value = static_cast<uint8_t>(aug(bound));
+  for (uint8_t& value : values) value = static_cast<uint8_t>(random_below(bound));
   return values;
 }
 

@@ -58,7 +58,7 @@ class Trial {
   std::byte* upload(std::span<const std::byte> bytes);
   std::byte* blank(size_t bytes);
   std::vector<double> read(const Output& output) const;
-  uint32_t aug(uint32_t bound);
+  uint32_t random_below(uint32_t bound);
 
   Backend& backend_;
   uint64_t state_ = 1;

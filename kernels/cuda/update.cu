@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// The working weights, whose type only matters to the store.
+// The low-precision weights, whose type only matters to the store.
 struct LowPrecision {
   void* data;
   DType type;

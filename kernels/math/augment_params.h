@@ -10,7 +10,7 @@ inline constexpr int kJitterSteps = 4;
 // GPUs size their blur's shared memory by this.
 inline constexpr float kLargestBlurSigma = 2;
 
-// Every random choice behind one view. The host draws it; a back end only carries it out.
+// The random augmentation parameters of one view. The host samples them; a back end applies them.
 struct AugmentParams {
   int32_t image = 0;  // within the batch
   int32_t top = 0;

@@ -8,10 +8,10 @@
 
 namespace simclr {
 
-// Crop, resize, flip, jitter, grey, blur, then (value - mean) / deviation; all in floating point.
+// Crop, resize, flip, jitter, grey, blur, then (value - mean) / stddev; all in floating point.
 struct Augment {
   Tensor images;  // [images, H, W, 3]; kU8 or kU16, whose full range is 0..1
-  std::span<const AugmentParams> params;  // one a view
+  std::span<const AugmentParams> params;  // one per view
   int blur_size = 1;                      // odd, and blur_size / 2 < S
   std::array<float, 3> mean{0, 0, 0};
   std::array<float, 3> stddev{1, 1, 1};

@@ -22,7 +22,7 @@ struct Zero {
 };
 SIMCLR_DECLARE_KERNELS(Zero)
 
-// working[i] = values[i], rounded to nearest even.
+// low_precision[i] = values[i], rounded to nearest even.
 struct Convert {
   std::span<const float> values;
   Tensor low_precision;

@@ -11,9 +11,9 @@ struct L2Normalize {
   std::span<const float> bias;
   bool relu = false;
   std::span<float> z;              // out
-  std::span<float> inverse_norms;  // out, one a row
+  std::span<float> inverse_norms;  // out, one per row
 
-  static constexpr const char* kName = "unit rows";
+  static constexpr const char* kName = "L2 normalize";
   OpCost cost() const { return {0, bytes_of(projection, z)}; }
 };
 SIMCLR_DECLARE_KERNELS(L2Normalize)
@@ -29,7 +29,7 @@ struct L2NormalizeBackward {
   Tensor projection_gradient;      // out: du
   std::span<float> bias_gradient;  // out: the column sums of du
 
-  static constexpr const char* kName = "unit rows";
+  static constexpr const char* kName = "L2 normalize";
   OpCost cost() const { return {0, bytes_of(z, dz, projection_gradient)}; }
 };
 SIMCLR_DECLARE_KERNELS(L2NormalizeBackward)

@@ -12,7 +12,7 @@ namespace simclr {
 struct Update {
   UpdateRule rule;
   std::span<const UpdateChunk> chunks;
-  std::span<ChunkNorms> norms;  // scratch, one a chunk
+  std::span<ChunkNorms> norms;  // scratch, one per chunk
   const UpdateScalars* scalars = nullptr;
   UpdateState* state = nullptr;
   std::span<const float> gradients;  // times state->loss_scale

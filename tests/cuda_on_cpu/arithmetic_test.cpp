@@ -20,8 +20,8 @@ constexpr int kL40s = 89;
 constexpr int kH100 = 90;
 
 struct Term {
-  float left;
-  float right;
+  float a;
+  float b;
   int repeats = 1;
 };
 
@@ -35,8 +35,8 @@ float dot(int capability, float start, const std::vector<Term>& terms,
   int k = 0;
   for (const Term& term : terms) {
     for (int i = 0; i < term.repeats; ++i, ++k) {
-      product.left[k / 2][kRow] |= uint32_t{narrow(format, term.left)} << k % 2 * 16;
-      product.right[k / 2][kColumn] |= uint32_t{narrow(format, term.right)} << k % 2 * 16;
+      product.a[k / 2][kRow] |= uint32_t{narrow(format, term.a)} << k % 2 * 16;
+      product.b[k / 2][kColumn] |= uint32_t{narrow(format, term.b)} << k % 2 * 16;
     }
   }
   settings().capability = capability;

@@ -1,5 +1,5 @@
-// A twin and a kernel can share a wrong belief about a layout, and still agree with the reference.
-// Here values go into the twins, and come out, only through NVIDIA's own layouts and conversions.
+// An emulated instruction and a kernel can share a wrong layout, and still match the reference.
+// Here values enter and leave the emulator only through NVIDIA's own layouts and conversions.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <gtest/gtest.h>
@@ -32,32 +32,32 @@ std::vector<float> small_integers(int count) {
 }
 
 // CuTe's layouts map (lane, value) to a column-major index of M x K, N x K and M x N.
-template <class Instruction, class Element, int kDepth>
+template <class Instruction, class Element, int kSizeK>
 void expect_product_as_in_cute() {
   using Traits = cute::MMA_Traits<Instruction>;
-  const std::vector<float> left = small_integers(16 * kDepth + 1);
-  const std::vector<float> right = small_integers(8 * kDepth + 2);
+  const std::vector<float> left = small_integers(16 * kSizeK + 1);
+  const std::vector<float> right = small_integers(8 * kSizeK + 2);
   std::vector<float> sums = small_integers(16 * 8);
   std::vector<float> expected = sums;
   for (int i = 0; i < 16 * 8; ++i) {
-    for (int k = 0; k < kDepth; ++k) expected[i] += left[i % 16 + 16 * k] * right[i / 16 + 8 * k];
+    for (int k = 0; k < kSizeK; ++k) expected[i] += left[i % 16 + 16 * k] * right[i / 16 + 8 * k];
   }
   const auto kernel = [&] {
     const int lane = static_cast<int>(threadIdx.x);
     uint32_t a[4] = {};
     uint32_t b[2] = {};
     float c[4];
-    for (int v = 0; v < kDepth / 2; ++v) {
+    for (int v = 0; v < kSizeK / 2; ++v) {
       a[v / 2] |= nvidias_bits<Element>(left[typename Traits::ALayout{}(lane, v)]) << v % 2 * 16;
     }
-    for (int v = 0; v < kDepth / 4; ++v) {
+    for (int v = 0; v < kSizeK / 4; ++v) {
       b[v / 2] |= nvidias_bits<Element>(right[typename Traits::BLayout{}(lane, v)]) << v % 2 * 16;
     }
     for (int v = 0; v < 4; ++v) c[v] = sums[typename Traits::CLayout{}(lane, v)];
-    if constexpr (kDepth == 16) {
-      ptx::multiply_k16(Element{}, c, a, b[0], b[1]);
+    if constexpr (kSizeK == 16) {
+      ptx::mma_m16n8k16(Element{}, c, a, b[0], b[1]);
     } else {
-      ptx::multiply_k8(Element{}, c, a[0], a[1], b[0]);
+      ptx::mma_m16n8k8(Element{}, c, a[0], a[1], b[0]);
     }
     for (int v = 0; v < 4; ++v) sums[typename Traits::CLayout{}(lane, v)] = c[v];
   };
@@ -66,7 +66,7 @@ void expect_product_as_in_cute() {
   EXPECT_EQ(sums, expected);
 }
 
-TEST(Twins, MultiplyAsCuteLaysOut) {
+TEST(Instructions, MultiplyAsCuteLaysOut) {
   expect_product_as_in_cute<cute::SM80_16x8x16_F32BF16BF16F32_TN, Bf16, 16>();
   expect_product_as_in_cute<cute::SM80_16x8x16_F32F16F16F32_TN, Half, 16>();
   expect_product_as_in_cute<cute::SM75_16x8x8_F32F16F16F32_TN, Half, 8>();
@@ -90,7 +90,7 @@ void expect_load_as_in_cute() {
     ptx::store_shared(scattered, std::bit_cast<uint4>(row));
     __syncwarp();
     uint32_t words[4];
-    ptx::load_matrices<kTransposed>(words, scattered);
+    ptx::ldmatrix_x4<kTransposed>(words, scattered);
     loaded[lane] = std::bit_cast<Row>(words);
   };
   run_kernel({"a load", 1, kLanes, kLanes * sizeof(Row), kernel});
@@ -98,12 +98,12 @@ void expect_load_as_in_cute() {
   EXPECT_EQ(loaded, expected);
 }
 
-TEST(Twins, LoadMatricesAsCuteLaysOut) {
+TEST(Instructions, LoadMatricesAsCuteLaysOut) {
   expect_load_as_in_cute<cute::SM75_U32x4_LDSM_N, false>();
   expect_load_as_in_cute<cute::SM75_U16x8_LDSM_T, true>();
 }
 
-TEST(Twins, ConvertAsCudaDoes) {
+TEST(Instructions, ConvertAsCudaDoes) {
   // Every pattern of the upper 20 bits holds all ties of both formats; then one bit to either side.
   for (uint32_t upper = 0; upper < 1U << 20; ++upper) {
     for (const uint32_t bits : {(upper << 12) - 1, upper << 12, (upper << 12) + 1}) {

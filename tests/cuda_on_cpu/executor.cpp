@@ -255,17 +255,17 @@ void run_with_warp(WarpInstruction instruction, void* operands) {
   switch_to(next_lane(executor.running->thread / kLanes));
 }
 
-void start_copy(uint32_t offset, const void* source, bool present) {
+void cp_async(uint32_t offset, const void* source, bool present) {
   if (reinterpret_cast<uintptr_t>(source) % kChunkBytes != 0) fail_kernel("misaligned copy source");
   if (present) block_races.note(Access::kRead, source, kChunkBytes);
   Fiber& fiber = *executor.running;
-  executor.shared.start_copy(fiber.thread, offset);
+  executor.shared.cp_async(fiber.thread, offset);
   fiber.copies.push_back({offset, present ? source : nullptr, fiber.open_group});
 }
 
-void commit_copies() { ++executor.running->open_group; }
+void cp_async_commit() { ++executor.running->open_group; }
 
-void wait_for_copies(int pending_groups) {
+void cp_async_wait(int pending_groups) {
   if (settings().drops_copy_waits) return;
   Fiber& fiber = *executor.running;
   const std::array<std::byte, kChunkBytes> zeros{};

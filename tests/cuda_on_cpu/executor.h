@@ -49,8 +49,8 @@ using WarpInstruction = void (*)(void* const* operands);
 void run_with_warp(WarpInstruction instruction, void* operands);
 
 // A copy reads its source, and lands, as late as it may: in the wait that covers it.
-void start_copy(uint32_t offset, const void* source, bool present);
-void commit_copies();
-void wait_for_copies(int pending_groups);
+void cp_async(uint32_t offset, const void* source, bool present);
+void cp_async_commit();
+void cp_async_wait(int pending_groups);
 
 }  // namespace cuda_on_cpu

@@ -63,9 +63,9 @@ TEST_F(Executor, ACopyLandsOnlyInTheWaitThatCoversIt) {
   const uint4 source{1, 2, 3, 4};
   const auto read_after_waiting = [&](auto pending) {
     return fault_of(32, [&] {
-      ptx::start_copy(16 * threadIdx.x, &source, true);
-      ptx::commit_copies();
-      ptx::wait_for_copies<decltype(pending)::value>();
+      ptx::cp_async(16 * threadIdx.x, &source, true);
+      ptx::cp_async_commit();
+      ptx::cp_async_wait<decltype(pending)::value>();
       if (ptx::load_shared<uint4>(16 * threadIdx.x).w != 4) ptx::trap();
     });
   };
@@ -80,7 +80,7 @@ TEST_F(Executor, CountsBankConflicts) {
       if (threadIdx.x < 8) ptx::store_shared(threadIdx.x * bytes_apart, uint4{});
       __syncwarp();
       uint32_t matrices[4];
-      ptx::load_matrices<false>(matrices, threadIdx.x % 8 * bytes_apart);
+      ptx::ldmatrix_x4<false>(matrices, threadIdx.x % 8 * bytes_apart);
     };
     EXPECT_EQ(fault_of(32, load), "");
     return record().bank_conflicts - before;

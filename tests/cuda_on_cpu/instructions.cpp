@@ -68,31 +68,31 @@ void run_matrix_load(void* const* operands) {
   ++record().matrix_loads;
 }
 
-struct Product {
+struct MmaOperands {
   float* sum;
-  const uint32_t* left;
-  const uint32_t* right;
+  const uint32_t* a;
+  const uint32_t* b;
 };
 
-template <Format kFormat, int kDepth>
+template <Format kFormat, int kSizeK>
 void run_product(void* const* operands) {
   MatrixProduct product;
   for (int lane = 0; lane < kLanes; ++lane) {
-    const auto& own = *static_cast<Product*>(operands[lane]);
+    const auto& own = *static_cast<MmaOperands*>(operands[lane]);
     const int row = row_of(lane);
     const int column = first_column_of(lane);
-    for (int deep = 0; deep < kDepth / 8; ++deep) {
-      const int pair = 4 * deep + column / 2;
-      product.left[pair][row] = own.left[2 * deep];
-      product.left[pair][row + 8] = own.left[2 * deep + 1];
-      product.right[pair][row] = own.right[deep];
+    for (int step = 0; step < kSizeK / 8; ++step) {
+      const int pair = 4 * step + column / 2;
+      product.a[pair][row] = own.a[2 * step];
+      product.a[pair][row + 8] = own.a[2 * step + 1];
+      product.b[pair][row] = own.b[step];
     }
     std::memcpy(&product.sums[row][column], own.sum, 2 * sizeof(float));
     std::memcpy(&product.sums[row + 8][column], own.sum + 2, 2 * sizeof(float));
   }
-  run_tensor_core(kFormat, kDepth, product);
+  run_tensor_core(kFormat, kSizeK, product);
   for (int lane = 0; lane < kLanes; ++lane) {
-    float* sum = static_cast<Product*>(operands[lane])->sum;
+    float* sum = static_cast<MmaOperands*>(operands[lane])->sum;
     std::memcpy(sum, &product.sums[row_of(lane)][first_column_of(lane)], 2 * sizeof(float));
     std::memcpy(sum + 2, &product.sums[row_of(lane) + 8][first_column_of(lane)], 2 * sizeof(float));
   }
@@ -144,14 +144,14 @@ uint64_t shuffle(uint64_t value, int source_lane) {
   return operands.taken;
 }
 
-void load_matrices(uint32_t* out, uint32_t offset, bool transposed) {
+void ldmatrix_x4(uint32_t* out, uint32_t offset, bool transposed) {
   MatrixLoad operands{out, offset};
   run_with_warp(transposed ? run_matrix_load<true> : run_matrix_load<false>, &operands);
 }
 
-void multiply(Format format, int depth, float* sum, const uint32_t* left, const uint32_t* right) {
-  Product operands{sum, left, right};
-  if (depth == 8) return run_with_warp(run_product<Format::kHalf, 8>, &operands);
+void mma(Format format, int size_k, float* sum, const uint32_t* a, const uint32_t* b) {
+  MmaOperands operands{sum, a, b};
+  if (size_k == 8) return run_with_warp(run_product<Format::kHalf, 8>, &operands);
   require_ampere("mma.m16n8k16");
   run_with_warp(
       format == Format::kBf16 ? run_product<Format::kBf16, 16> : run_product<Format::kHalf, 16>,

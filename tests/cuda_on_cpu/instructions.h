@@ -21,9 +21,9 @@ float approximate_log(float x);   // logf: 1 ulp
 uint64_t shuffle(uint64_t value, int source_lane);
 
 // ldmatrix.x4
-void load_matrices(uint32_t* out, uint32_t offset, bool transposed);
+void ldmatrix_x4(uint32_t* out, uint32_t offset, bool transposed);
 
 // mma.m16n8k16 and mma.m16n8k8, row by column, with float sums.
-void multiply(Format format, int depth, float* sum, const uint32_t* left, const uint32_t* right);
+void mma(Format format, int size_k, float* sum, const uint32_t* a, const uint32_t* b);
 
 }  // namespace cuda_on_cpu

@@ -69,7 +69,7 @@ void SharedMemory::write(int thread, uint32_t offset, const void* from, size_t b
   std::memcpy(&bytes_[offset], from, bytes);
 }
 
-void SharedMemory::start_copy(int thread, uint32_t offset) {
+void SharedMemory::cp_async(int thread, uint32_t offset) {
   const std::array<std::byte, kChunkBytes> undefined{};
   write(thread, offset, undefined.data(), kChunkBytes, kChunkBytes);
   for (size_t i = 0; i < kChunkBytes / kWordBytes; ++i) {

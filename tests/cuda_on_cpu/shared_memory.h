@@ -22,7 +22,7 @@ class SharedMemory {
   void read(int thread, uint32_t offset, void* to, size_t bytes, size_t alignment);
   void write(int thread, uint32_t offset, const void* from, size_t bytes, size_t alignment);
   // Between these two, the 16 bytes of an asynchronous copy belong to nobody.
-  void start_copy(int thread, uint32_t offset);
+  void cp_async(int thread, uint32_t offset);
   void finish_copy(int thread, uint32_t offset, const void* from);
 
  private:

@@ -41,14 +41,14 @@ Unpacked unpack(uint32_t bits) {
           size == 0 ? kExponentOfZero : (field != 0 ? field : 1) - kEncoding.bias()};
 }
 
-template <int kDepth, int kExtent>
+template <int kSizeK, int kExtent>
 struct Operand {
-  float significands[kDepth][kExtent];
-  int exponents[kDepth][kExtent];
+  float significands[kSizeK][kExtent];
+  int exponents[kSizeK][kExtent];
 
   template <Encoding kEncoding>
   void read(const uint32_t (*words)[kExtent]) {
-    for (int k = 0; k < kDepth; ++k) {
+    for (int k = 0; k < kSizeK; ++k) {
 #pragma omp simd
       for (int i = 0; i < kExtent; ++i) {
         const auto [significand, exponent] = unpack<kEncoding>(words[k / 2][i] >> k % 2 * 16);
@@ -79,10 +79,10 @@ float to_float(double units, int exponent) {
 template <Encoding kEncoding, int kBlock, int kFractionBits>
 [[gnu::flatten]] void add_block(MatrixProduct& product, int first_pair) {
   constexpr int kLowestExponent = -108 - kFractionBits;  // -132 on an A100, -133 on an H100
-  Operand<kBlock, kRows> left;
-  Operand<kBlock, kColumns> right;
-  left.template read<kEncoding>(product.left + first_pair);
-  right.template read<kEncoding>(product.right + first_pair);
+  Operand<kBlock, kRows> a;
+  Operand<kBlock, kColumns> b;
+  a.template read<kEncoding>(product.a + first_pair);
+  b.template read<kEncoding>(product.b + first_pair);
   for (int row = 0; row < kRows; ++row) {
 #pragma omp simd
     for (int column = 0; column < kColumns; ++column) {
@@ -91,15 +91,15 @@ template <Encoding kEncoding, int kBlock, int kFractionBits>
       int top = exponent > kLowestExponent ? exponent : kLowestExponent;
 #pragma GCC unroll 16
       for (int k = 0; k < kBlock; ++k) {
-        const int own = left.exponents[k][row] + right.exponents[k][column];
+        const int own = a.exponents[k][row] + b.exponents[k][column];
         top = own > top ? own : top;
       }
       const int unit = top - kFractionBits;
       int products = 0;  // 16 of them just fit, without the accumulator
 #pragma GCC unroll 16
       for (int k = 0; k < kBlock; ++k) {
-        products += truncated(left.significands[k][row] * right.significands[k][column],
-                              left.exponents[k][row] + right.exponents[k][column] - unit);
+        products += truncated(a.significands[k][row] * b.significands[k][column],
+                              a.exponents[k][row] + b.exponents[k][column] - unit);
       }
       sum = to_float(static_cast<double>(products) + truncated(significand, exponent - unit), unit);
     }
@@ -107,35 +107,35 @@ template <Encoding kEncoding, int kBlock, int kFractionBits>
 }
 
 template <Encoding kEncoding>
-void add_finite(int depth, MatrixProduct& product) {
+void add_finite(int size_k, MatrixProduct& product) {
   if (settings().capability >= 90) {
-    if (depth == 16) return add_block<kEncoding, 16, 25>(product, 0);
+    if (size_k == 16) return add_block<kEncoding, 16, 25>(product, 0);
     return add_block<kEncoding, 8, 25>(product, 0);
   }
-  for (int k = 0; k < depth; k += 8) add_block<kEncoding, 8, 24>(product, k / 2);
+  for (int k = 0; k < size_k; k += 8) add_block<kEncoding, 8, 24>(product, k / 2);
 }
 
 // Infinities and NaNs spread as they do in ordinary arithmetic.
-void spread_specials(Format format, int depth, const MatrixProduct& before, MatrixProduct& after) {
+void spread_specials(Format format, int size_k, const MatrixProduct& before, MatrixProduct& after) {
   for (int row = 0; row < kRows; ++row) {
     for (int column = 0; column < kColumns; ++column) {
       double sum = before.sums[row][column];
-      for (int k = 0; k < depth; ++k) {
-        sum += double{widen(format, before.left[k / 2][row] >> k % 2 * 16)} *
-               widen(format, before.right[k / 2][column] >> k % 2 * 16);
+      for (int k = 0; k < size_k; ++k) {
+        sum += double{widen(format, before.a[k / 2][row] >> k % 2 * 16)} *
+               widen(format, before.b[k / 2][column] >> k % 2 * 16);
       }
       if (!std::isfinite(sum)) after.sums[row][column] = static_cast<float>(sum);
     }
   }
 }
 
-struct Survey {
+struct Contents {
   bool is_zero;
   bool has_specials;
 };
 
 template <Encoding kEncoding, class Word, int kExtent>
-Survey survey(const Word (*words)[kExtent], int count) {
+Contents contents_of(const Word (*words)[kExtent], int count) {
   uint32_t bits = 0;
   uint32_t specials = 0;
   const Word* flat = words[0];
@@ -150,23 +150,23 @@ Survey survey(const Word (*words)[kExtent], int count) {
 }
 
 template <Encoding kEncoding>
-void run(Format format, int depth, MatrixProduct& product) {
-  const Survey left = survey<kEncoding>(product.left, depth / 2);
-  const Survey right = survey<kEncoding>(product.right, depth / 2);
-  if (left.has_specials || right.has_specials || survey<kFloat>(product.sums, kRows).has_specials) {
+void run(Format format, int size_k, MatrixProduct& product) {
+  const Contents a = contents_of<kEncoding>(product.a, size_k / 2);
+  const Contents b = contents_of<kEncoding>(product.b, size_k / 2);
+  if (a.has_specials || b.has_specials || contents_of<kFloat>(product.sums, kRows).has_specials) {
     const MatrixProduct before = product;
-    add_finite<kEncoding>(depth, product);
-    return spread_specials(format, depth, before, product);
+    add_finite<kEncoding>(size_k, product);
+    return spread_specials(format, size_k, before, product);
   }
   // The tiles of small test shapes are mostly padding, which leaves the sums as they are.
-  if (!left.is_zero && !right.is_zero) add_finite<kEncoding>(depth, product);
+  if (!a.is_zero && !b.is_zero) add_finite<kEncoding>(size_k, product);
 }
 
 }  // namespace
 
-void run_tensor_core(Format format, int depth, MatrixProduct& product) {
-  if (format == Format::kBf16) return run<Encoding{8, 7}>(format, depth, product);
-  run<Encoding{5, 10}>(format, depth, product);
+void run_tensor_core(Format format, int size_k, MatrixProduct& product) {
+  if (format == Format::kBf16) return run<Encoding{8, 7}>(format, size_k, product);
+  run<Encoding{5, 10}>(format, size_k, product);
 }
 
 }  // namespace cuda_on_cpu

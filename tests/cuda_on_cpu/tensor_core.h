@@ -12,18 +12,18 @@
 
 namespace cuda_on_cpu {
 
-// sums += left * right. A word holds two values that are neighbours along the depth.
+// sums += a * b. A word holds two values that are neighbours along K.
 struct MatrixProduct {
   static constexpr int kRows = 16;
   static constexpr int kColumns = 8;
   static constexpr int kPairs = 8;
 
-  uint32_t left[kPairs][kRows];
-  uint32_t right[kPairs][kColumns];
+  uint32_t a[kPairs][kRows];
+  uint32_t b[kPairs][kColumns];
   float sums[kRows][kColumns];
 };
 
-// On the emulated GPU. `depth` is 8 or 16, and the words beyond it are not read.
-void run_tensor_core(Format format, int depth, MatrixProduct& product);
+// On the emulated GPU. `size_k` is 8 or 16, and the words beyond it are not read.
+void run_tensor_core(Format format, int size_k, MatrixProduct& product);
 
 }  // namespace cuda_on_cpu

@@ -1,5 +1,5 @@
-// The assembly strings in kernels/cuda/ptx.cuh, which no twin runs. This file is compiled twice,
-// with our wrappers and with NVIDIA's, and the two must give the same machine code.
+// The assembly strings in kernels/cuda/ptx.cuh, which the emulator never runs. This file is
+// compiled twice, with our wrappers and with NVIDIA's, and the two must give the same machine code.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -40,14 +40,14 @@ extern "C" __global__ void wrappers(const cute::uint128_t* source, int count, fl
                         reinterpret_cast<const uint32_t&>(half), __float_as_uint(wide.x),
                         __float_as_uint(wide.y)};
 #else
-  ptx::start_copy(offset, source + threadIdx.x, present);
-  ptx::commit_copies();
-  ptx::wait_for_copies<0>();
-  ptx::load_matrices<false>(a, offset);
-  ptx::load_matrices<true>(b, offset);
-  ptx::multiply_k16(Bf16{}, c, a, b[0], b[1]);
-  ptx::multiply_k16(Half{}, c, a, b[2], b[3]);
-  ptx::multiply_k8(Half{}, c, a[2], a[3], b[1]);
+  ptx::cp_async(offset, source + threadIdx.x, present);
+  ptx::cp_async_commit();
+  ptx::cp_async_wait<0>();
+  ptx::ldmatrix_x4<false>(a, offset);
+  ptx::ldmatrix_x4<true>(b, offset);
+  ptx::mma_m16n8k16(Bf16{}, c, a, b[0], b[1]);
+  ptx::mma_m16n8k16(Half{}, c, a, b[2], b[3]);
+  ptx::mma_m16n8k8(Half{}, c, a[2], a[3], b[1]);
   const uint32_t brain = ptx::pack(Bf16{}, c[0], c[1]);
   const uint32_t half = ptx::pack(Half{}, c[2], c[3]);
   const float2 wide = ptx::unpack(Half{}, a[0]);

@@ -1,4 +1,4 @@
-// The one list of shapes on which every back end is held to the reference. They are ragged on
+// The one list of shapes on which every back end is compared with the reference. They are ragged on
 // purpose: sizes that no tile divides, odd maps, single pixels.
 #pragma once
 

@@ -307,8 +307,8 @@ TEST_P(Operation, AveragePoolBothWays) {
       expect_masked(backward.dx, reference::average_pool_gradient(shape, out_gradient),
                     relu_backward);
       expect_slopes(read(backward.dx), type(), x, [&](const Values& at) {
-        return total(
-            times(reference::average_pool(shape, times(at, relu_backward.open)), out_gradient));
+        return total(times(reference::average_pool(shape, times(at, relu_backward.mask_values)),
+                           out_gradient));
       });
     }
   }

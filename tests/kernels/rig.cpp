@@ -155,11 +155,12 @@ TestNorm Operation::random_norm(Shape shape) {
 }
 
 TestReluBackward Operation::random_relu_backward(Shape shape, int norms) {
-  TestReluBackward test{.open = Values(shape.elements(), 1)};
+  TestReluBackward test{.mask_values = Values(shape.elements(), 1)};
   if (norms == 0) return test;
   std::vector<uint8_t> mask(shape.elements() / 8);
   for (uint8_t& bits : mask) bits = generator_();
-  for (size_t i = 0; i < test.open.size(); ++i) test.open[i] = mask[i / 8] >> (i % 8) & 1;
+  for (size_t i = 0; i < test.mask_values.size(); ++i)
+    test.mask_values[i] = mask[i / 8] >> (i % 8) & 1;
   test.relu_backward.mask = input<uint8_t>(mask);
   for (int i = 0; i < norms; ++i) {
     const TestNorm norm = random_norm(shape);
@@ -201,7 +202,7 @@ void Operation::expect_sums(const GradientSums& sums, const Values& gradient,
 
 void Operation::expect_masked(const Tensor& dx, const Values& unmasked,
                               const TestReluBackward& relu_backward) {
-  const Values gradient = times(unmasked, relu_backward.open);
+  const Values gradient = times(unmasked, relu_backward.mask_values);
   EXPECT_TRUE(close(read(dx), gradient, type()));
   for (size_t i = 0; i < relu_backward.centred.size(); ++i) {
     expect_sums(i == 0 ? relu_backward.relu_backward.main : relu_backward.relu_backward.residual,

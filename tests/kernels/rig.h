@@ -33,10 +33,10 @@ double total(const Values& values);
 // `got` against the channel sums of terms that may each have been rounded to `stored` first.
 ::testing::AssertionResult close_sums(const Values& got, const Values& terms, DType stored);
 
-// A gate with random contents, and what it should do to a gradient.
+// A ReLU-backward epilogue with random contents, and what it should do to a gradient.
 struct TestReluBackward {
   ReluBackward relu_backward;
-  Values open;                  // 1 or 0
+  Values mask_values;           // 1 or 0
   std::vector<Values> centred;  // y - mean, for each norm
 };
 
@@ -89,10 +89,10 @@ class Operation : public ::testing::TestWithParam<BackendUnderTest> {
   }
 
   void expect_sums(const GradientSums& sums, const Values& gradient, const Values& centred);
-  // `dx` is what an operation stored after it took `unmasked` through the gate.
+  // `dx` is what an operation stored after it took `unmasked` through the ReLU mask.
   void expect_masked(const Tensor& dx, const Values& unmasked,
                      const TestReluBackward& relu_backward);
-  // Holds a back end's gradient to central differences of f at x, along random directions.
+  // Compares a back end's gradient with central differences of f at x, along random directions.
   void expect_slopes(const Values& gradient, DType stored, const Values& x,
                      const std::function<double(const Values&)>& f,
                      double arithmetic = kArithmeticError);

@@ -71,7 +71,7 @@ TEST_P(Operation, L2NormalizeBothWays) {
       const L2Normalize forward{input(shape, DType::kF32, projection), input<float>(bias), relu,
                                 output<float>(shape.elements()), output<float>(shape.n)};
       backend().run(forward);
-      const reference::Unit want = reference::l2_normalize(projection, bias, relu);
+      const reference::Normalized want = reference::l2_normalize(projection, bias, relu);
       EXPECT_TRUE(close(read(forward.z), want.z, DType::kF32));
       EXPECT_TRUE(within(read(forward.inverse_norms), want.inverse_norms,
                          scaled(want.inverse_norms, kArithmeticError)));

@@ -24,26 +24,27 @@ Values bias_add(Values projection, const Values& bias) {
   return projection;
 }
 
-Unit l2_normalize(const Values& projection, const Values& bias, bool with_relu) {
+Normalized l2_normalize(const Values& projection, const Values& bias, bool with_relu) {
   const size_t width = bias.size();
   Values u = bias_add(projection, bias);
   if (with_relu) u = relu(u);
-  Unit unit{u, {}};
+  Normalized normalized{u, {}};
   for (size_t row = 0; row < u.size() / width; ++row) {
     const double length = std::max(std::sqrt(dot(u, row, u, row, width)), 1e-12);
-    unit.inverse_norms.push_back(1 / length);
-    for (size_t d = 0; d < width; ++d) unit.z[row * width + d] /= length;
+    normalized.inverse_norms.push_back(1 / length);
+    for (size_t d = 0; d < width; ++d) normalized.z[row * width + d] /= length;
   }
-  return unit;
+  return normalized;
 }
 
-Values l2_normalize_gradient(const Unit& unit, const Values& dz, bool with_relu) {
-  const size_t width = dz.size() / unit.inverse_norms.size();
+Values l2_normalize_gradient(const Normalized& normalized, const Values& dz, bool with_relu) {
+  const size_t width = dz.size() / normalized.inverse_norms.size();
   Values du(dz.size());
   for (size_t i = 0; i < du.size(); ++i) {
-    if (with_relu && unit.z[i] <= 0) continue;
+    if (with_relu && normalized.z[i] <= 0) continue;
     const size_t row = i / width;
-    du[i] = (dz[i] - unit.z[i] * dot(unit.z, row, dz, row, width)) * unit.inverse_norms[row];
+    du[i] = (dz[i] - normalized.z[i] * dot(normalized.z, row, dz, row, width)) *
+            normalized.inverse_norms[row];
   }
   return du;
 }

@@ -38,12 +38,12 @@ Values average_pool_gradient(Shape shape, const Values& out_gradient);
 
 // ---- loss.cpp ----
 
-struct Unit {
+struct Normalized {
   Values z;
   Values inverse_norms;
 };
-Unit l2_normalize(const Values& projection, const Values& bias, bool with_relu);
-Values l2_normalize_gradient(const Unit& unit, const Values& dz, bool with_relu);
+Normalized l2_normalize(const Values& projection, const Values& bias, bool with_relu);
+Values l2_normalize_gradient(const Normalized& normalized, const Values& dz, bool with_relu);
 
 Values bias_add(Values projection, const Values& bias);
 
@@ -83,7 +83,7 @@ void update(const UpdateRule& rule, const UpdateScalars& scalars, int step, cons
 
 // ---- views.cpp ----
 
-// From images in 0..1 to one view, [size, size, 3], before mean and deviation.
+// From images in 0..1 to one view, [size, size, 3], before normalisation.
 Values view(Shape shape, const Values& images, const AugmentParams& aug, int size, int blur_size);
 
 }  // namespace simclr::reference

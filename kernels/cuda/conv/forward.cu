@@ -10,7 +10,7 @@ void enqueue_tiled(Queue& queue, const ConvForward& op, const Folding& folding) 
     using Instructions = decltype(instructions);
     using Epilogue = ForwardEpilogue<typename Instructions::Element>;
     const auto arguments = Epilogue::arguments(queue, op, folding, plan.parts());
-    launch_gather<Instructions, Rows::kExtent, Epilogue>(queue, plan, op.x, op.weights, arguments);
+    launch_gather<Instructions, Major::kK, Epilogue>(queue, plan, op.x, op.weights, arguments);
     Epilogue::finish(queue, op, arguments);
   });
 }

@@ -1,4 +1,4 @@
-// dx = gate(transposed convolution of dy + skip) and the gate's sums, on tensor cores;
+// dx = relu_backward(transposed convolution of dy + skip) and batch norm's sums, on tensor cores;
 // conv/gather.cuh is the kernel.
 #include "kernels/cuda/conv/gather.cuh"
 #include "kernels/cuda/epilogue.cuh"
@@ -12,7 +12,7 @@ void enqueue_tiled(Queue& queue, const ConvInputGradient& op) {
     using Epilogue = ReluBackwardEpilogue<typename Instructions::Element>;
     const auto arguments =
         Epilogue::arguments(queue, op.dx, op.skip, op.relu_backward, plan.parts());
-    launch_gather<Instructions, Rows::kDepth, Epilogue>(queue, plan, op.dy, op.weights, arguments);
+    launch_gather<Instructions, Major::kMN, Epilogue>(queue, plan, op.dy, op.weights, arguments);
     Epilogue::finish(queue, op.relu_backward, arguments);
   });
 }

@@ -14,25 +14,25 @@ ConvShape flattened(ConvShape shape) {
   return shape;
 }
 
-bool fills_wide_tiles(int extent) {
-  const int wide = tile_size(TileKind::kWide).columns;
-  return divide_up(extent, wide / 2) % 2 == 0 || extent > 4 * wide;
+bool fills_tiles_of_128(int size) {
+  const int side = tile_size(TileKind::k128x128).columns;
+  return divide_up(size, side / 2) % 2 == 0 || size > 4 * side;
 }
 
 TileKind choose_gather_tile(const Target& target, const GatherPlan& plan) {
-  // Up to this depth the operands and the epilogue take longer to move than to multiply.
-  constexpr int kShallow = 128;
-  if (plan.taps * plan.depth <= kShallow * plan.class_count) return TileKind::kLight;
-  const TileKind kind = fills_wide_tiles(plan.channels) ? TileKind::kWide : TileKind::kTall;
+  // Up to this K the operands and the epilogue take longer to move than to multiply.
+  constexpr int kShortK = 128;
+  if (plan.taps * plan.source_channels <= kShortK * plan.class_count) return TileKind::k128x64;
+  const TileKind kind = fills_tiles_of_128(plan.channels) ? TileKind::k128x128 : TileKind::k256x64;
   // A block that is alone on its multiprocessor leaves it idle at each barrier. So it would be on a
-  // T4, and Turing's instructions have no tall kernel.
-  if (kind == TileKind::kTall &&
+  // T4, and Turing's instructions have no 256x64 kernel.
+  if (kind == TileKind::k256x64 &&
       (target.turing || resident_blocks(target, tile_block(kind, target.turing)) < 2)) {
-    return TileKind::kLight;
+    return TileKind::k128x64;
   }
   const int64_t blocks = divide_up(int64_t{plan.images} * plan.out.area(), tile_size(kind).rows) *
                          divide_up(plan.channels, tile_size(kind).columns);
-  return blocks >= target.multiprocessors ? kind : TileKind::kLight;
+  return blocks >= target.multiprocessors ? kind : TileKind::k128x64;
 }
 
 // The pairs of a position and a tap in which the tap is not padding.
@@ -67,7 +67,7 @@ bool is_cheaper_by_position(const GatherPlan& plan, int tile_rows) {
 GatherPlan begin_gather(Shape source, Shape out, int size) {
   if (size * size > kMostTaps) throw std::invalid_argument("a 7x7 filter is for views only");
   return {.images = source.n,
-          .depth = source.c,
+          .source_channels = source.c,
           .channels = out.c,
           .source = {source.h, source.w},
           .out = {out.h, out.w},
@@ -170,14 +170,14 @@ WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& s
   constexpr int kOverheadSteps = 8;
   WeightGradientPlan plan{.geometry = geometry_of(flattened(shape))};
   const int columns = shape.size * shape.size * shape.input.c;
-  if (!fills_wide_tiles(shape.filters)) {
-    plan.tile = TileKind::kFlat;
-  } else if (!fills_wide_tiles(columns)) {
-    plan.tile = TileKind::kLight;
+  if (!fills_tiles_of_128(shape.filters)) {
+    plan.tile = TileKind::k64x128;
+  } else if (!fills_tiles_of_128(columns)) {
+    plan.tile = TileKind::k128x64;
   }
   plan.row_tiles = divide_up(shape.filters, tile_size(plan.tile).rows);
   plan.column_tiles = divide_up(columns, tile_size(plan.tile).columns);
-  const int steps = divide_up(plan.geometry.images, kStepDepth) * plan.geometry.output.area();
+  const int steps = divide_up(plan.geometry.images, kTileK) * plan.geometry.output.area();
   const int resident = resident_blocks(target, tile_block(plan.tile, target.turing));
   plan.splits = choose_splits(plan.row_tiles * plan.column_tiles, steps, kOverheadSteps,
                               target.multiprocessors * resident);

@@ -24,10 +24,10 @@ size_t conv_scratch_bytes(const Target& target, const ConvShape& shape);
 // ---- Tiles of the implicit matrix products ----
 
 enum class TileKind : uint8_t {
-  kWide,   // the fewest bytes for each product
-  kTall,   // as dense in a warp, for 64 channels
-  kLight,  // more blocks at once: for shallow sums, which wait for memory, and for small grids
-  kFlat,   // for the weight gradient of 64 filters
+  k128x128,  // the fewest bytes for each product
+  k256x64,   // as dense in a warp, for 64 channels
+  k128x64,   // more blocks at once: for a short K, which waits for memory, and for small grids
+  k64x128,   // for the weight gradient of 64 filters
 };
 
 struct TileSize {
@@ -36,21 +36,21 @@ struct TileSize {
 };
 
 SIMCLR_HOST_DEVICE constexpr TileSize tile_size(TileKind kind) {
-  if (kind == TileKind::kWide) return {128, 128};
-  if (kind == TileKind::kTall) return {256, 64};
-  return kind == TileKind::kLight ? TileSize{128, 64} : TileSize{64, 128};
+  if (kind == TileKind::k128x128) return {128, 128};
+  if (kind == TileKind::k256x64) return {256, 64};
+  return kind == TileKind::k128x64 ? TileSize{128, 64} : TileSize{64, 128};
 }
 
-inline constexpr int kStepDepth = 32;
+inline constexpr int kTileK = 32;
 
 SIMCLR_HOST_DEVICE constexpr int pipeline_stages(bool turing) { return turing ? 2 : 3; }
 
 // Of the main loop. Turing's loop holds the next step in registers, and so needs more of them.
 SIMCLR_HOST_DEVICE constexpr BlockNeeds tile_block(TileKind kind, bool turing) {
   const TileSize size = tile_size(kind);
-  const int stage_bytes = (size.rows + size.columns) * kStepDepth * static_cast<int>(sizeof(Half));
+  const int stage_bytes = (size.rows + size.columns) * kTileK * static_cast<int>(sizeof(Half));
   return {kTileThreads, pipeline_stages(turing) * stage_bytes,
-          turing || kind == TileKind::kWide || kind == TileKind::kTall ? 2 : 3};
+          turing || kind == TileKind::k128x128 || kind == TileKind::k256x64 ? 2 : 3};
 }
 
 // ---- Forward and input gradient ----
@@ -66,15 +66,15 @@ struct PixelClass {
   uint32_t taps = 0;  // a bit for each
 };
 
-// Both operations gather: output (i, j) of a class sums, over its taps and `depth` channels, the
+// Both operations gather: output (i, j) of a class sums, over its taps and source channels, the
 // source at (source_stride * i + tap_row, source_stride * j + tap_column). The input gradient at
 // stride 2 has four classes, by parity, and each tap belongs to one of them; all else has one.
 struct GatherPlan {
-  TileKind tile = TileKind::kLight;
+  TileKind tile = TileKind::k128x64;
   // On a tiny map a tile is one position of many images, and skips the taps that are padding there.
   bool by_position = false;
   int images = 0;
-  int depth = 0;
+  int source_channels = 0;
   int channels = 0;  // of the output
   PixelGrid source;
   PixelGrid out;
@@ -110,7 +110,7 @@ struct ConvGeometry {
 ConvGeometry geometry_of(const ConvShape& shape);
 
 struct WeightGradientPlan {
-  TileKind tile = TileKind::kWide;
+  TileKind tile = TileKind::k128x128;
   ConvGeometry geometry;
   int row_tiles = 0;     // over filters
   int column_tiles = 0;  // over taps and channels

@@ -22,7 +22,7 @@ constexpr int kPatchRows = 2 * (kStemTileHeight - 1) + kLargestSize;
 constexpr int kPatchEntries = kStemTileWidth + kWindowPixels;
 constexpr int kPatchPasses = divide_up(kPatchRows * kPatchEntries, kTileThreads);
 constexpr int kPatchBytes = kPatchPasses * kTileThreads * kChunkBytes;
-static_assert(kStemTileWidth == kFragmentSide && kStemTileFilters == Slab::kColumns);
+static_assert(kStemTileWidth == kFragmentSide && kStemTileFilters == EpilogueTile::kColumns);
 
 SIMCLR_DEVICE Pixel first_pixel(const StemPlan& plan, int tile) {
   const Pixel at = plan.tiles.pixel(tile);
@@ -66,14 +66,14 @@ class Patch {
     }
   }
 
-  // The 16 pixels of a tile row by one half of their windows. Transposed, it is a right operand
-  // whose depth is the pixels; the addresses are the same.
+  // The 16 pixels of a tile row by one half of their windows. Transposed, it is a B operand
+  // whose K is the pixels; the addresses are the same.
   template <bool kTransposed>
   static SIMCLR_DEVICE void read(Fragment& fragment, int stride, int tile_row, int filter_row,
                                  int half) {
     const int chunk = 2 * half + lane_index() / kFragmentSide;
     const int entry = lane_index() % kFragmentSide + (stride == 1 ? 2 * chunk : chunk);
-    ptx::load_matrices<kTransposed>(
+    ptx::ldmatrix_x4<kTransposed>(
         fragment, ((tile_row * stride + filter_row) * kPatchEntries + entry) * kChunkBytes);
   }
 
@@ -88,8 +88,8 @@ SIMCLR_DEVICE int window_halves(const ConvGeometry& conv) {
 // ---- Forward ----
 
 using WeightTile = SharedTile<kStemTileFilters, kWindowPixels * kViewChannels / kGroup>;
-constexpr int kSlabStart = kPatchBytes;
-constexpr int kWeightsStart = kSlabStart + Slab::kBlockBytes;
+constexpr int kEpilogueStart = kPatchBytes;
+constexpr int kWeightsStart = kEpilogueStart + EpilogueTile::kBlockBytes;
 constexpr int kRowsPerWarp = kStemTileHeight / kTileWarps;
 constexpr BlockNeeds kForwardBlock = stem_forward_block(kLargestSize);
 static_assert(stem_forward_block(0).shared_bytes == kWeightsStart &&
@@ -112,8 +112,8 @@ SIMCLR_DEVICE void store_weights(const ConvGeometry& conv, const Element* weight
 
 template <class Instructions>
 SIMCLR_DEVICE void convolve_patch(const ConvGeometry& conv,
-                                  Accumulator (&sums)[kRowsPerWarp][Slab::kAccumulators]) {
-  const FragmentReader<WeightTile, Side::kRight, Rows::kExtent> reader(0);
+                                  Accumulator (&sums)[kRowsPerWarp][EpilogueTile::kAccumulators]) {
+  const FragmentReader<WeightTile, Operand::kB, Major::kK> reader(0);
 #pragma unroll 1
   for (int row = 0; row < conv.size; ++row) {
 #pragma unroll
@@ -126,12 +126,12 @@ SIMCLR_DEVICE void convolve_patch(const ConvGeometry& conv,
                            half);
       }
 #pragma unroll
-      for (int across = 0; across < Slab::kAccumulators; ++across) {
+      for (int across = 0; across < EpilogueTile::kAccumulators; ++across) {
         Fragment filters;
         reader.read(filters, kWeightsStart + row * WeightTile::kBytes, across, half);
 #pragma unroll
         for (int down = 0; down < kRowsPerWarp; ++down) {
-          sums[down][across].template add_product<Instructions>(windows[down], filters);
+          sums[down][across].template mma<Instructions>(windows[down], filters);
         }
       }
     }
@@ -148,9 +148,9 @@ __global__ void __launch_bounds__(kTileThreads, kForwardBlock.blocks_by_register
     const ConvGeometry& conv = plan.geometry;
     const int part = static_cast<int>(blockIdx.x);
     const int first_filter = static_cast<int>(blockIdx.y) * kStemTileFilters;
-    const int filter = first_filter + Slab::own_group() * kGroup;
+    const int filter = first_filter + EpilogueTile::own_group() * kGroup;
     ForwardEpilogue<Element> epilogue(arguments, filter < conv.filters ? filter : 0);
-    const Slab slab(kSlabStart);
+    const EpilogueTile staging(kEpilogueStart);
     Patch patch;
     patch.fetch(conv, x, first_pixel(plan, part));
     store_weights(conv, weights, first_filter);
@@ -159,28 +159,28 @@ __global__ void __launch_bounds__(kTileThreads, kForwardBlock.blocks_by_register
       __syncthreads();
       const int next = tile + plan.forward_blocks;
       if (next < plan.tile_count) patch.fetch(conv, x, first_pixel(plan, next));
-      Accumulator sums[kRowsPerWarp][Slab::kAccumulators] = {};
+      Accumulator sums[kRowsPerWarp][EpilogueTile::kAccumulators] = {};
       convolve_patch<Instructions>(conv, sums);
       __syncthreads();
 
       const Pixel first = first_pixel(plan, tile);
 #pragma unroll
       for (int down = 0; down < kRowsPerWarp; ++down) {
-        slab.write(sums[down]);
+        staging.write(sums[down]);
         const int row = first.row + warp_index() * kRowsPerWarp + down;
 #pragma unroll
-        for (int pass = 0; pass < Slab::kPasses; ++pass) {
-          const int column = first.column + Slab::own_row(pass);
+        for (int pass = 0; pass < EpilogueTile::kPasses; ++pass) {
+          const int column = first.column + EpilogueTile::own_row(pass);
           if (!conv.output.contains(row, column) || filter >= conv.filters) continue;
           const int pixel = conv.output.index(first.image, row, column);
           const int64_t offset = int64_t{pixel} * conv.filters + filter;
-          epilogue.store(offset, slab.read(pass), epilogue.fetch(pixel, offset));
+          epilogue.store(offset, staging.read(pass), epilogue.fetch(pixel, offset));
         }
       }
     }
     static_assert(sum_table_bytes(ForwardEpilogue<Element>::kKinds, kTileThreads) <= kPatchBytes);
-    const SumTable table{Slab::own_group(), kStemTileFilters / kGroup,
-                         warp_index() * 4 + Slab::own_row(0), kTileWarps * 4,
+    const SumTable table{EpilogueTile::own_group(), kStemTileFilters / kGroup,
+                         warp_index() * 4 + EpilogueTile::own_row(0), kTileWarps * 4,
                          first_filter / kGroup};
     store_channel_part(epilogue.sums, table, 0, arguments.parts, part);
   } else {
@@ -194,14 +194,14 @@ using GradientTile = SharedTile<kStemTileHeight * kStemTileWidth, kStemTileFilte
 constexpr int kGradientStart = kPatchBytes;
 static_assert(kStemGradientBlock.shared_bytes == kGradientStart + GradientTile::kBytes);
 constexpr int kFilterFragments = kStemTileFilters / kFragmentSide;
-using StemSums = Accumulator[kFilterFragments][Slab::kAccumulators];
+using StemSums = Accumulator[kFilterFragments][EpilogueTile::kAccumulators];
 
-// Of a warp's accumulators across, or of the fragments in a slab.
+// Of a warp's accumulators across, or of the fragments in an EpilogueTile.
 SIMCLR_DEVICE int filter_row_of(int across) { return warp_index() + across / 2 * kTileWarps; }
 
 template <class Instructions>
 SIMCLR_DEVICE void correlate_patch(const ConvGeometry& conv, StemSums& sums) {
-  const FragmentReader<GradientTile, Side::kLeft, Rows::kDepth> reader(0);
+  const FragmentReader<GradientTile, Operand::kA, Major::kMN> reader(0);
 #pragma unroll 1
   for (int tile_row = 0; tile_row < kStemTileHeight; ++tile_row) {
     Fragment gradients[kFilterFragments];
@@ -210,13 +210,13 @@ SIMCLR_DEVICE void correlate_patch(const ConvGeometry& conv, StemSums& sums) {
       reader.read(gradients[down], kGradientStart, down, tile_row);
     }
 #pragma unroll
-    for (int across = 0; across < Slab::kAccumulators; ++across) {
+    for (int across = 0; across < EpilogueTile::kAccumulators; ++across) {
       if (filter_row_of(across) >= conv.size || across % 2 >= window_halves(conv)) continue;
       Fragment windows;
       Patch::read<true>(windows, conv.stride, tile_row, filter_row_of(across), across % 2);
 #pragma unroll
       for (int down = 0; down < kFilterFragments; ++down) {
-        sums[down][across].template add_product<Instructions>(gradients[down], windows);
+        sums[down][across].template mma<Instructions>(gradients[down], windows);
       }
     }
   }
@@ -224,17 +224,17 @@ SIMCLR_DEVICE void correlate_patch(const ConvGeometry& conv, StemSums& sums) {
 
 SIMCLR_DEVICE void store_weight_gradient(const ConvGeometry& conv, const StemSums& sums,
                                          int first_filter, float* out) {
-  const Slab slab(0);
-  const int row = filter_row_of(Slab::own_group() / 2);
-  const int column = Slab::own_group() % 4 * 2;
+  const EpilogueTile staging(0);
+  const int row = filter_row_of(EpilogueTile::own_group() / 2);
+  const int column = EpilogueTile::own_group() % 4 * 2;
 #pragma unroll
   for (int down = 0; down < kFilterFragments; ++down) {
-    slab.write(sums[down]);
+    staging.write(sums[down]);
 #pragma unroll
-    for (int pass = 0; pass < Slab::kPasses; ++pass) {
-      const int filter = first_filter + down * kFragmentSide + Slab::own_row(pass);
+    for (int pass = 0; pass < EpilogueTile::kPasses; ++pass) {
+      const int filter = first_filter + down * kFragmentSide + EpilogueTile::own_row(pass);
       if (filter >= conv.filters || row >= conv.size) continue;
-      const Group pair = slab.read(pass);
+      const Group pair = staging.read(pass);
       float* at = out + ((filter * conv.size + row) * conv.size + column) * kViewChannels;
       if (column < conv.size) store_four(at, pair.half(0));
       if (column + 1 < conv.size) store_four(at + kViewChannels, pair.half(1));
@@ -308,7 +308,7 @@ void enqueue_stem(Queue& queue, const ConvWeightGradient& op) {
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
     using Element = typename Instructions::Element;
-    static_assert(kStemGradientBlock.shared_bytes >= Slab::kBlockBytes);
+    static_assert(kStemGradientBlock.shared_bytes >= EpilogueTile::kBlockBytes);
     launch<conv_stem_weight_gradient_kernel<Instructions, Element>>(
         queue,
         {dim3(plan.gradient_blocks, plan.filter_tiles), kTileThreads,

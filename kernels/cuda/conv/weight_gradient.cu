@@ -24,19 +24,19 @@ SIMCLR_DEVICE Range live_positions(int shift, int stride, int inputs, int output
   return {shift < 0 ? 1 : 0, min(outputs, divide_up(inputs - shift, stride))};
 }
 
-template <class Product>
+template <class Mainloop>
 class PixelLoader {
-  using Element = typename Product::Instructions::Element;
-  using Left = typename Product::LeftTile;
-  using Right = typename Product::RightTile;
+  using Element = typename Mainloop::Instructions::Element;
+  using TileA = typename Mainloop::TileA;
+  using TileB = typename Mainloop::TileB;
 
  public:
   SIMCLR_DEVICE PixelLoader(const ConvGeometry& conv, const Element* x, const Element* dy,
                             int first_filter, int first_column)
       : conv_(conv) {
     const int padding = conv.size / 2;
-    const int filter = first_filter + Left::own_chunk() * kGroup;
-    const int column = first_column + Right::own_chunk() * kGroup;
+    const int filter = first_filter + TileA::own_chunk() * kGroup;
+    const int column = first_column + TileB::own_chunk() * kGroup;
     const int tap = column / conv.channels;
     tap_row_ = tap / conv.size - padding;
     tap_column_ = tap % conv.size - padding;
@@ -48,7 +48,7 @@ class PixelLoader {
     rows_ = {0, conv.output.height()};
     columns_ = {0, conv.output.width()};
     const int first_tap = first_column / conv.channels;
-    if (first_tap == (first_column + Product::kColumns - 1) / conv.channels) {
+    if (first_tap == (first_column + Mainloop::kColumns - 1) / conv.channels) {
       rows_ = live_positions(first_tap / conv.size - padding, conv.stride, conv.input.height(),
                              rows_.end);
       columns_ = live_positions(first_tap % conv.size - padding, conv.stride, conv.input.width(),
@@ -60,23 +60,23 @@ class PixelLoader {
   SIMCLR_DEVICE int seek_split() {
     const int width = columns_.end - columns_.first;
     const int area = (rows_.end - rows_.first) * width;
-    const int steps = divide_up(conv_.images, kStepDepth) * area;
+    const int steps = divide_up(conv_.images, kTileK) * area;
     if (steps == 0) return 0;
     const int share = divide_up(steps, static_cast<int>(gridDim.y));
     const int first = min(steps, static_cast<int>(blockIdx.y) * share);
-    at_ = {first / area * kStepDepth, rows_.first + first % area / width,
+    at_ = {first / area * kTileK, rows_.first + first % area / width,
            columns_.first + first % width};
     return min(share, steps - first);
   }
 
-  SIMCLR_DEVICE Source left(int pass) const {
-    const int image = at_.image + Left::own_row(pass);
+  SIMCLR_DEVICE Source a(int pass) const {
+    const int image = at_.image + TileA::own_row(pass);
     return {dy_ + int64_t{conv_.output.index(image, at_.row, at_.column)} * conv_.filters,
             image < dy_images_};
   }
 
-  SIMCLR_DEVICE Source right(int pass) const {
-    const int image = at_.image + Right::own_row(pass);
+  SIMCLR_DEVICE Source b(int pass) const {
+    const int image = at_.image + TileB::own_row(pass);
     const int row = at_.row * conv_.stride + tap_row_;
     const int column = at_.column * conv_.stride + tap_column_;
     const int images = conv_.input.contains(row, column) ? x_images_ : 0;
@@ -88,7 +88,7 @@ class PixelLoader {
     const bool map_is_done = row_is_done && at_.row + 1 == rows_.end;
     at_.column = row_is_done ? columns_.first : at_.column + 1;
     at_.row = map_is_done ? rows_.first : at_.row + (row_is_done ? 1 : 0);
-    at_.image += map_is_done ? kStepDepth : 0;
+    at_.image += map_is_done ? kTileK : 0;
   }
 
  private:
@@ -104,31 +104,32 @@ class PixelLoader {
   Pixel at_ = {};
 };
 
-template <class Product, class Element>
-__global__ void __launch_bounds__(kTileThreads, Product::kResident)
+template <class Mainloop, class Element>
+__global__ void __launch_bounds__(kTileThreads, Mainloop::kResident)
     conv_weight_gradient_kernel(const __grid_constant__ WeightGradientPlan plan, const Element* x,
                                 const Element* dy, float* splits) {
-  if constexpr (Product::Instructions::kCompiled) {
+  if constexpr (Mainloop::Instructions::kCompiled) {
     const ConvGeometry& conv = plan.geometry;
-    const int first_filter = static_cast<int>(blockIdx.x % plan.row_tiles) * Product::kRows;
-    const int first_column = static_cast<int>(blockIdx.x / plan.row_tiles) * Product::kColumns;
-    PixelLoader<Product> loader(conv, x, dy, first_filter, first_column);
-    Product product;
-    product.run(loader, loader.seek_split());
+    const int first_filter = static_cast<int>(blockIdx.x % plan.row_tiles) * Mainloop::kRows;
+    const int first_column = static_cast<int>(blockIdx.x / plan.row_tiles) * Mainloop::kColumns;
+    PixelLoader<Mainloop> loader(conv, x, dy, first_filter, first_column);
+    Mainloop mainloop;
+    mainloop.run(loader, loader.seek_split());
 
     const int columns = conv.size * conv.size * conv.channels;
-    const int column = first_column + Product::first_warp_column() + Slab::own_group() * kGroup;
+    const int column =
+        first_column + Mainloop::first_warp_column() + EpilogueTile::own_group() * kGroup;
     float* out = splits + int64_t{blockIdx.y} * conv.filters * columns;
-    const Slab slab(0);
+    const EpilogueTile staging(0);
 #pragma unroll
-    for (int down = 0; down < Product::kDown; ++down) {
-      slab.write(product.sums[down]);
+    for (int down = 0; down < Mainloop::kDown; ++down) {
+      staging.write(mainloop.sums[down]);
 #pragma unroll
-      for (int pass = 0; pass < Slab::kPasses; ++pass) {
-        const int filter =
-            first_filter + Product::first_warp_row() + down * kFragmentSide + Slab::own_row(pass);
+      for (int pass = 0; pass < EpilogueTile::kPasses; ++pass) {
+        const int filter = first_filter + Mainloop::first_warp_row() + down * kFragmentSide +
+                           EpilogueTile::own_row(pass);
         if (filter < conv.filters && column < columns) {
-          store_group(out + (filter * columns + column), slab.read(pass));
+          store_group(out + (filter * columns + column), staging.read(pass));
         }
       }
     }
@@ -141,11 +142,11 @@ template <class Instructions, TileKind kKind>
 void launch_tile(const Queue& queue, const WeightGradientPlan& plan, const ConvWeightGradient& op,
                  float* splits) {
   using Element = typename Instructions::Element;
-  using Product = TileProduct<Instructions, kKind, Rows::kDepth, Rows::kDepth>;
-  static_assert(Product::kSharedBytes >= Slab::kBlockBytes);
-  launch<conv_weight_gradient_kernel<Product, Element>>(
+  using Mainloop = GemmMainloop<Instructions, kKind, Major::kMN, Major::kMN>;
+  static_assert(Mainloop::kSharedBytes >= EpilogueTile::kBlockBytes);
+  launch<conv_weight_gradient_kernel<Mainloop, Element>>(
       queue,
-      {dim3(plan.row_tiles * plan.column_tiles, plan.splits), kTileThreads, Product::kSharedBytes},
+      {dim3(plan.row_tiles * plan.column_tiles, plan.splits), kTileThreads, Mainloop::kSharedBytes},
       plan, op.x.as<const Element>(), op.dy.as<const Element>(), splits);
 }
 
@@ -160,12 +161,12 @@ void enqueue_tiled(Queue& queue, const ConvWeightGradient& op) {
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
     switch (plan.tile) {
-      case TileKind::kWide:
-        return launch_tile<Instructions, TileKind::kWide>(queue, plan, op, splits);
-      case TileKind::kLight:
-        return launch_tile<Instructions, TileKind::kLight>(queue, plan, op, splits);
-      case TileKind::kFlat:
-        return launch_tile<Instructions, TileKind::kFlat>(queue, plan, op, splits);
+      case TileKind::k128x128:
+        return launch_tile<Instructions, TileKind::k128x128>(queue, plan, op, splits);
+      case TileKind::k128x64:
+        return launch_tile<Instructions, TileKind::k128x64>(queue, plan, op, splits);
+      case TileKind::k64x128:
+        return launch_tile<Instructions, TileKind::k64x128>(queue, plan, op, splits);
       default:
         throw std::logic_error("no weight gradient kernel has the planned tile");
     }

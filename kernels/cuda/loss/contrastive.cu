@@ -33,7 +33,7 @@ struct LogSumExp {
 
   SIMCLR_DEVICE void raise_max(float logit) {
     const float raised = fmaxf(max, logit);
-    sum *= ptx::power_of_two(max - raised);
+    sum *= ptx::ex2(max - raised);
     max = raised;
   }
   SIMCLR_DEVICE void add(const float (&logits)[kOwnColumns]) {
@@ -42,11 +42,11 @@ struct LogSumExp {
     for (const float logit : logits) best = fmaxf(best, logit);
     raise_max(best);
 #pragma unroll
-    for (const float logit : logits) sum += ptx::power_of_two(logit - max);
+    for (const float logit : logits) sum += ptx::ex2(logit - max);
   }
   SIMCLR_DEVICE void merge(const LogSumExp& other) {
     raise_max(other.max);
-    sum += other.sum * ptx::power_of_two(other.max - max);
+    sum += other.sum * ptx::ex2(other.max - max);
   }
 };
 
@@ -176,8 +176,8 @@ SIMCLR_DEVICE void weigh(const LossProblem& problem, const ColumnWalk& walk, int
     for (int i = 0; i < 4; ++i) {
       float& value = scores[group / 2].values[group % 2][i];
       const float logit = value * to_log2;
-      value = ptx::power_of_two(logit - row_sums[i / 2] * kLog2E) +
-              ptx::power_of_two(logit - (i % 2 == 0 ? column_sums.x : column_sums.y) * kLog2E);
+      value = ptx::ex2(logit - row_sums[i / 2] * kLog2E) +
+              ptx::ex2(logit - (i % 2 == 0 ? column_sums.x : column_sums.y) * kLog2E);
     }
   }
   if (!walk.is_special(problem, tile)) return;
@@ -200,8 +200,8 @@ SIMCLR_DEVICE void weigh(const LossProblem& problem, const ColumnWalk& walk, int
   }
 }
 
-// An accumulator already has the layout of a left operand.
-SIMCLR_DEVICE SplitFragment as_left_operand(const Accumulator& sum) {
+// An accumulator already has the layout of an A operand.
+SIMCLR_DEVICE SplitFragment as_a_operand(const Accumulator& sum) {
   SplitFragment operand;
 #pragma unroll
   for (int word = 0; word < 4; ++word) {
@@ -222,7 +222,7 @@ __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_reg
     const ColumnWalk walk(problem);
     const float to_log2 = problem.to_log2();
     const int slice = static_cast<int>(blockIdx.z);
-    const FragmentReader<SliceTile, Side::kRight, Rows::kDepth> columns(0);
+    const FragmentReader<SliceTile, Operand::kB, Major::kMN> columns(0);
     Accumulator gradient[kSliceFragments] = {};
     for (int tile = walk.first_tile; tile < walk.end_tile; ++tile) {
       Accumulator scores[kScoreFragments] = {};
@@ -230,35 +230,34 @@ __global__ void __launch_bounds__(kTileThreads, kLossBackwardBlock.blocks_by_reg
       weigh(problem, walk, tile, to_log2, logsumexp, positive_counts, scores);
       SplitFragment weights[kScoreFragments];
 #pragma unroll
-      for (int deep = 0; deep < kScoreFragments; ++deep)
-        weights[deep] = as_left_operand(scores[deep]);
+      for (int k = 0; k < kScoreFragments; ++k) weights[k] = as_a_operand(scores[k]);
 #pragma unroll
-      for (int along = 0; along < kSliceFragments; ++along) {
+      for (int mn = 0; mn < kSliceFragments; ++mn) {
         Accumulator term = {};
 #pragma unroll
-        for (int deep = 0; deep < kScoreFragments; ++deep) {
+        for (int k = 0; k < kScoreFragments; ++k) {
           SplitFragment z;
-          z.read(columns, kColumnsStart, along, deep);
-          add_product<Instructions>(term, weights[deep], z);
+          z.read(columns, kColumnsStart, mn, k);
+          mma<Instructions>(term, weights[k], z);
         }
-        add_rounded(gradient[along], term);
+        add_rounded(gradient[mn], term);
       }
     }
     __syncthreads();
     const float scale =
         state->loss_scale / (*problem.temperature * shape.rows * kUnitScale * kUnitScale);
     float* out = splits + int64_t{blockIdx.y} * shape.owned * shape.width;
-    const Slab slab(0);
+    const EpilogueTile staging(0);
 #pragma unroll
-    for (int first = 0; first < kLossSlice; first += Slab::kColumns) {
-      slab.write(gradient + first / kFragmentSide);
-      const int column = slice * kLossSlice + first + Slab::own_group() * kGroup;
+    for (int first = 0; first < kLossSlice; first += EpilogueTile::kColumns) {
+      staging.write(gradient + first / kFragmentSide);
+      const int column = slice * kLossSlice + first + EpilogueTile::own_group() * kGroup;
 #pragma unroll
-      for (int pass = 0; pass < Slab::kPasses; ++pass) {
+      for (int pass = 0; pass < EpilogueTile::kPasses; ++pass) {
         const int owned = static_cast<int>(blockIdx.x) * kLossTile + warp_index() * kFragmentSide +
-                          Slab::own_row(pass);
+                          EpilogueTile::own_row(pass);
         if (owned >= shape.owned || column >= shape.width) continue;
-        Group values = slab.read(pass);
+        Group values = staging.read(pass);
 #pragma unroll
         for (int i = 0; i < kGroup; ++i) values[i] *= scale;
         store_group(out + (int64_t{owned} * shape.width + column), values);

@@ -65,7 +65,7 @@ SIMCLR_DEVICE void copy_slice(const LossProblem& problem, uint32_t start, int fi
       return Source{problem.halves + (int64_t{strip / 2 * shape.rows + row} * shape.width + column),
                     row < shape.rows && column < shape.width};
     };
-    if constexpr (Instructions::kAsynchronous) {
+    if constexpr (Instructions::kHasCpAsync) {
       start_tile_copy<Strip>(start + strip * Strip::kBytes, source);
     } else {
       StagedTile<Strip> staged;
@@ -80,18 +80,17 @@ struct SplitFragment {
   Fragment low;
 
   template <class Reader>
-  SIMCLR_DEVICE void read(const Reader& reader, uint32_t start, int along, int deep) {
-    reader.read(high, start, along, deep);
-    reader.read(low, start + SliceTile::kBytes, along, deep);
+  SIMCLR_DEVICE void read(const Reader& reader, uint32_t start, int mn, int k) {
+    reader.read(high, start, mn, k);
+    reader.read(low, start + SliceTile::kBytes, mn, k);
   }
 };
 
 template <class Instructions>
-SIMCLR_DEVICE void add_product(Accumulator& sum, const SplitFragment& left,
-                               const SplitFragment& right) {
-  sum.add_product<Instructions, Half>(left.low, right.high);
-  sum.add_product<Instructions, Half>(left.high, right.low);
-  sum.add_product<Instructions, Half>(left.high, right.high);
+SIMCLR_DEVICE void mma(Accumulator& sum, const SplitFragment& a, const SplitFragment& b) {
+  sum.mma<Instructions, Half>(a.low, b.high);
+  sum.mma<Instructions, Half>(a.high, b.low);
+  sum.mma<Instructions, Half>(a.high, b.high);
 }
 
 // Tensor cores cut their sums off instead of rounding, a bias that grows with every product. So
@@ -134,8 +133,8 @@ struct ColumnWalk {
 template <class Instructions>
 SIMCLR_DEVICE void score_tile(const LossProblem& problem, const ColumnWalk& walk, int tile,
                               int last_slice, Accumulator (&scores)[kScoreFragments]) {
-  const FragmentReader<SliceTile, Side::kLeft, Rows::kExtent> rows(warp_index() * kFragmentSide);
-  const FragmentReader<SliceTile, Side::kRight, Rows::kExtent> columns(0);
+  const FragmentReader<SliceTile, Operand::kA, Major::kK> rows(warp_index() * kFragmentSide);
+  const FragmentReader<SliceTile, Operand::kB, Major::kK> columns(0);
 #pragma unroll 1
   for (int turn = problem.slices - 1; turn >= 0; --turn) {
     const int slice = last_slice - turn + (last_slice < turn ? problem.slices : 0);
@@ -144,22 +143,22 @@ SIMCLR_DEVICE void score_tile(const LossProblem& problem, const ColumnWalk& walk
       copy_slice<Instructions>(problem, kRowsStart, walk.first_row, slice);
     }
     copy_slice<Instructions>(problem, kColumnsStart, tile * kLossTile, slice);
-    if constexpr (Instructions::kAsynchronous) {
-      ptx::commit_copies();
-      ptx::wait_for_copies<0>();
+    if constexpr (Instructions::kHasCpAsync) {
+      ptx::cp_async_commit();
+      ptx::cp_async_wait<0>();
     }
     __syncthreads();
-    const int depth = min(kLossSlice, problem.shape.width - slice * kLossSlice);
+    const int size_k = min(kLossSlice, problem.shape.width - slice * kLossSlice);
 #pragma unroll 1
-    for (int deep = 0; deep * kFragmentSide < depth; ++deep) {
-      SplitFragment left;
-      left.read(rows, kRowsStart, 0, deep);
+    for (int k = 0; k * kFragmentSide < size_k; ++k) {
+      SplitFragment a;
+      a.read(rows, kRowsStart, 0, k);
 #pragma unroll
       for (int across = 0; across < kScoreFragments; ++across) {
-        SplitFragment right;
-        right.read(columns, kColumnsStart, across, deep);
+        SplitFragment b;
+        b.read(columns, kColumnsStart, across, k);
         Accumulator term = {};
-        add_product<Instructions>(term, left, right);
+        mma<Instructions>(term, a, b);
         add_rounded(scores[across], term);
       }
     }

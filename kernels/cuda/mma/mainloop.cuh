@@ -1,10 +1,10 @@
 // The main loop of the convolutions: one block multiplies two operands into a tile of float sums,
-// 32 of the depth at a time.
+// in steps of 32 along K.
 //
 // Four warps each hold 64 or 32 rows by 64 columns. A loader says where the operands are:
 //
-//   Source left(int pass) const, right(int pass) const   this thread's chunks of the next step
-//   void advance()                                       on to the step after it
+//   Source a(int pass) const, b(int pass) const   this thread's chunks of the next step
+//   void advance()                                on to the step after it
 #pragma once
 
 #include <type_traits>
@@ -17,46 +17,44 @@ namespace simclr::cuda {
 template <TileKind kKind>
 using TileConstant = std::integral_constant<TileKind, kKind>;
 
-template <class InstructionSet, TileKind kKind, Rows kLeftRows, Rows kRightRows>
-class TileProduct {
-  template <int kExtent, Rows kRowsOver>
-  using OperandTile =
-      std::conditional_t<kRowsOver == Rows::kExtent, SharedTile<kExtent, kStepDepth / kGroup>,
-                         SharedTile<kStepDepth, kExtent / kGroup>>;
+template <class InstructionSet, TileKind kKind, Major kMajorA, Major kMajorB>
+class GemmMainloop {
+  template <int kMN, Major kMajor>
+  using OperandTile = std::conditional_t<kMajor == Major::kK, SharedTile<kMN, kTileK / kGroup>,
+                                         SharedTile<kTileK, kMN / kGroup>>;
 
  public:
   using Instructions = InstructionSet;
   static constexpr int kRows = tile_size(kKind).rows;
   static constexpr int kColumns = tile_size(kKind).columns;
   static constexpr int kResident =
-      tile_block(kKind, !Instructions::kAsynchronous).blocks_by_registers;
-  static constexpr int kWarpsAcross = kColumns / Slab::kColumns;
+      tile_block(kKind, !Instructions::kHasCpAsync).blocks_by_registers;
+  static constexpr int kWarpsAcross = kColumns / EpilogueTile::kColumns;
   static constexpr int kWarpsDown = kTileWarps / kWarpsAcross;
   static constexpr int kWarpRows = kRows / kWarpsDown;
   static constexpr int kDown = kWarpRows / kFragmentSide;
-  static constexpr int kAcross = Slab::kAccumulators;
+  static constexpr int kAcross = EpilogueTile::kAccumulators;
 
-  using LeftTile = OperandTile<kRows, kLeftRows>;
-  using RightTile = OperandTile<kColumns, kRightRows>;
-  static constexpr int kStages = pipeline_stages(!Instructions::kAsynchronous);
-  static constexpr int kStageBytes = LeftTile::kBytes + RightTile::kBytes;
+  using TileA = OperandTile<kRows, kMajorA>;
+  using TileB = OperandTile<kColumns, kMajorB>;
+  static constexpr int kStages = pipeline_stages(!Instructions::kHasCpAsync);
+  static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
   static constexpr int kSharedBytes = kStages * kStageBytes;
-  static_assert(kSharedBytes == tile_block(kKind, !Instructions::kAsynchronous).shared_bytes);
+  static_assert(kSharedBytes == tile_block(kKind, !Instructions::kHasCpAsync).shared_bytes);
 
   static SIMCLR_DEVICE int warp_down() { return warp_index() / kWarpsAcross; }
   static SIMCLR_DEVICE int first_warp_row() { return warp_down() * kWarpRows; }
   static SIMCLR_DEVICE int first_warp_column() {
-    return warp_index() % kWarpsAcross * Slab::kColumns;
+    return warp_index() % kWarpsAcross * EpilogueTile::kColumns;
   }
 
-  SIMCLR_DEVICE TileProduct()
-      : left_reader_(first_warp_row()), right_reader_(first_warp_column()) {}
+  SIMCLR_DEVICE GemmMainloop() : a_reader_(first_warp_row()), b_reader_(first_warp_column()) {}
 
   // When this returns, the whole block has finished with shared memory.
   template <class Loader>
   SIMCLR_DEVICE void run(Loader& loader, int steps) {
     if (steps == 0) return;
-    if constexpr (Instructions::kAsynchronous) {
+    if constexpr (Instructions::kHasCpAsync) {
       run_with_asynchronous_copies(loader, steps);
     } else {
       run_through_registers(loader, steps);
@@ -68,28 +66,27 @@ class TileProduct {
  private:
   // Half of a step.
   struct Fragments {
-    Fragment left[kDown];
-    Fragment right[kAcross];
+    Fragment a[kDown];
+    Fragment b[kAcross];
   };
 
   SIMCLR_DEVICE void read(Fragments& fragments, uint32_t stage, int half) const {
 #pragma unroll
     for (int down = 0; down < kDown; ++down) {
-      left_reader_.read(fragments.left[down], stage, down, half);
+      a_reader_.read(fragments.a[down], stage, down, half);
     }
 #pragma unroll
     for (int across = 0; across < kAcross; ++across) {
-      right_reader_.read(fragments.right[across], stage + LeftTile::kBytes, across, half);
+      b_reader_.read(fragments.b[across], stage + TileA::kBytes, across, half);
     }
   }
 
-  SIMCLR_DEVICE void multiply(const Fragments& fragments) {
+  SIMCLR_DEVICE void mma(const Fragments& fragments) {
 #pragma unroll
     for (int down = 0; down < kDown; ++down) {
 #pragma unroll
       for (int across = 0; across < kAcross; ++across) {
-        sums[down][across].template add_product<Instructions>(fragments.left[down],
-                                                              fragments.right[across]);
+        sums[down][across].template mma<Instructions>(fragments.a[down], fragments.b[across]);
       }
     }
   }
@@ -100,9 +97,8 @@ class TileProduct {
 
   template <class Loader>
   static SIMCLR_DEVICE void start_step(Loader& loader, uint32_t stage) {
-    start_tile_copy<LeftTile>(stage, [&](int pass) { return loader.left(pass); });
-    start_tile_copy<RightTile>(stage + LeftTile::kBytes,
-                               [&](int pass) { return loader.right(pass); });
+    start_tile_copy<TileA>(stage, [&](int pass) { return loader.a(pass); });
+    start_tile_copy<TileB>(stage + TileA::kBytes, [&](int pass) { return loader.b(pass); });
     loader.advance();
   }
 
@@ -113,13 +109,13 @@ class TileProduct {
                                        bool is_last) {
     Fragments second;
     read(second, stage, 1);
-    multiply(first);
-    ptx::wait_for_copies<kStages - 2>();
+    mma(first);
+    ptx::cp_async_wait<kStages - 2>();
     __syncthreads();
     if (!is_last) read(first, stage_after(stage), 0);
     if constexpr (kRefill) start_step(loader, stage);
-    ptx::commit_copies();
-    multiply(second);
+    ptx::cp_async_commit();
+    mma(second);
     stage = stage_after(stage);
   }
 
@@ -128,9 +124,9 @@ class TileProduct {
 #pragma unroll 1
     for (int step = 0; step < kStages; ++step) {
       if (step < steps) start_step(loader, step * kStageBytes);
-      ptx::commit_copies();
+      ptx::cp_async_commit();
     }
-    ptx::wait_for_copies<kStages - 1>();
+    ptx::cp_async_wait<kStages - 1>();
     __syncthreads();
     Fragments first;
     uint32_t stage = 0;
@@ -144,32 +140,32 @@ class TileProduct {
 
   template <class Loader>
   SIMCLR_DEVICE void run_through_registers(Loader& loader, int steps) {
-    StagedTile<LeftTile> left;
-    StagedTile<RightTile> right;
+    StagedTile<TileA> a;
+    StagedTile<TileB> b;
     const auto fetch = [&] {
-      left.fetch([&](int pass) { return loader.left(pass); });
-      right.fetch([&](int pass) { return loader.right(pass); });
+      a.fetch([&](int pass) { return loader.a(pass); });
+      b.fetch([&](int pass) { return loader.b(pass); });
       loader.advance();
     };
     fetch();
 #pragma unroll 1
     for (uint32_t stage = 0; steps > 0; --steps, stage = stage_after(stage)) {
-      left.store(stage);
-      right.store(stage + LeftTile::kBytes);
+      a.store(stage);
+      b.store(stage + TileA::kBytes);
       __syncthreads();
       if (steps > 1) fetch();
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         Fragments fragments;
         read(fragments, stage, half);
-        multiply(fragments);
+        mma(fragments);
       }
     }
     __syncthreads();
   }
 
-  FragmentReader<LeftTile, Side::kLeft, kLeftRows> left_reader_;
-  FragmentReader<RightTile, Side::kRight, kRightRows> right_reader_;
+  FragmentReader<TileA, Operand::kA, kMajorA> a_reader_;
+  FragmentReader<TileB, Operand::kB, kMajorB> b_reader_;
 };
 
 }  // namespace simclr::cuda

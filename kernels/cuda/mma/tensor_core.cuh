@@ -1,8 +1,8 @@
-// The vocabulary of the tensor-core kernels: swizzled tiles in shared memory, the copies that fill
-// them, the fragments read from them, and the way from accumulators back to groups of channels.
+// The building blocks of the tensor-core kernels: swizzled tiles in shared memory, the copies that
+// fill them, the fragments read from them, and the epilogue's staging of accumulators.
 //
-// A chunk is 16 bytes. A fragment is a 16x16 piece of an operand, spread over a warp. The "depth"
-// of a product is the dimension that is summed over, and an operand's other one is its "extent".
+// A chunk is 16 bytes. A fragment is a 16x16 piece of an operand, spread over a warp. As in BLAS,
+// A is M x K and B is K x N.
 #pragma once
 
 #include "kernels/cuda/group.cuh"
@@ -20,26 +20,24 @@ using Fragment = uint32_t[4];
 // The two instruction sets. Activations are bf16 with the first and fp16 with the second.
 struct Ampere {
   using Element = Bf16;
-  static constexpr bool kAsynchronous = true;
+  static constexpr bool kHasCpAsync = true;
   static constexpr bool kCompiled = ptx::kHasAmpere;
 
-  template <class Operand>
-  static SIMCLR_DEVICE void multiply(float (&sum)[4], const Fragment& left, uint32_t right0,
-                                     uint32_t right1) {
-    ptx::multiply_k16(Operand{}, sum, left, right0, right1);
+  template <class Input>
+  static SIMCLR_DEVICE void mma(float (&sum)[4], const Fragment& a, uint32_t b0, uint32_t b1) {
+    ptx::mma_m16n8k16(Input{}, sum, a, b0, b1);
   }
 };
 
 struct Turing {
   using Element = Half;
-  static constexpr bool kAsynchronous = false;
+  static constexpr bool kHasCpAsync = false;
   static constexpr bool kCompiled = true;
 
-  template <class Operand>
-  static SIMCLR_DEVICE void multiply(float (&sum)[4], const Fragment& left, uint32_t right0,
-                                     uint32_t right1) {
-    ptx::multiply_k8(Operand{}, sum, left[0], left[1], right0);
-    ptx::multiply_k8(Operand{}, sum, left[2], left[3], right1);
+  template <class Input>
+  static SIMCLR_DEVICE void mma(float (&sum)[4], const Fragment& a, uint32_t b0, uint32_t b1) {
+    ptx::mma_m16n8k8(Input{}, sum, a[0], a[1], b0);
+    ptx::mma_m16n8k8(Input{}, sum, a[2], a[3], b1);
   }
 };
 
@@ -54,10 +52,10 @@ void with_instructions(const Target& target, const Visit& visit) {
 struct Accumulator {
   float values[2][4];
 
-  template <class Instructions, class Operand = typename Instructions::Element>
-  SIMCLR_DEVICE void add_product(const Fragment& left, const Fragment& right) {
-    Instructions::template multiply<Operand>(values[0], left, right[0], right[1]);
-    Instructions::template multiply<Operand>(values[1], left, right[2], right[3]);
+  template <class Instructions, class Input = typename Instructions::Element>
+  SIMCLR_DEVICE void mma(const Fragment& a, const Fragment& b) {
+    Instructions::template mma<Input>(values[0], a, b[0], b[1]);
+    Instructions::template mma<Input>(values[1], a, b[2], b[3]);
   }
 };
 
@@ -106,7 +104,7 @@ SIMCLR_DEVICE void start_tile_copy(uint32_t tile, const SourceOfPass& source) {
 #pragma unroll
   for (int pass = 0; pass < Tile::kPasses; ++pass) {
     const Source chunk = source(pass);
-    ptx::start_copy(tile + Tile::own_offset(pass), chunk.address, chunk.present);
+    ptx::cp_async(tile + Tile::own_offset(pass), chunk.address, chunk.present);
   }
 }
 
@@ -128,29 +126,28 @@ struct StagedTile {
   }
 };
 
-enum class Side : uint8_t { kLeft, kRight };
-enum class Rows : uint8_t { kExtent, kDepth };  // what the rows of a tile run over
+enum class Operand : uint8_t { kA, kB };
+enum class Major : uint8_t { kK, kMN };  // the dimension that is contiguous in a tile
 
-template <class Tile, Side kSide, Rows kRows>
+template <class Tile, Operand kOperand, Major kMajor>
 class FragmentReader {
  public:
-  // `first`, along the extent, is a multiple of the power of two that the warp spans there.
+  // `first`, along M or N, is a multiple of the power of two that the warp spans there.
   SIMCLR_DEVICE explicit FragmentReader(int first) {
     const int matrix = lane_index() / 8;
-    const int extent_half = kSide == Side::kLeft ? matrix % 2 : matrix / 2;
-    const int depth_half = kSide == Side::kLeft ? matrix / 2 : matrix % 2;
-    offset_ = kRows == Rows::kExtent
-                  ? Tile::offset(first + extent_half * 8 + lane_index() % 8, depth_half)
-                  : Tile::offset(depth_half * 8 + lane_index() % 8, first / kGroup + extent_half);
+    const int mn_half = kOperand == Operand::kA ? matrix % 2 : matrix / 2;
+    const int k_half = kOperand == Operand::kA ? matrix / 2 : matrix % 2;
+    offset_ = kMajor == Major::kK
+                  ? Tile::offset(first + mn_half * 8 + lane_index() % 8, k_half)
+                  : Tile::offset(k_half * 8 + lane_index() % 8, first / kGroup + mn_half);
   }
 
-  // `along` the extent and `deep` count fragments.
-  SIMCLR_DEVICE void read(Fragment& fragment, uint32_t tile, int along, int deep) const {
-    const int down = kRows == Rows::kExtent ? along : deep;
-    const int across = kRows == Rows::kExtent ? deep : along;
-    ptx::load_matrices<kRows == Rows::kDepth>(
-        fragment,
-        tile + (offset_ ^ across * 2 * kChunkBytes) + down * kFragmentSide * Tile::kRowBytes);
+  // `mn` and `k` count fragments.
+  SIMCLR_DEVICE void read(Fragment& fragment, uint32_t tile, int mn, int k) const {
+    const int down = kMajor == Major::kK ? mn : k;
+    const int across = kMajor == Major::kK ? k : mn;
+    ptx::ldmatrix_x4<kMajor == Major::kMN>(fragment, tile + (offset_ ^ across * 2 * kChunkBytes) +
+                                                         down * kFragmentSide * Tile::kRowBytes);
   }
 
  private:
@@ -159,7 +156,7 @@ class FragmentReader {
 
 // Turns 16 x 64 accumulators into groups, through shared memory that belongs to one warp. In pass
 // p a lane gets group lane % 8 of row 4 p + lane / 8, so that a warp stores whole 128-byte lines.
-class Slab {
+class EpilogueTile {
  public:
   static constexpr int kColumns = 64;
   static constexpr int kAccumulators = kColumns / kFragmentSide;
@@ -167,7 +164,7 @@ class Slab {
   static constexpr int kRowBytes = (kColumns + 8) * sizeof(float);  // rows start 8 banks apart
   static constexpr int kBlockBytes = kTileWarps * kFragmentSide * kRowBytes;
 
-  SIMCLR_DEVICE explicit Slab(uint32_t shared)
+  SIMCLR_DEVICE explicit EpilogueTile(uint32_t shared)
       : start_(shared + warp_index() * kFragmentSide * kRowBytes) {}
 
   static SIMCLR_DEVICE int own_group() { return lane_index() % 8; }

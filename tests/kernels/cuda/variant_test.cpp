@@ -16,10 +16,10 @@ class Variant : public Operation {
   int stages() { return cuda::pipeline_stages(target().turing); }
 
   std::vector<TileKind> gather_tiles() {
-    const int tall_blocks =
-        cuda::resident_blocks(target(), cuda::tile_block(TileKind::kTall, false));
-    if (target().turing || tall_blocks < 2) return {TileKind::kLight, TileKind::kWide};
-    return {TileKind::kLight, TileKind::kWide, TileKind::kTall};
+    const int blocks_of_256x64 =
+        cuda::resident_blocks(target(), cuda::tile_block(TileKind::k256x64, false));
+    if (target().turing || blocks_of_256x64 < 2) return {TileKind::k128x64, TileKind::k128x128};
+    return {TileKind::k128x64, TileKind::k128x128, TileKind::k256x64};
   }
 
   void check_forward(const ConvShape& shape) {
@@ -61,17 +61,17 @@ class Variant : public Operation {
   }
 };
 
-// The plans keep the light tile for shallow sums, and the others start beyond it.
-int fewest_steps(TileKind tile) { return tile == TileKind::kLight ? 1 : 5; }
+// The plans keep the 128x64 tile for a short K, and the others start beyond it.
+int fewest_steps(TileKind tile) { return tile == TileKind::k128x64 ? 1 : 5; }
 
 TEST_P(Variant, GathersAtEveryStepCountModuloTheStages) {
   for (const TileKind tile : gather_tiles()) {
     const auto [rows, columns] = cuda::tile_size(tile);
     for (int steps = fewest_steps(tile); steps <= fewest_steps(tile) + stages(); ++steps) {
       SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", steps " << steps);
-      const int depth = steps * cuda::kStepDepth - 8;
-      const ConvShape forward{{rows + 3, 1, 1, depth}, columns - 8, 1, 1};
-      const ConvShape backward{{rows + 3, 1, 1, columns - 8}, depth, 1, 1};
+      const int size_k = steps * cuda::kTileK - 8;
+      const ConvShape forward{{rows + 3, 1, 1, size_k}, columns - 8, 1, 1};
+      const ConvShape backward{{rows + 3, 1, 1, columns - 8}, size_k, 1, 1};
       ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
       ASSERT_EQ(cuda::plan_input_gradient(target(), backward).tile, tile);
       check_forward(forward);
@@ -85,10 +85,10 @@ TEST_P(Variant, GathersEveryTapAtBothStrides) {
     const auto [rows, columns] = cuda::tile_size(tile);
     for (const int stride : {1, 2}) {
       SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", stride " << stride);
-      const int depth = tile == TileKind::kLight ? 8 : 16 * stride * stride;
+      const int size_k = tile == TileKind::k128x64 ? 8 : 16 * stride * stride;
       const ConvShape forward{
-          {rows / 20, 5 * stride - 1, 6 * stride, depth}, columns - 8, 3, stride};
-      const ConvShape backward{{rows / 25, 5, 7, columns - 8}, depth, 3, stride};
+          {rows / 20, 5 * stride - 1, 6 * stride, size_k}, columns - 8, 3, stride};
+      const ConvShape backward{{rows / 25, 5, 7, columns - 8}, size_k, 3, stride};
       ASSERT_EQ(cuda::plan_forward(target(), forward).tile, tile);
       ASSERT_EQ(cuda::plan_input_gradient(target(), backward).tile, tile);
       check_forward(forward);
@@ -101,8 +101,8 @@ TEST_P(Variant, SkipsThePaddingOfTinyMaps) {
   for (const TileKind tile : gather_tiles()) {
     const auto [rows, columns] = cuda::tile_size(tile);
     SCOPED_TRACE(::testing::Message() << rows << "x" << columns);
-    const bool is_light = tile == TileKind::kLight;
-    const Shape maps{is_light ? 2 * rows - 5 : rows - 5, is_light ? 2 : 1, 3, is_light ? 8 : 16};
+    const bool is_128x64 = tile == TileKind::k128x64;
+    const Shape maps{is_128x64 ? 2 * rows - 5 : rows - 5, is_128x64 ? 2 : 1, 3, is_128x64 ? 8 : 16};
     const ConvShape forward{maps, columns - 56, 3, 1};
     const ConvShape backward{{maps.n, maps.h, maps.w, forward.filters}, maps.c, 3, 1};
     for (const auto& plan :
@@ -124,11 +124,11 @@ TEST_P(Variant, SkipsThePaddingOfTinyMapsAtStrideTwo) {
 }
 
 TEST_P(Variant, SumsWeightGradientsAtEveryStepCountModuloTheStages) {
-  for (const TileKind tile : {TileKind::kWide, TileKind::kLight, TileKind::kFlat}) {
+  for (const TileKind tile : {TileKind::k128x128, TileKind::k128x64, TileKind::k64x128}) {
     const auto [rows, columns] = cuda::tile_size(tile);
     for (int steps = 1; steps <= 2 * stages(); ++steps) {
       SCOPED_TRACE(::testing::Message() << rows << "x" << columns << ", steps " << steps);
-      const ConvShape shape{{steps * cuda::kStepDepth - 3, 1, 1, columns - 8}, rows - 8, 1, 1};
+      const ConvShape shape{{steps * cuda::kTileK - 3, 1, 1, columns - 8}, rows - 8, 1, 1};
       const auto plan = cuda::plan_weight_gradient(target(), shape);
       ASSERT_EQ(plan.tile, tile);
       ASSERT_EQ(plan.splits, 1);

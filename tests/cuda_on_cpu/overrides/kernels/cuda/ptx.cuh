@@ -1,5 +1,5 @@
-// The host's twin of kernels/cuda/ptx.cuh, and of the few CUDA built-ins that kernels use. The test
-// builds put this folder first on the include path.
+// The emulator's version of kernels/cuda/ptx.cuh, and of the few CUDA built-ins that kernels use.
+// The test builds put this folder first on the include path.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -88,33 +88,32 @@ void store_shared(uint32_t offset, const T& value) {
 }
 
 template <bool kTransposed>
-void load_matrices(uint32_t (&out)[4], uint32_t offset) {
-  cuda_on_cpu::load_matrices(out, offset, kTransposed);
+void ldmatrix_x4(uint32_t (&out)[4], uint32_t offset) {
+  cuda_on_cpu::ldmatrix_x4(out, offset, kTransposed);
 }
 
 template <class Operand>
-void multiply_k16(Operand operand, float (&sum)[4], const uint32_t (&left)[4], uint32_t right0,
-                  uint32_t right1) {
-  const uint32_t right[] = {right0, right1};
-  cuda_on_cpu::multiply(format_of(operand), 16, sum, left, right);
+void mma_m16n8k16(Operand operand, float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
+                  uint32_t b1) {
+  const uint32_t b[] = {b0, b1};
+  cuda_on_cpu::mma(format_of(operand), 16, sum, a, b);
 }
 
-inline void multiply_k8(Half operand, float (&sum)[4], uint32_t left0, uint32_t left1,
-                        uint32_t right) {
-  const uint32_t left[] = {left0, left1};
-  cuda_on_cpu::multiply(format_of(operand), 8, sum, left, &right);
+inline void mma_m16n8k8(Half operand, float (&sum)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+  const uint32_t a[] = {a0, a1};
+  cuda_on_cpu::mma(format_of(operand), 8, sum, a, &b);
 }
 
-inline void start_copy(uint32_t offset, const void* source, bool present) {
+inline void cp_async(uint32_t offset, const void* source, bool present) {
   cuda_on_cpu::require_ampere("cp.async");
-  cuda_on_cpu::start_copy(offset, source, present);
+  cuda_on_cpu::cp_async(offset, source, present);
 }
 
-inline void commit_copies() { cuda_on_cpu::commit_copies(); }
+inline void cp_async_commit() { cuda_on_cpu::cp_async_commit(); }
 
 template <int kPending>
-void wait_for_copies() {
-  cuda_on_cpu::wait_for_copies(kPending);
+void cp_async_wait() {
+  cuda_on_cpu::cp_async_wait(kPending);
 }
 
 // Reads the byte, so that a wild address shows. It takes part in no race.
@@ -135,6 +134,6 @@ float2 unpack(Element element, uint32_t word) {
           cuda_on_cpu::widen(format_of(element), word >> 16)};
 }
 
-inline float power_of_two(float x) { return cuda_on_cpu::approximate_exp2(x); }
+inline float ex2(float x) { return cuda_on_cpu::approximate_exp2(x); }
 
 }  // namespace simclr::cuda::ptx
