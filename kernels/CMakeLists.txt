@@ -1,8 +1,7 @@
-# The back-end interface.
-add_library(simclr_kernels STATIC update_chunks.cpp)
 add_subdirectory(math)
-add_subdirectory(cpu)
 
-if(SIMCLR_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()
+# The back-end interface and its operations.
+simclr_add_layer(simclr_kernels USES simclr_math SUBFOLDERS ops)
+
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,6 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(simclr_cpu STATIC ${sources})
-target_link_libraries(simclr_cpu PUBLIC simclr_kernels PRIVATE hwy::hwy Threads::Threads fmt::fmt)
+simclr_add_layer(simclr_cpu USES simclr_kernels PRIVATE hwy::hwy Threads::Threads fmt::fmt)
 
 # Built for AVX-512, AVX2, NEON and plain scalars. The kernels keep vectors in arrays, which the
 # sizeless ones of SVE and RISC-V cannot be.

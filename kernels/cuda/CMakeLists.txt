@@ -1,12 +1,18 @@
+# The layer only checks the includes. The two libraries below compile its sources.
+file(GLOB_RECURSE host CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+simclr_add_layer(simclr_cuda_layer USES simclr_kernels SUBFOLDERS conv loss mma EXCLUDE ${host})
+if(NOT SIMCLR_HAS_CUDA)
+  return()
+endif()
+
 # The tests build these a second time, with the host compiler.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 
 # Without a run time, so that the tests can link it to theirs.
-add_library(simclr_cuda_host OBJECT
-  conv/ops.cpp conv/plan.cpp cuda_backend.cpp gpu.cpp graph.cpp plan.cpp runtime.cpp self_test.cpp
-  trial.cpp)
+list(REMOVE_ITEM host kernel_module.cpp)
+add_library(simclr_cuda_host OBJECT ${host})
 target_include_directories(simclr_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(simclr_cuda_host PUBLIC simclr_kernels ${CMAKE_DL_LIBS})
+target_link_libraries(simclr_cuda_host PUBLIC simclr_cuda_layer ${CMAKE_DL_LIBS})
 
 add_library(simclr_cuda STATIC ${kernels} kernel_module.cpp)
 target_link_libraries(simclr_cuda PUBLIC simclr_cuda_host CUDA::cudart_static)

@@ -1,5 +1,7 @@
-add_executable(record_updates record_updates.cpp)
-target_link_libraries(record_updates PRIVATE simclr_app simclr_no_cuda_device)
+add_library(record_updates_main OBJECT record_updates.cpp)
+target_link_libraries(record_updates_main PUBLIC simclr_app)
+add_executable(record_updates)
+target_link_libraries(record_updates PRIVATE record_updates_main simclr_app simclr_no_cuda_device)
 set_target_properties(record_updates PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_library(slow_reads MODULE slow_reads.cpp)

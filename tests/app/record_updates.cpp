@@ -62,7 +62,7 @@ void record_updates(const std::vector<std::string>& arguments) {
   TrainConfig& config = values.config;
   config.resolve(options, dataset.format());
 
-  Device device = open_device(world, console, values.hardware);
+  Device device = open_device(world, console, values.hardware, {.graphs = true});
   Model model(*device.backend, config);
   model.upload({.weights = model.store.initial_weights(config.seed)});
   Trainer trainer(world, device, model,

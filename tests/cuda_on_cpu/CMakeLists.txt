@@ -56,7 +56,10 @@ simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
 add_executable(emulated_trainer mpi.cpp nccl.cpp)
 target_link_libraries(emulated_trainer
   PRIVATE simclr_main simclr_app simclr_cuda_device simclr_cuda_on_cpu MPI::MPI_CXX)
-set_target_properties(emulated_trainer PROPERTIES
+add_executable(emulated_record_updates mpi.cpp nccl.cpp)
+target_link_libraries(emulated_record_updates
+  PRIVATE record_updates_main simclr_app simclr_cuda_device simclr_cuda_on_cpu MPI::MPI_CXX)
+set_target_properties(emulated_trainer emulated_record_updates PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 simclr_add_pytests(. LABEL cuda_on_cpu)
 
