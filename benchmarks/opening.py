@@ -103,7 +103,7 @@ def virtual(folder: Path, count: int) -> list[object]:
 
 
 def array_an_image(folder: Path, count: int) -> list[object]:
-    arrays = {f"images/{i}": image for i, image in enumerate(images(count))}
+    arrays = {f"images/{i:08}": image for i, image in enumerate(images(count))}
     return write_hdf5(folder / "set.h5", **arrays, labels=labels(count))
 
 
