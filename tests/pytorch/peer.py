@@ -1,6 +1,7 @@
-"""One SimCLR step in plain PyTorch, from the weights and views that the program writes out."""
+"""One training step in plain PyTorch, from the weights and views that the program writes out."""
 
 import copy
+import functools
 
 import h5py
 import simclr_model
@@ -32,12 +33,40 @@ def nt_xent(projections, temperature):
     return F.cross_entropy(logits, partners), (logits.argmax(1) == partners).double().mean()
 
 
-def step(model, views, temperature, dtype, slices=None):
+def dcl(projections, temperature):
+    z = F.normalize(projections.flatten(0, 1), dim=1)
+    logits = z @ z.T / temperature
+    image = torch.arange(projections.shape[1]).repeat(2)
+    negatives = logits.masked_fill(image[:, None] == image, -torch.inf)
+    positive = logits.diagonal(len(z) // 2).repeat(2)
+    return (negatives.logsumexp(1) - positive).mean(), (
+        positive > negatives.amax(1)
+    ).double().mean()
+
+
+def supcon(projections, temperature, labels):
+    """An image with a negative label is a class of its own."""
+    z = F.normalize(projections.flatten(0, 1), dim=1)
+    labels = torch.as_tensor(labels)
+    classes = torch.where(labels < 0, -1 - torch.arange(len(labels)), labels).repeat(2)
+    positives = (classes[:, None] == classes).fill_diagonal_(False)
+    logits = (z @ z.T / temperature).fill_diagonal_(-torch.inf)
+    losses = -logits.log_softmax(1).masked_fill(~positives, 0).sum(1) / positives.sum(1)
+    return losses.mean(), positives.gather(1, logits.argmax(1, keepdim=True)).double().mean()
+
+
+def loss_of(objective, labels):
+    """For a batch with these labels."""
+    losses = {"simclr": nt_xent, "dcl": dcl, "supcon": functools.partial(supcon, labels=labels)}
+    return losses[objective]
+
+
+def step(model, views, temperature, dtype, slices=None, loss_function=nt_xent):
     """Batch norm sees each of `slices`, a size or a list of sizes, on its own."""
     model = copy.deepcopy(model).to(dtype).train()
     pieces = views.to(dtype).split(slices or views.shape[1], dim=1)
     projections = [model.head(model(piece.flatten(0, 1))).unflatten(0, (2, -1)) for piece in pieces]
-    loss, top1 = nt_xent(torch.cat(projections, dim=1), temperature)
+    loss, top1 = loss_function(torch.cat(projections, dim=1), temperature)
     loss.backward()
     return {
         "loss": loss.item(),

@@ -154,19 +154,29 @@ def test_wrong_and_damaged_files_are_refused(trainer):
     assert not list(Path().glob("features*"))
 
 
-@pytest.mark.parametrize("head", ["mlp", "linear-relu"])
-def test_the_validation_loss_is_pytorchs_in_eval_mode(trainer, head):
+@pytest.mark.parametrize(
+    ("objective", "head"),
+    [
+        ("simclr", []),
+        ("simclr", ["--head", "linear-relu"]),
+        ("dcl", ["--head-layers", 3]),
+        ("supcon", []),
+    ],
+)
+def test_the_validation_loss_is_pytorchs_in_eval_mode(trainer, objective, head):
     """With no augmentation but flips, of images that a flip does not change."""
     half = pictures(12, 8, 4)
     images = np.concatenate([half, half[:, :, ::-1]], axis=2)
-    data = save("images.h5", images)
-    plain = ["--crop-min-scale", 1, "--jitter-prob", 0, "--gray-prob", 0]
-    options = ["--width", 8, "--head", head, "--proj-dim", 10, "--batch-size", 12, "--epochs", 25]
+    labels = np.arange(12) % 4 - 1
+    data = save("images.h5", images, labels if objective == "supcon" else None)
+    plain = ["--crop-min-scale", 1, "--jitter-prob", 0, "--gray-prob", 0, "--temperature", 0.2]
+    plain += ["--objective", objective]
+    options = ["--width", 8, *head, "--proj-dim", 10, "--batch-size", 12, "--epochs", 25]
     trainer("--data", data, "--val-data", data, *plain, *options, "--val-every", 25, "--out", "run")
     model = peer.exported(trainer, "run")
     with torch.no_grad():
         projections = model.head(model(as_input(images, 0, 1)))
-    loss, top1 = peer.nt_xent(projections.expand(2, -1, -1), 0.2)
+    loss, top1 = peer.loss_of(objective, labels)(projections.expand(2, -1, -1), 0.2)
     assert rows("run")[-1]["val_loss"] == pytest.approx(loss.item(), abs=1e-4)
     assert rows("run")[-1]["val_top1"] == pytest.approx(top1.item())
 

@@ -37,6 +37,7 @@ def running(run):
         (["--head", "linear-relu", "--mean", "0.4,0.5,0.6", "--std", 0.25], 0.05, None, 2),
         (["--proj-dim", 13, "--proj-hidden", 21], 0.01, None, None),
         (["--micro-batch", 4], 0.2, 4, 3),
+        (["--head-layers", 4, "--proj-hidden", 21], 0.2, None, 2),
     ],
 )
 def test_tiny_networks_match_on_every_tensor(trainer, tiny, extra, temperature, slices, ranks):
@@ -95,6 +96,7 @@ class Lars(torch.optim.Optimizer):
                 weight -= velocity.mul_(group["momentum"]).add_(group["lr"] * trust * gradient)
 
 
+@pytest.mark.parametrize("clips", [False, True])
 @pytest.mark.parametrize(
     ("name", "make", "rate"),
     [
@@ -104,13 +106,14 @@ class Lars(torch.optim.Optimizer):
         ("lars", lambda groups, lr: Lars(groups, lr, momentum=0.8), 20),
     ],
 )
-def test_ten_updates_on_identical_gradients(tmp_path, tiny, name, make, rate):
+def test_ten_updates_on_identical_gradients(tmp_path, tiny, name, make, rate, clips):
+    limit = 2 if clips else 0
     recorder = Trainer(BUILD / "tests" / "record_updates")
     recorder(
         *tiny,
         *["--optimizer", name, "--lr", rate, "--momentum", 0.8, "--weight-decay", 0.05],
         *["--epochs", 3, "--warmup-epochs", 1, "--lr-scaling", "sqrt", "--max-steps", 10],
-        *["--out", tmp_path / "updates.h5"],
+        *["--clip-grad", limit, "--out", tmp_path / "updates.h5"],
     )
     with h5py.File(tmp_path / "updates.h5") as file:
         weights = {k: torch.tensor(v[()]) for k, v in file["weights/0"].items()}
@@ -122,11 +125,15 @@ def test_ten_updates_on_identical_gradients(tmp_path, tiny, name, make, rate):
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda i: (i + 1) / 4 if i < 4 else (1 + math.cos(math.pi * (i - 4) / 8)) / 2
         )
+        norms = []
         for step in range(1, 11):
             for key, weight in weights.items():
                 weight.grad = torch.tensor(file[f"gradients/{step}/{key}"][()])
+            if clips:
+                norms.append(torch.nn.utils.clip_grad_norm_(weights.values(), limit))
             optimizer.step()
             schedule.step()
             ours = {k: v[()] for k, v in file[f"weights/{step}"].items()}
             assert_close(ours, {k: w.numpy() for k, w in weights.items()}, 1e-5)
         assert relative_error(ours["conv1.weight"], file["weights/0/conv1.weight"][()]) > 1e-3
+        assert not clips or max(norms) > 2 * limit
