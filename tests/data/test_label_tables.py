@@ -228,6 +228,21 @@ def test_a_mark_for_no_label_leaves_the_numbers_alone(reader, word):
     assert list(packed.labels) == [*LABELS, -1] and "1 of the 7 images have no label" in packed.log
 
 
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("titled", [True, False])
+def test_a_table_that_is_mostly_blank_is_still_matched_by_name(reader, delimiter, titled):
+    rows = [("file", "label")] * titled + [(f"{i}.png", "") for i in (6, 5, 4, 3, 2)]
+    rows += [("1.png", "cat"), ("0.png", "dog")]
+    text = "".join(delimiter.join(row) + "\n" for row in rows)
+    names = [f"{i}.png" for i in range(7)]
+    packed = reader.pack(*options(reader, names, text))
+    assert (list(packed.labels), packed.class_names) == ([1, 0] + [-1] * 5, ["cat", "dog"])
+    misspelt = reader.pack(*options(reader, names, text.replace("6.png", "six.png")))
+    assert f"none of the images: 1, from line {1 + titled}" in misspelt.log
+    other_names = options(reader, names, text.replace(".png", "_b.png"))
+    assert "no column names the images" in reader.refusal(*other_names)
+
+
 def test_labels_that_are_in_doubt_get_a_warning(reader):
     for count, text, warning in [
         (7, lines("{}") + "1O", "line 7 has '1O' among numbers"),

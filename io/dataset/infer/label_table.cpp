@@ -227,7 +227,8 @@ class LabelReader {
       if (named.empty())
         named = without([&](int64_t column) { return whole_number(wanted) != column + 1; });
       if (named.size() == 1) return named;
-      refuse(where_, "has no one column '{}'. Choose from: {}.", wanted, listed(names));
+      refuse(where_, "does not have exactly one column '{}'. Choose from: {}.", wanted,
+             listed(names));
     }
     // pandas writes its index under no title.
     const bool titled = !without([&](int64_t column) { return title(column).empty(); }).empty();
@@ -283,7 +284,7 @@ class LabelReader {
         sources[image] = row;
       } else if (class_key(texts[image]) != class_key(label)) {
         refuse(where_,
-               "line {} labels {} '{}', but an earlier line says '{}'. Keep one label an image.",
+               "line {} labels {} '{}', but an earlier line says '{}'. Keep one label per image.",
                table_.line(row), table_.cell(row, matching_.key_column), label, texts[image]);
       }
     }
@@ -319,15 +320,27 @@ class LabelReader {
         table_.rest(rows_[0], column)));
   }
 
+  // A misspelt name looks like an image that was left unlabelled.
+  std::string unmatched_rows() const {
+    Indices unmatched;
+    for (const int64_t row : table_.body()) {
+      if (row > matching_.titles.row && !std::ranges::binary_search(rows_, row))
+        unmatched.push_back(row);
+    }
+    if (in_row_order_ || unmatched.empty()) return "";
+    return fmt::format(" Rows that name none of the images: {}, from line {}.", unmatched.size(),
+                       table_.line(unmatched[0]));
+  }
+
   void warn_of_labels(TableLabels& result, const ImagesToLabel& images) const {
     const Indices& values = result.labels.values;
     const int64_t missing = std::ranges::count(values, StoredLabels::kMissing);
     if (missing > 0) {
       const int64_t first = std::ranges::find(values, StoredLabels::kMissing) - values.begin();
       const std::string path = images.path(first);
-      result.warnings.push_back(
-          fmt::format("{}: {} of the {} images have no label there, such as {}.", where_, missing,
-                      images.count, path.empty() ? fmt::format("image {}", first) : path));
+      result.warnings.push_back(fmt::format(
+          "{}: {} of the {} images have no label there, such as {}.{}", where_, missing,
+          images.count, path.empty() ? fmt::format("image {}", first) : path, unmatched_rows()));
     } else if (images.count >= kFewestImagesToRepeatAClass &&
                distinct(values).size() == values.size()) {
       result.warnings.push_back(fmt::format(
@@ -366,7 +379,7 @@ TableLabels parse_label_table(std::string_view text, const std::string& where,
   const std::string first_image = images.path(0);
   const bool named = !first_image.empty();
   const CellTable table = split_into_cells(text, column, images.count);
-  if (table.body().empty()) refuse(where, "is empty. Give a table with a row an image.");
+  if (table.body().empty()) refuse(where, "is empty. Give a table with one row per image.");
   std::optional<Matching> in_order = match_by_order(table, images.count);
   const auto read = [&](const CellTable& cells, Matching matching, bool in_row_order) {
     return LabelReader(cells, std::move(matching), in_row_order, where).read(column, images);
@@ -391,7 +404,7 @@ TableLabels parse_label_table(std::string_view text, const std::string& where,
     }
   }
   if (!in_order) {
-    refuse(where, "has {} rows, titles included, for {} images. Give one row an image, in order.",
+    refuse(where, "has {} rows, titles included, for {} images. Give one row per image, in order.",
            table.body().size(), images.count);
   }
   return read(table, *in_order, true);

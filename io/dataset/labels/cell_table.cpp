@@ -107,9 +107,12 @@ bool CellTable::is_even_from(int64_t first) const {
 }
 
 bool CellTable::is_split() const {
-  return 2 * std::count_if(body_.begin(), body_.end(),
-                           [&](int64_t row) { return filled_cells(row) > 1; }) >
-         std::ssize(body_);
+  const int64_t rows = std::ssize(body_);
+  const int64_t filled =
+      std::ranges::count_if(body_, [&](int64_t row) { return filled_cells(row) > 1; });
+  // In a list of which only some images are labelled, the other rows end in an empty cell.
+  const int64_t divided = std::ranges::count_if(body_, [&](int64_t row) { return cells(row) > 1; });
+  return 2 * filled > rows || (!splits_words() && filled > 1 && 2 * divided > rows);
 }
 
 bool CellTable::has_neighbours() const {

@@ -55,7 +55,7 @@ class CellTable {
   int64_t first_split_row() const;
   // Whether the body has rows from this one on, and all with one number of cells.
   bool is_even_from(int64_t first) const;
-  // Whether most rows of the body have several cells that are filled.
+  // Whether most rows of the body have several cells, and enough of those are filled.
   bool is_split() const;
   // Whether two filled cells are ever side by side.
   bool has_neighbours() const;
