@@ -60,8 +60,8 @@ void Architecture::declare(OptionSet& options, int most_outputs) {
                  "cifar is a 3x3 convolution without it, and auto picks cifar under 64 px");
   options.choice("head", head.kind, kHeadNames, "Projection head between the encoder and the loss");
   options.number("head-layers", head.layers, at_least(1, kMostHeadLayers),
-                 "Number of linear layers in the MLP head, with batch norm and a ReLU between "
-                 "them; 1 is --head linear");
+                 "Number of linear layers in the projection head, from 1 to 8, with batch norm and "
+                 "a ReLU between them. With 1 the head is linear");
   options.number("proj-dim", head.outputs, at_least(1, most_outputs),
                  "Output dimension of the projection head");
   options

@@ -17,6 +17,8 @@ ObjectiveSpec ContrastiveLoss::spec() const {
           .needs_labels = variant_.uses_labels,
           .chance_loss = std::log(kViews * config_.batch_size - left_out),
           .chance_formula = fmt::format("ln(2B - {})", left_out),
+          // With one dominant class, even the best loss is close to chance.
+          .chance_margin = variant_.uses_labels ? 0.001 : 0.01,
           .divergence_advice = "Lower --lr, or raise --warmup-epochs or --temperature"};
 }
 

@@ -53,7 +53,7 @@ class Classification final : public Objective {
 }  // namespace
 
 ObjectiveEntry cross_entropy_objective() {
-  return {"cross-entropy", make_objective<Classification>};
+  return {"cross-entropy", "classification", make_objective<Classification>};
 }
 
 }  // namespace simclr

@@ -14,6 +14,8 @@ struct Dcl final : ContrastiveLoss {
 
 }  // namespace
 
-ObjectiveEntry dcl_objective() { return {"dcl", make_objective<Dcl>, {{"temperature", "0.1"}}}; }
+ObjectiveEntry dcl_objective() {
+  return {"dcl", "decoupled contrastive learning", make_objective<Dcl>, {{"temperature", "0.1"}}};
+}
 
 }  // namespace simclr

@@ -1,4 +1,6 @@
 // The list of objectives, and their options.
+#include <fmt/format.h>
+
 #include "app/objectives/objective.h"
 
 // NAME.cpp defines NAME_objective(). The first is the default, and cross_entropy stays last.
@@ -40,9 +42,22 @@ ObjectiveId fine_tuning_objective() {
   return static_cast<ObjectiveId>(all_objectives().size() - 1);
 }
 
+std::string describe_objectives() {
+  std::string text;
+  for (const ObjectiveEntry& entry :
+       std::span(all_objectives()).first(all_objectives().size() - 1)) {
+    text += fmt::format("{} is {}", entry.name, entry.summary);
+    const char* separator = "; it defaults to";
+    for (const auto& [option, value] : entry.defaults)
+      text += fmt::format("{} {} {}", std::exchange(separator, ","), option, value);
+    text += ". ";
+  }
+  return text;
+}
+
 void LossOptions::declare(OptionSet& options) {
   options.number("temperature", temperature, at_least(1e-4, 1e4),
-                 "Contrastive loss temperature (0.1 for dcl and supcon)");
+                 "Temperature of the contrastive loss");
 }
 
 }  // namespace simclr

@@ -35,6 +35,7 @@ struct ObjectiveSpec {
   // The loss of a model that has learned nothing, if staying there deserves a warning.
   double chance_loss = NAN;
   std::string chance_formula;
+  double chance_margin = 0.01;  // a loss within this fraction of it counts as at chance
   std::string divergence_advice = "Lower --lr";
 };
 
@@ -42,7 +43,7 @@ struct ObjectiveSpec {
 // current values.
 struct StepScalars {
   UpdateScalars optimizer;
-  float objective[2]{};  // NOLINT(*-c-arrays): the host takes addresses in the device's copy
+  float objective[4]{};  // NOLINT(*-c-arrays): the host takes addresses in the device's copy
 };
 
 // Rank r owns images [bounds[r], bounds[r + 1]) of a global batch.
@@ -97,6 +98,7 @@ class Objective {
 
 struct ObjectiveEntry {
   std::string_view name;
+  std::string_view summary;  // for --help
   std::unique_ptr<Objective> (*make)(const ObjectiveConfig&);
   // Options, as a user would type them, whose defaults differ from SimCLR's.
   std::vector<std::pair<std::string_view, std::string>> defaults;
@@ -113,5 +115,7 @@ const ObjectiveEntry& objective_entry(ObjectiveId id);
 // By ObjectiveId. The last is fine-tuning's cross-entropy, which --objective does not offer.
 std::span<const std::string_view> objective_names();
 ObjectiveId fine_tuning_objective();
+// For --help: what each objective that it offers is, and the defaults that it changes.
+std::string describe_objectives();
 
 }  // namespace simclr

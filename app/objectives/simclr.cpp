@@ -12,6 +12,6 @@ struct SimClr final : ContrastiveLoss {
 
 }  // namespace
 
-ObjectiveEntry simclr_objective() { return {"simclr", make_objective<SimClr>}; }
+ObjectiveEntry simclr_objective() { return {"simclr", "the NT-Xent loss", make_objective<SimClr>}; }
 
 }  // namespace simclr

@@ -17,6 +17,7 @@ struct SupCon final : ContrastiveLoss {
 
 ObjectiveEntry supcon_objective() {
   return {"supcon",
+          "supervised contrastive learning, which needs labels",
           make_objective<SupCon>,
           {{"temperature", "0.1"}, {"crop-min-scale", "0.2"}, {"blur-prob", "0"}}};
 }

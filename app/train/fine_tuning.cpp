@@ -60,10 +60,12 @@ Start find_start(const TrainedModel& initial, const TrainConfig& config, const S
     state.weights = std::move(weights);
     return {std::move(state)};
   }
-  const std::vector<std::string> found =
-      saved->config.objective == config.objective
-          ? differences(*saved, state, "--train-data")
-          : std::vector<std::string>{"fine-tuning, since it is one of pre-training"};
+  if (saved->config.objective != config.objective) {
+    throw InputError(fmt::format("{} holds a pre-training run; choose a new --run-dir",
+                                 records->folder().path().string()));
+  }
+  state.config.warmup_epochs = saved->config.warmup_epochs;  // it only follows from --epochs
+  const std::vector<std::string> found = differences(*saved, state, "--train-data");
   if (found.empty()) return {std::move(*saved), true};
   throw InputError(fmt::format(
       "{} holds another run, so it cannot be resumed with {}. Give the earlier values, or choose a "
@@ -103,7 +105,7 @@ TrainedModel fine_tune(EvalContext& context, const TrainedModel& initial, EvalDa
   if (run.nothing_is_left()) {
     context.console.say(fmt::format("The run in {} is already finished.", folder));
   } else {
-    run.begin(options.config_text, "");
+    run.begin(config.to_toml(), "");
     if (!folder.empty()) context.console.say(run.describe_start(folder));
     const Outcome outcome = run.train();
     if (!folder.empty()) context.console.say(run.describe_end(outcome, folder));

@@ -20,7 +20,6 @@ struct FineTuningOptions {
 
   // With a run folder it logs, saves, resumes and stops as pre-training does.
   std::string run_folder;
-  std::string config_text;  // for its config.toml
   RunOptions run;
   Stopwatch job_clock;
 };

@@ -120,9 +120,10 @@ void Run::Loop::check_finite(const StepResult& result) const {
   const bool may_overflow = run_.model_->optimizer.scales_loss() && result.loss_scale >= 1;
   const bool has_loss = std::isfinite(result.loss());
   if (has_loss && (std::isfinite(result.gradient_norm) || may_overflow)) return;
-  throw std::runtime_error(
-      fmt::format("training diverged: the {} of step {} is not finite, and was not saved. {}",
-                  has_loss ? "gradient" : "loss", result.step, trainer_.spec().divergence_advice));
+  throw std::runtime_error(fmt::format("training diverged: the {} of step {} is not finite{}. {}",
+                                       has_loss ? "gradient" : "loss", result.step,
+                                       context_.records != nullptr ? ", and was not saved" : "",
+                                       trainer_.spec().divergence_advice));
 }
 
 }  // namespace simclr

@@ -71,7 +71,7 @@ void Reporter::watch_for_chance(const StepResult& result) {
   window_loss_ += result.loss();
   if (++window_steps_ < kWindow) return;
   const double chance = objective_.chance_loss;
-  if (!warned_of_chance_ && window_loss_ / kWindow > 0.99 * chance) {
+  if (!warned_of_chance_ && window_loss_ / kWindow > (1 - objective_.chance_margin) * chance) {
     console_.warn(fmt::format(
         "the loss has stayed at chance, {} = {:.3f}, for the {} steps up to {}. If that "
         "lasts, the model is not learning: look at the views with trainer preview, or try another "
@@ -79,7 +79,8 @@ void Reporter::watch_for_chance(const StepResult& result) {
         objective_.chance_formula, chance, kWindow, result.step));
     warned_of_chance_ = true;
   }
-  if (window_loss_ / kWindow < 0.9 * chance) warned_of_chance_ = false;  // it may yet collapse
+  if (window_loss_ / kWindow < (1 - 10 * objective_.chance_margin) * chance)
+    warned_of_chance_ = false;  // it may yet collapse
   window_steps_ = 0;
   window_loss_ = 0;
 }

@@ -66,8 +66,9 @@ void declare_update(OptionSet& options, TrainConfig& config) {
                  "Momentum of the lars and sgd optimizers");
   options.number("weight-decay", config.weight_decay, at_least(0),
                  "Weight decay coefficient. It is not applied to biases or batch norm parameters");
-  options.number("clip-grad", config.clip_norm, at_least(0),
-                 "Scale the gradients down whenever their global L2 norm exceeds this; 0 is off");
+  options.number(
+      "clip-grad", config.clip_norm, at_least(0),
+      "Scale the gradients down whenever their global L2 norm exceeds this; 0 disables it");
   options.choice("schedule", config.schedule, kScheduleNames,
                  "Learning rate schedule after the warm-up");
   options
@@ -99,15 +100,15 @@ void TrainConfig::declare(OptionSet& options, bool for_checkpoint) {
   options.group("Loss");
   const std::span<const std::string_view> names = objective_names();
   options.choice("objective", objective, names.first(names.size() - (for_checkpoint ? 0 : 1)),
-                 "Training objective, which also sets some defaults. supcon needs labels, and the "
-                 "others do not");
+                 "Training objective. " + describe_objectives() + "One of");
   loss.declare(options);
   options.number("batch-size", batch_size, at_least(2, kLargestBatch),
                  "Global batch size: images per step, summed over all ranks. Each image gives two "
                  "augmented views");
   options.number(
       "micro-batch", micro_batch, at_least(0, kLargestBatch),
-      "Images in memory at once over all ranks, and what batch norm sees; 0 is the whole batch");
+      "Save memory by gradient caching: process this many images at a time, summed over all ranks. "
+      "Batch norm sees one micro-batch and the loss sees the whole batch; 0 disables it");
   declare_update(options, *this);
   options.group("Length");
   options.number("epochs", epochs, at_least(1, 1e6),

@@ -91,7 +91,7 @@ def layers(session: Session) -> Iterator[Row]:
         for shape in counts[job]
     ]
     pairs = time_both(session, "layers", requests)
-    note = "ms for forward/weight/input gradient; ours also take the norms' sums and the ReLU gate"
+    note = "ms for forward/weight/input gradient; ours also take the norms' sums and the ReLU mask"
     for job in counts:
         totals = [0.0, 0.0]
         for shape, count in counts[job].items():

@@ -132,7 +132,8 @@ def test_profile_accounts_for_every_phase(gpu, small):
     shares = dict(re.findall(r"^(forward|loss|backward|update) .* ([\d.]+)%", table, re.MULTILINE))
     assert len(shares) == 4
     assert sum(map(float, shares.values())) == pytest.approx(100, abs=0.3)
-    assert re.search(r"conv forward +22 ", table)  # ResNet-18's twenty, and the head's two
+    assert re.search(r"conv forward +21 ", table)  # ResNet-18's twenty, and the hidden layer
+    assert re.search(r"matrix product +1 ", table)
     assert "wait for gradients" in table
 
 
@@ -165,7 +166,7 @@ def test_two_steps_in_flight_agree_with_the_cpu(trainer, gpu, warming_up):
 @pytest.mark.parametrize(
     ("size", "message"),
     [
-        pytest.param(4, "changed 4 bytes of pinned memory while their upload", id="learning rate"),
+        pytest.param(24, "changed 24 bytes of pinned memory while their upload", id="scalars"),
         pytest.param(16, "is not finite", id="loss"),
     ],
 )

@@ -42,6 +42,7 @@ def test_a_run_folder_changes_no_result_and_holds_the_classifier(trainer, comman
     assert [row["step"] for row in rows("run")] == list(range(1, 9))
     assert losses("run")[0] == pytest.approx(math.log(4))
     assert {"top1", "lr", "grad_norm", "images_per_s"} <= rows("run")[0].keys()
+    assert "image-size = 8\n" in Path("run/config.toml").read_text()
 
     before = files_in("run/checkpoints")
     again = trainer(*command, "--epochs", 2, *logged("run"), "--out", "again.safetensors", ranks=2)
@@ -89,6 +90,8 @@ def test_the_folder_of_another_run_is_refused_and_left_alone(trainer, command, e
     before = files_in("run"), files_in("other")
     for options, cause in [
         (["--lr", 0.01], "--lr 0.01 (was 0.001)"),
+        (["--epochs", 2], "with --epochs 2 (was 1)."),
+        (["--folds", "folds.txt"], "without --folds"),
         (["--label-fraction", 0.5], "other labelled images"),
         (["--from", "other"], "other weights"),
         (["--train-data", "test.h5"], "--train-data holds other images"),

@@ -61,6 +61,8 @@ def test_an_objective_brings_defaults_that_options_override(trainer, tiny):
     trainer(*start, "--out", "simclr")
     assert "labels for 47 of 47" in trainer(*start, *SUPCON, "--out", "supcon").stdout
     trainer(*start, *SUPCON, "--temperature", 0.2, "--blur-prob", 0.5, "--out", "own")
+    copied = trainer("--config", "simclr/config.toml", *SUPCON, "--dry-run")
+    assert "--temperature 0.2 (its default is 0.1)" in copied.stdout
     keys = ["temperature", "crop-min-scale", "blur-prob"]
     assert [recorded("simclr")[key] for key in keys] == [0.2, 0.08, 0.5]
     assert [recorded("supcon")[key] for key in keys] == [0.1, 0.2, 0]
@@ -86,6 +88,14 @@ def test_supcon_refuses_data_whose_labels_teach_nothing(trainer, tiny):
         assert cause in message and "--labels" in message
     assert "needs labels" in trainer.refuses(*tiny, *SUPCON, "--labels", "none", "--dry-run")
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("mark", ["?", "Unlabeled", "-1"])
+def test_supcon_warns_of_a_class_that_seems_to_mean_no_label(trainer, mark):
+    Path("labels.csv").write_text("label\n" + f"cat\ndog\n{mark}\n" * 4)
+    options = ["--data", save("images.h5", pictures(12, 8)), "--labels", "labels.csv", *SMALL]
+    assert f"'{mark}' is read as a class" in trainer(*options, *SUPCON, "--dry-run").stderr
+    assert "is read as a class" not in trainer(*options, "--dry-run").stderr
 
 
 def test_supcon_does_not_resume_on_other_labels(trainer):

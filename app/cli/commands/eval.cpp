@@ -6,7 +6,6 @@
 #include "app/cli/commands/encoder_options.h"
 #include "app/cli/commands/job_note.h"
 #include "app/cli/commands/output_file.h"
-#include "app/cli/config_file.h"
 #include "app/eval/knn.h"
 #include "app/eval/linear_probe.h"
 #include "app/eval/loaded_encoder.h"
@@ -143,7 +142,7 @@ class EvalCommand final : public Command {
     EvalContext context(world, console, device, hardware_);
     Report report{name_of(method_, kMethodNames), task.class_names};
     try {
-      report.folds = method_ == Method::kFineTune ? tune(context, model, task, options)
+      report.folds = method_ == Method::kFineTune ? tune(context, model, task)
                                                   : use_frozen(context, model, task);
     } catch (const FineTuningStopped& stopped) {
       console.say("To go on, run the same command.");
@@ -218,6 +217,10 @@ class EvalCommand final : public Command {
     for (const std::string_view name : kOptionsOfRunFolder) {
       if (options.given(name) && !is_resumable())
         throw InputError(fmt::format("--{} needs --run-dir", name));
+    }
+    if (is_root && is_resumable() && !folds_.empty() &&
+        !RunFolder(tuning_.run_folder).checkpoints().empty()) {
+      throw InputError(tuning_.run_folder + " holds a run without --folds; choose a new --run-dir");
     }
     if (out_.empty()) return;
     if (!folds_.empty()) throw InputError("--folds makes several models, so leave out --out");
@@ -327,11 +330,9 @@ class EvalCommand final : public Command {
     return results;
   }
 
-  std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task,
-                               const OptionSet& options) const {
+  std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task) const {
     FineTuningOptions tuning = tuning_;
     tuning.seed = seed_;
-    tuning.config_text = write_config(options);
     if (is_resumable()) {
       catch_stop_signals();
       context.check_stop = [&world = context.world] {

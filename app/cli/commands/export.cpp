@@ -16,7 +16,8 @@ class ExportCommand final : public Command {
               "Encoder to load: a run folder, a checkpoint or a .safetensors file")
         .required();
     options.path("out", out_, "F.safetensors", "Output file for the weights").required();
-    options.flag("with-head", with_head_, "Export the projection head as well as the encoder");
+    options.flag("with-head", with_head_,
+                 "Export the projection head, or a fine-tuned classifier, as well as the encoder");
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {

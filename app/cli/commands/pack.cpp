@@ -53,7 +53,8 @@ class PackCommand final : public Command {
         .number("image-size", side_, at_least(1, 16'384),
                 "Centre-crop each image to a square and resize it to this many pixels per side")
         .optional()
-        .by_default(fmt::format("the images' own size; {} if mixed", kDefaultPackedSide));
+        .by_default(
+            fmt::format("the images' own size, or {} if their sizes differ", kDefaultPackedSide));
     reading_.declare(options);
   }
 

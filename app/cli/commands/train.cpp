@@ -16,6 +16,7 @@
 #include "app/train/recorded_out.h"
 #include "app/train/run.h"
 #include "app/train/start.h"
+#include "io/dataset/infer/text_labels.h"
 #include "io/util/file_system.h"
 #include "kernels/cpu/backend.h"
 
@@ -33,7 +34,7 @@ std::optional<RunFolder> named_folder(const std::string& out) {
 }
 
 // Throws InputError.
-void check_labels(const TrainConfig& config, const Dataset& dataset) {
+void check_labels(const TrainConfig& config, const Dataset& dataset, Console& console) {
   if (!config.make_objective()->spec().needs_labels) return;
   const std::string_view name = objective_entry(config.objective).name;
   const LabelledImages labelled = labelled_images(dataset.labels().values);
@@ -49,9 +50,17 @@ void check_labels(const TrainConfig& config, const Dataset& dataset) {
         "Name other labels with --labels; --objective simclr trains without labels",
         name, dataset.labels().class_names[labelled.labels[0]]));
   }
+  for (const std::string& class_name : dataset.labels().class_names) {
+    if (!says_no_label(class_name) && class_name != "-1") continue;
+    console.warn(fmt::format(
+        "'{}' is read as a class, so --objective {} pulls its images together. If they have no "
+        "label, give --labels a table that omits them or leaves their label empty",
+        class_name, name));
+  }
 }
 
-void announce_model(Console& console, const TrainConfig& config, const Dataset& dataset) {
+void announce_model(Console& console, const OptionSet& options, const TrainConfig& config,
+                    const Dataset& dataset) {
   const Architecture& model = config.architecture;
   console.say(fmt::format("Model: {}, {} head, {:.2f} M parameters, {} px views", model.describe(),
                           model.head.describe(), parameters_of(model).parameter_count() / 1e6,
@@ -62,6 +71,12 @@ void announce_model(Console& console, const TrainConfig& config, const Dataset& 
     line +=
         fmt::format(", with labels for {} of {}", labelled_images(dataset.labels().values).size(),
                     counted(dataset.size(), "image"));
+  }
+  // Another run's config.toml sets all of these.
+  for (const auto& [name, usual] : objective_entry(config.objective).defaults) {
+    const std::string value = to_text(options.at(name).value());
+    line += fmt::format("; --{} {}", name, value);
+    if (value != usual) line += fmt::format(" (its default is {})", usual);
   }
   console.say(line);
 }
@@ -112,7 +127,7 @@ class Job {
     world.sync_errors([&] {
       values.config.resolve(options, dataset_.format());
       values.validation.resolve(options, values.config.epochs);
-      check_labels(values.config, dataset_);
+      check_labels(values.config, dataset_, console);
     });
     if (!values.validation.data.empty())
       monitor_ = std::make_unique<Monitor>(world, console, values, dataset_);
@@ -167,7 +182,7 @@ class Job {
     StepPlan plan;
     world_.sync_errors([&] { plan = planner(type).plan(values_.config); });
     announce_data(console_, "Data", dataset_);
-    announce_model(console_, values_.config, dataset_);
+    announce_model(console_, options_, values_.config, dataset_);
     console_.say(fmt::format(
         "Computed for batch {} on {}, with {}-bit activations:", values_.config.batch_size,
         counted(world_.size(), "rank"), 8 * size_of(type)));
@@ -256,7 +271,7 @@ class Job {
 
   void announce(const Run& run) const {
     announce_data(console_, "Data", dataset_);
-    announce_model(console_, values_.config, dataset_);
+    announce_model(console_, options_, values_.config, dataset_);
     console_.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world_.size(), "rank"),
                              device_.backend->description(), values_.config.batch_size,
                              counted(run.steps_per_epoch(), "step")));

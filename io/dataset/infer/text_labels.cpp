@@ -9,12 +9,6 @@
 namespace simclr {
 namespace {
 
-bool says_no_label(std::string_view text) {
-  return text.find_first_not_of("?-.") == text.npos ||
-         is_among(lower_case(text), {"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "unknown",
-                                     "missing", "unlabeled", "unlabelled", "\u2013", "\u2014"});
-}
-
 // Such as an image's attributes, or its box.
 bool is_list_of_numbers(std::string_view text) {
   return text.find_first_not_of("0123456789+-. ") == text.npos && std::ranges::count(text, ' ') > 1;
@@ -38,6 +32,12 @@ void warn_of_twins(const std::vector<std::string>& classes, const std::string& w
 }
 
 }  // namespace
+
+bool says_no_label(std::string_view text) {
+  return text.find_first_not_of("?-.") == text.npos ||
+         is_among(lower_case(text), {"na", "n/a", "#n/a", "nan", "<na>", "null", "none", "unknown",
+                                     "missing", "unlabeled", "unlabelled", "\u2013", "\u2014"});
+}
 
 StoredLabels infer_text_labels(std::vector<std::string> texts, int64_t count,
                                const std::string& where,
@@ -81,7 +81,7 @@ StoredLabels infer_text_labels(std::vector<std::string> texts, int64_t count,
       (numbers >= std::ssize(words) || 2 * spellings.size() > labels.names.size())) {
     warnings.push_back(fmt::format(
         "{}: {} has '{}' among numbers, so all labels are read as names, and numbered in sorted "
-        "order. If it is not a class, correct it, or write ? for no label.",
+        "order. If it is not a class, correct it, or leave it empty for no label.",
         where, place(words[0]), texts[words[0]]));
   }
   warn_of_twins(labels.names, where, warnings);

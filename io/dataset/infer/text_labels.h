@@ -7,6 +7,9 @@
 
 namespace simclr {
 
+// Whether the text is "?", "unknown" or another usual mark for a missing label.
+bool says_no_label(std::string_view text);
+
 // As labels_from_text(), for what people have typed. Among numbers, "?" and the like mean no label.
 // Refuses fractions and a doubtful "1,000", at `place`(index), which is such as "line 4". Adds
 // warnings of words among numbers, and of a class that seems spelt two ways.
