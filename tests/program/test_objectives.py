@@ -1,12 +1,12 @@
 """--objective, --head-layers and --clip-grad, as a user meets them."""
 
 import math
-import tomllib
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import tomllib
 from driver import (
     ONE_RAW_STEP,
     assert_close,

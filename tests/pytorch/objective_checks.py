@@ -8,7 +8,6 @@ import pytest
 import torch
 from driver import ONE_RAW_STEP, assert_close, gradients, losses, pictures, rows
 from evaluation import save
-
 from pytorch import peer
 
 # A quarter of the images have no label.

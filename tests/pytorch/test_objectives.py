@@ -6,7 +6,6 @@ require("torch", "safetensors")
 
 import pytest
 from driver import BUILD, Trainer
-
 from pytorch import objective_checks
 
 RECORDER = Trainer(BUILD / "tests" / "record_updates")
