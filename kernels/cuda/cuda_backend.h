@@ -20,6 +20,8 @@ class CudaBackend final : public Backend {
 
   cudaStream_t stream() const { return queue_.stream(); }
   const Target& target() const { return queue_.target(); }
+  // Choose before prepare(), since a choice decides how much scratch memory is needed.
+  ConvPlans& conv_plans() { return queue_.conv_plans(); }
 
   void set_watch(Watch watch) { watch_ = std::move(watch); }
   void wait_for_queue();

@@ -100,7 +100,7 @@ std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precis
       "; rebuild with -DCMAKE_CUDA_ARCHITECTURES=" + std::to_string(gpu.capability);
   if (built == 0) return "this build has no code that the " + named + " can load" + rebuild;
   // In code for Turing, each kernel for Ampere is only a trap.
-  if (built && *built < kAmpere && !target_for(gpu, precision).turing) {
+  if (built && *built < kAmpere && gpu.capability >= kAmpere && precision != DType::kF16) {
     return "the " + named + " would run this build's code for sm_" + std::to_string(*built) +
            ", which has only the fp16 kernels" + rebuild + ", or use --precision fp16";
   }
@@ -109,7 +109,8 @@ std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precis
 
 Target target_for(const Gpu& gpu, std::optional<DType> precision) {
   const DType type = precision.value_or(gpu.capability < kAmpere ? DType::kF16 : DType::kBF16);
-  return {type, type == DType::kF16 || gpu.capability < kAmpere, gpu.multiprocessors, gpu.limits};
+  const int built = code_architecture(gpu).value_or(0);
+  return {type, built != 0 ? built : gpu.capability, gpu.multiprocessors, gpu.limits};
 }
 
 }  // namespace simclr::cuda

@@ -35,7 +35,7 @@ Gpu describe_gpu(int index);
 // the calling thread's device.
 std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision);
 
-// Without a `precision`, the GPU's fastest.
+// Without a `precision`, the GPU's fastest. Makes it the calling thread's device.
 Target target_for(const Gpu& gpu, std::optional<DType> precision);
 
 }  // namespace simclr::cuda

@@ -1,8 +1,9 @@
-// The stream and the scratch memory that operations are launched with.
+// The stream, the plans and the scratch memory that operations are launched with.
 #pragma once
 
 #include <vector>
 
+#include "kernels/cuda/conv/variants.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/target.h"
 #include "kernels/ops/op.h"
@@ -11,9 +12,11 @@ namespace simclr::cuda {
 
 class Queue {
  public:
-  explicit Queue(const Target& target) : target_(target), stream_(create_stream()) {}
+  explicit Queue(const Target& target)
+      : target_(target), conv_plans_(target), stream_(create_stream()) {}
 
   const Target& target() const { return target_; }
+  ConvPlans& conv_plans() { return conv_plans_; }
   cudaStream_t stream() const { return stream_.get(); }
 
   // A buffer that was outgrown stays if it has been used: queued work or a graph may point there.
@@ -37,6 +40,7 @@ class Queue {
 
  private:
   Target target_;
+  ConvPlans conv_plans_;
   OwnedStream stream_;
   size_t scratch_bytes_ = 0;
   bool scratch_is_used_ = false;
@@ -45,22 +49,5 @@ class Queue {
 
 // For asking CUDA about the kernels' code: all are compiled for the same architectures.
 const void* any_kernel();
-
-// What a FoldedConv does beyond a ConvForward; nothing, without a bias.
-struct Folding {
-  const float* bias = nullptr;
-  const void* residual = nullptr;
-  bool relu = false;
-};
-
-// One for each ConvPath.
-void enqueue_plain(Queue& queue, const ConvForward& op, const Folding& folding);
-void enqueue_plain(Queue& queue, const ConvInputGradient& op);
-void enqueue_plain(Queue& queue, const ConvWeightGradient& op);
-void enqueue_stem(Queue& queue, const ConvForward& op, const Folding& folding);
-void enqueue_stem(Queue& queue, const ConvWeightGradient& op);
-void enqueue_tiled(Queue& queue, const ConvForward& op, const Folding& folding);
-void enqueue_tiled(Queue& queue, const ConvInputGradient& op);
-void enqueue_tiled(Queue& queue, const ConvWeightGradient& op);
 
 }  // namespace simclr::cuda

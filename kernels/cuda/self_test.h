@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cuda/conv/variants.h"
 #include "kernels/cuda/trial.h"
 
 namespace simclr::cuda {
@@ -17,6 +18,10 @@ struct Check {
 
 // The batches grow with the GPU, so that it is full and its plans pick the tiles of large layers.
 std::vector<Check> self_test_checks(int multiprocessors);
+
+// The checks above run the default variants. These run `variant` on each of their convolutions that
+// it supports.
+std::vector<Check> variant_checks(const ConvVariant& variant, const Target& target);
 
 // Throws std::runtime_error, with the first wrong value.
 void run_check(const Check& check, Backend& tested, Backend& trusted);

@@ -15,10 +15,13 @@ struct MultiprocessorLimits {
 // All that the choice of kernels and grids depends on.
 struct Target {
   DType type = DType::kBF16;  // of activations
-  // No cp.async, and k8 products. True of a T4, and of kF16 on any GPU.
-  bool turing = false;
+  // Of the code that the GPU runs, as 80 for sm_80. A build may have only code for an older GPU.
+  int architecture = 80;
   int multiprocessors = 1;
   MultiprocessorLimits limits;
+
+  // No cp.async, no bf16, and k8 products.
+  bool turing() const { return architecture < 80; }
 };
 
 }  // namespace simclr::cuda

@@ -18,9 +18,25 @@ using ::testing::HasSubstr;
 class Fault : public ::testing::Test {
  protected:
   // Three multiprocessors give some sum enough splits for two warps.
-  static void reset() {
+  void reset() const {
     cuda_on_cpu::reset();
     settings().multiprocessors = 3;
+    settings().capability = capability_;
+  }
+
+  // The self-test on each instruction set and type, and the checks of the unconfirmed variants.
+  void for_each_check(const std::function<void(const Check&, DType)>& visit) {
+    for (const auto& [capability, type] :
+         {std::pair{90, DType::kBF16}, {90, DType::kF16}, {75, DType::kF16}, {90, DType::kF32}}) {
+      capability_ = capability;
+      reset();
+      for (const Check& check : checks()) visit(check, type);
+      const Target target = target_for(describe_gpu(0), type);
+      for (const ConvVariant& variant : conv_variants()) {
+        if (!variant.unconfirmed) continue;
+        for (const Check& check : variant_checks(variant, target)) visit(check, type);
+      }
+    }
   }
 
   void SetUp() override { reset(); }
@@ -32,7 +48,7 @@ class Fault : public ::testing::Test {
   }
 
   // Empty if the check passes. Planted faults end with it.
-  static std::string failure_of(const Check& check, DType type = DType::kBF16) {
+  std::string failure_of(const Check& check, DType type = DType::kBF16) const {
     std::string failure;
     try {
       CudaBackend tested = open(type);
@@ -52,21 +68,23 @@ class Fault : public ::testing::Test {
     }
     throw std::logic_error("no check is called " + name);
   }
+
+ private:
+  int capability_ = 90;
 };
 
 TEST_F(Fault, EveryBarrierIsMissedWhenDropped) {
   std::map<std::string, bool> was_missed;
-  for (const DType type : {DType::kBF16, DType::kF16}) {
-    for (const Check& check : checks()) {
-      record().barriers.clear();
-      ASSERT_EQ(failure_of(check, type), "");
-      for (const std::string& barrier : std::set(record().barriers)) {
-        if (was_missed[barrier]) continue;
-        settings().dropped_barrier = barrier;
-        was_missed[barrier] = failure_of(check, type).find("race") != std::string::npos;
-      }
+  for_each_check([&](const Check& check, DType type) {
+    if (type == DType::kF32) return;
+    record().barriers.clear();
+    ASSERT_EQ(failure_of(check, type), "");
+    for (const std::string& barrier : std::set(record().barriers)) {
+      if (was_missed[barrier]) continue;
+      settings().dropped_barrier = barrier;
+      was_missed[barrier] = failure_of(check, type).find("race") != std::string::npos;
     }
-  }
+  });
   EXPECT_GE(was_missed.size(), 20);
   EXPECT_THAT(was_missed, ::testing::Each(::testing::Pair(::testing::_, true)));
 }
@@ -145,7 +163,7 @@ TEST_F(Fault, HostTouchesDeviceMemory) {
 
 TEST_F(Fault, AmpereKernelsOnATuringGpu) {
   settings().capability = 75;
-  CudaBackend backend(describe_gpu(0), {DType::kBF16, false, 2, describe_gpu(0).limits});
+  CudaBackend backend(describe_gpu(0), {DType::kBF16, 80, 2, describe_gpu(0).limits});
   EXPECT_THAT([&] { run_check(check_named("wide convolution"), backend, *make_cpu_backend(1)); },
               ::testing::ThrowsMessage<std::runtime_error>(HasSubstr("needs sm_80")));
 }
@@ -160,20 +178,28 @@ TEST_F(Fault, SelfTestRunsEveryOperation) {
   }
 }
 
+TEST_F(Fault, SelfTestHasAShapeForEveryVariant) {
+  for (const ConvVariant& variant : conv_variants()) {
+    const auto checks_in = [&](DType type) {
+      return variant_checks(variant, target_for(describe_gpu(0), type)).size();
+    };
+    EXPECT_GT(checks_in(DType::kBF16) + checks_in(DType::kF32), 0)
+        << pass_name(variant.pass) << " " << variant.id;
+  }
+}
+
 // What a kernel that is wrong on some GPU would look like to the self-test, at its quietest.
 TEST_F(Fault, SelfTestNoticesEachKernelThatDoesNothing) {
   std::set<std::string> noticed;
-  for (const DType type : {DType::kBF16, DType::kF16, DType::kF32}) {
-    for (const Check& check : checks()) {
-      const auto before = record().launches;
-      ASSERT_EQ(failure_of(check, type), "");
-      for (const auto& [kernel, launches] : std::map(record().launches)) {
-        if (launches == before.at(kernel) || noticed.contains(kernel)) continue;
-        settings().skipped_kernel = kernel;
-        if (!failure_of(check, type).empty()) noticed.insert(kernel);
-      }
+  for_each_check([&](const Check& check, DType type) {
+    const auto before = record().launches;
+    ASSERT_EQ(failure_of(check, type), "");
+    for (const auto& [kernel, launches] : std::map(record().launches)) {
+      if (launches == before.at(kernel) || noticed.contains(kernel)) continue;
+      settings().skipped_kernel = kernel;
+      if (!failure_of(check, type).empty()) noticed.insert(kernel);
     }
-  }
+  });
   for (const auto& [kernel, launches] : record().launches) {
     EXPECT_TRUE(noticed.contains(kernel) || kernel.find("test_kernel") != std::string::npos)
         << kernel;

@@ -1,43 +1,40 @@
-// The convolutions and the matrix product, each through the kernel that suits its shape.
-#include <stdexcept>
+// The convolutions and the matrix product, each through the plan that the queue keeps for it.
+#include <algorithm>
 
-#include "kernels/cuda/conv/plan.h"
+#include "kernels/cuda/plan.h"
 #include "kernels/cuda/queue.h"
 
 namespace simclr::cuda {
-namespace {
 
-void convolve(Queue& queue, const ConvForward& op, const Folding& folding) {
-  const ConvPath path = conv_path(queue.target(), op.shape);
-  if (path == ConvPath::kPlain) return enqueue_plain(queue, op, folding);
-  if (path == ConvPath::kStem) return enqueue_stem(queue, op, folding);
-  enqueue_tiled(queue, op, folding);
-}
-
-}  // namespace
-
+// This also covers the batch norms and the pools on the convolution's tensors.
 void prepare(Queue& queue, const ConvShape& shape) {
-  queue.reserve_scratch(conv_scratch_bytes(queue.target(), shape));
+  size_t bytes = sweep_scratch_bytes(queue.target(), shape.output());
+  if (shape.input.c != kViewChannels) {
+    bytes = std::max(bytes, sweep_scratch_bytes(queue.target(), shape.input));
+  }
+  for (const ConvPass pass : kConvPasses) {
+    const ConvProblem problem{pass, shape};
+    if (problem.exists()) bytes = std::max(bytes, queue.conv_plans().at(problem).scratch_bytes);
+  }
+  queue.reserve_scratch(bytes);
 }
 
-void enqueue(Queue& queue, const ConvForward& op) { convolve(queue, op, {}); }
+void enqueue(Queue& queue, const ConvForward& op) {
+  queue.conv_plans().at({ConvPass::kForward, op.shape}).forward(queue, op, {});
+}
 
 void enqueue(Queue& queue, const FoldedConv& op) {
-  convolve(queue, {op.shape, op.x, op.weights, op.out},
-           {op.bias.data(), op.residual.data, op.relu});
+  const ConvPlan& plan = queue.conv_plans().at({ConvPass::kForward, op.shape});
+  plan.forward(queue, {op.shape, op.x, op.weights, op.out},
+               {op.bias.data(), op.residual.data, op.relu});
 }
 
 void enqueue(Queue& queue, const ConvWeightGradient& op) {
-  const ConvPath path = conv_path(queue.target(), op.shape);
-  if (path == ConvPath::kPlain) return enqueue_plain(queue, op);
-  if (path == ConvPath::kStem) return enqueue_stem(queue, op);
-  enqueue_tiled(queue, op);
+  queue.conv_plans().at({ConvPass::kWeightGradient, op.shape}).weight_gradient(queue, op);
 }
 
 void enqueue(Queue& queue, const ConvInputGradient& op) {
-  if (op.shape.input.c == kViewChannels) throw std::invalid_argument("views have no gradient");
-  if (conv_path(queue.target(), op.shape) == ConvPath::kPlain) return enqueue_plain(queue, op);
-  enqueue_tiled(queue, op);
+  queue.conv_plans().at({ConvPass::kInputGradient, op.shape}).input_gradient(queue, op);
 }
 
 void prepare(Queue& queue, const Gemm& op) {

@@ -3,7 +3,7 @@
 //
 // Forward and input gradient are sweeps over their output. In the weight gradient a thread has
 // four channels of one filter tap, and blockIdx.y splits the pixels.
-#include "kernels/cuda/conv/plan.h"
+#include "kernels/cuda/conv/mma_variants.h"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/sweep.cuh"
 
@@ -108,8 +108,8 @@ __global__ void __launch_bounds__(kSweepThreads, kPlainGradientBlock.blocks_by_r
 
 }  // namespace
 
-void enqueue_plain(Queue& queue, const ConvForward& op, const Folding& folding) {
-  const Sweep sweep = plan_sweep(queue.target(), op.shape.output());
+void enqueue_plain(Queue& queue, const Sweep& sweep, const ConvForward& op,
+                   const Folding& folding) {
   const auto arguments = ForwardEpilogue<float>::arguments(queue, op, folding, sweep.blocks_down);
   launch<conv_plain_forward_kernel>(queue, sweep_launch(sweep, arguments.parts.kinds), sweep,
                                     geometry_of(op.shape), op.x.as<const float>(),
@@ -117,8 +117,7 @@ void enqueue_plain(Queue& queue, const ConvForward& op, const Folding& folding) 
   ForwardEpilogue<float>::finish(queue, op, arguments);
 }
 
-void enqueue_plain(Queue& queue, const ConvInputGradient& op) {
-  const Sweep sweep = plan_sweep(queue.target(), op.shape.input);
+void enqueue_plain(Queue& queue, const Sweep& sweep, const ConvInputGradient& op) {
   const auto arguments = ReluBackwardEpilogue<float>::arguments(
       queue, op.dx, op.skip, op.relu_backward, sweep.blocks_down);
   launch<conv_plain_input_gradient_kernel>(queue, sweep_launch(sweep, arguments.parts.kinds), sweep,
@@ -127,8 +126,7 @@ void enqueue_plain(Queue& queue, const ConvInputGradient& op) {
   ReluBackwardEpilogue<float>::finish(queue, op.relu_backward, arguments);
 }
 
-void enqueue_plain(Queue& queue, const ConvWeightGradient& op) {
-  const int split_count = plain_weight_gradient_splits(queue.target(), op.shape);
+void enqueue_plain(Queue& queue, int split_count, const ConvWeightGradient& op) {
   const int64_t count = op.shape.weights().elements();
   float* out = op.weight_gradient.data();
   float* splits =

@@ -27,7 +27,7 @@ TileKind choose_gather_tile(const Target& target, const GatherPlan& plan) {
   // A block that is alone on its multiprocessor leaves it idle at each barrier. So it would be on a
   // T4, and Turing's instructions have no 256x64 kernel.
   if (kind == TileKind::k256x64 &&
-      (target.turing || resident_blocks(target, tile_block(kind, target.turing)) < 2)) {
+      (target.turing() || resident_blocks(target, tile_block(kind, target.turing())) < 2)) {
     return TileKind::k128x64;
   }
   const int64_t blocks = divide_up(int64_t{plan.images} * plan.out.area(), tile_size(kind).rows) *
@@ -74,8 +74,8 @@ GatherPlan begin_gather(Shape source, Shape out, int size) {
           .taps = size * size};
 }
 
-GatherPlan with_tiles(const Target& target, GatherPlan plan) {
-  plan.tile = choose_gather_tile(target, plan);
+GatherPlan with_tiles(const Target& target, GatherPlan plan, std::optional<TileKind> tile) {
+  plan.tile = tile ? *tile : choose_gather_tile(target, plan);
   const TileSize size = tile_size(plan.tile);
   const int area = plan.classes[0].grid.area();
   plan.by_position = is_cheaper_by_position(plan, size.rows);
@@ -96,33 +96,8 @@ int splits_for_accuracy(int steps, const ConvShape& shape) {
 
 }  // namespace
 
-ConvPath conv_path(const Target& target, const ConvShape& shape) {
-  if (target.type == DType::kF32) return ConvPath::kPlain;
-  return shape.input.c == kViewChannels ? ConvPath::kStem : ConvPath::kTiled;
-}
-
-size_t conv_scratch_bytes(const Target& target, const ConvShape& shape) {
-  const int64_t weights = shape.weights().elements();
-  size_t bytes = sweep_scratch_bytes(target, shape.output());
-  if (shape.input.c != kViewChannels) {
-    bytes = std::max(bytes, sweep_scratch_bytes(target, shape.input));
-  }
-  const ConvPath path = conv_path(target, shape);
-  if (path == ConvPath::kPlain) {
-    return std::max(bytes, split_bytes(plain_weight_gradient_splits(target, shape), weights));
-  }
-  if (path == ConvPath::kStem) {
-    const StemPlan plan = plan_stem(target, shape);
-    return std::max({bytes, channel_parts_bytes(2, shape.filters, plan.forward_blocks),
-                     split_bytes(plan.gradient_blocks, weights)});
-  }
-  return std::max(
-      {bytes, channel_parts_bytes(2, shape.filters, plan_forward(target, shape).parts()),
-       channel_parts_bytes(3, shape.input.c, plan_input_gradient(target, shape).parts()),
-       split_bytes(plan_weight_gradient(target, shape).splits, weights)});
-}
-
-GatherPlan plan_forward(const Target& target, const ConvShape& shape) {
+GatherPlan plan_forward(const Target& target, const ConvShape& shape,
+                        std::optional<TileKind> tile) {
   const ConvShape flat = flattened(shape);
   GatherPlan plan = begin_gather(flat.input, flat.output(), flat.size);
   plan.source_stride = flat.stride;
@@ -131,10 +106,11 @@ GatherPlan plan_forward(const Target& target, const ConvShape& shape) {
     plan.tap_column[tap] = tap % flat.size - flat.padding();
   }
   plan.classes[plan.class_count++] = {.grid = plan.out, .taps = (1U << plan.taps) - 1};
-  return with_tiles(target, plan);
+  return with_tiles(target, plan, tile);
 }
 
-GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape) {
+GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape,
+                               std::optional<TileKind> tile) {
   const ConvShape flat = flattened(shape);
   const int stride = flat.stride;
   GatherPlan plan = begin_gather(flat.output(), flat.input, flat.size);
@@ -156,7 +132,7 @@ GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape) {
       plan.classes[plan.class_count++] = pixels;
     }
   }
-  return with_tiles(target, plan);
+  return with_tiles(target, plan, tile);
 }
 
 ConvGeometry geometry_of(const ConvShape& shape) {
@@ -165,20 +141,23 @@ ConvGeometry geometry_of(const ConvShape& shape) {
   return {in.n, in.c, shape.filters, shape.size, shape.stride, {in.h, in.w}, {out.h, out.w}};
 }
 
-WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape) {
+WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape,
+                                        std::optional<TileKind> tile) {
   // Writing a tile of floats and reading it back moves as many bytes as this many steps.
   constexpr int kOverheadSteps = 8;
   WeightGradientPlan plan{.geometry = geometry_of(flattened(shape))};
   const int columns = shape.size * shape.size * shape.input.c;
-  if (!fills_tiles_of_128(shape.filters)) {
+  if (tile) {
+    plan.tile = *tile;
+  } else if (!fills_tiles_of_128(shape.filters)) {
     plan.tile = TileKind::k64x128;
   } else if (!fills_tiles_of_128(columns)) {
     plan.tile = TileKind::k128x64;
   }
   plan.row_tiles = divide_up(shape.filters, tile_size(plan.tile).rows);
   plan.column_tiles = divide_up(columns, tile_size(plan.tile).columns);
-  const int steps = divide_up(plan.geometry.images, kTileK) * plan.geometry.output.area();
-  const int resident = resident_blocks(target, tile_block(plan.tile, target.turing));
+  const int steps = plan.steps();
+  const int resident = resident_blocks(target, tile_block(plan.tile, target.turing()));
   plan.splits = choose_splits(plan.row_tiles * plan.column_tiles, steps, kOverheadSteps,
                               target.multiprocessors * resident);
   plan.splits = std::max(plan.splits, splits_for_accuracy(steps, shape));

@@ -1,7 +1,8 @@
-// Which kernel a convolution gets, and its grid. Plain arithmetic, without CUDA.
+// The convolution kernels' default tiles, and their grids. Plain arithmetic, without CUDA.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "kernels/cuda/common.h"
 #include "kernels/cuda/plan.h"
@@ -9,17 +10,6 @@
 #include "kernels/ops/op.h"
 
 namespace simclr::cuda {
-
-enum class ConvPath : uint8_t {
-  kPlain,  // fp32
-  kStem,   // on the views' four channels
-  kTiled,
-};
-
-ConvPath conv_path(const Target& target, const ConvShape& shape);
-
-// The most that any operation on this convolution's tensors asks of the queue.
-size_t conv_scratch_bytes(const Target& target, const ConvShape& shape);
 
 // ---- Tiles of the implicit matrix products ----
 
@@ -91,8 +81,11 @@ struct GatherPlan {
   int parts() const { return row_tiles * class_count; }
 };
 
-GatherPlan plan_forward(const Target& target, const ConvShape& shape);
-GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape);
+// Without a `tile`, the one that is estimated to be fastest; here and below.
+GatherPlan plan_forward(const Target& target, const ConvShape& shape,
+                        std::optional<TileKind> tile = {});
+GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape,
+                               std::optional<TileKind> tile = {});
 
 // ---- Weight gradient ----
 
@@ -115,9 +108,12 @@ struct WeightGradientPlan {
   int row_tiles = 0;     // over filters
   int column_tiles = 0;  // over taps and channels
   int splits = 0;
+
+  int steps() const { return divide_up(geometry.images, kTileK) * geometry.output.area(); }
 };
 
-WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape);
+WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape,
+                                        std::optional<TileKind> tile = {});
 
 inline constexpr BlockNeeds kPlainGradientBlock{kSweepThreads, 0, 4};
 

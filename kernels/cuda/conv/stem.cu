@@ -8,7 +8,7 @@
 // Blocks stride over the tiles, and fetch the next into registers while they multiply this one.
 // Forward: a warp has two rows of the tile by 64 filters, and the weights stay in shared memory.
 // Weight gradient: a warp has 64 filters by filter rows w and w + 4, summed over all its tiles.
-#include "kernels/cuda/conv/plan.h"
+#include "kernels/cuda/conv/mma_variants.h"
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/mma/tensor_core.cuh"
 #include "kernels/cuda/plan.h"
@@ -283,8 +283,8 @@ __global__ void __launch_bounds__(kTileThreads, kStemGradientBlock.blocks_by_reg
 
 }  // namespace
 
-void enqueue_stem(Queue& queue, const ConvForward& op, const Folding& folding) {
-  const StemPlan plan = plan_stem(queue.target(), op.shape);
+void enqueue_stem(Queue& queue, const StemPlan& plan, const ConvForward& op,
+                  const Folding& folding) {
   with_instructions(queue.target(), [&](auto instructions) {
     using Instructions = decltype(instructions);
     using Element = typename Instructions::Element;
@@ -299,8 +299,7 @@ void enqueue_stem(Queue& queue, const ConvForward& op, const Folding& folding) {
   });
 }
 
-void enqueue_stem(Queue& queue, const ConvWeightGradient& op) {
-  const StemPlan plan = plan_stem(queue.target(), op.shape);
+void enqueue_stem(Queue& queue, const StemPlan& plan, const ConvWeightGradient& op) {
   const int64_t count = op.shape.weights().elements();
   float* out = op.weight_gradient.data();
   float* splits = split_destination(queue.scratch(split_bytes(plan.gradient_blocks, count)),

@@ -7,6 +7,7 @@
 // from the last, and a block whose columns share a tap leaves out the positions where that tap is
 // padding. (A 1x1 filter at stride 1 counts each pixel as an image, and reads straight through.)
 // The steps are cut into splits along blockIdx.y, and a second launch adds those in order.
+#include "kernels/cuda/conv/mma_variants.h"
 #include "kernels/cuda/mma/mainloop.cuh"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/reduce.cuh"
@@ -152,8 +153,7 @@ void launch_tile(const Queue& queue, const WeightGradientPlan& plan, const ConvW
 
 }  // namespace
 
-void enqueue_tiled(Queue& queue, const ConvWeightGradient& op) {
-  const WeightGradientPlan plan = plan_weight_gradient(queue.target(), op.shape);
+void enqueue_tiled(Queue& queue, const WeightGradientPlan& plan, const ConvWeightGradient& op) {
   const int64_t count = op.shape.weights().elements();
   float* out = op.weight_gradient.data();
   float* splits =

@@ -310,7 +310,7 @@ void enqueue(Queue& queue, const ContrastiveForward& op) {
   const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.rule);
   auto* summaries =
       reinterpret_cast<RowSummary*>(queue.scratch(plan.scratch_bytes) + plan.halves_bytes);
-  with_instructions(queue.target(), [&](auto instructions) {
+  with_fp16_instructions(queue.target(), [&](auto instructions) {
     launch<loss_forward_kernel<decltype(instructions)>>(
         queue, {dim3(plan.row_tiles, plan.forward_splits), kTileThreads, kLossSharedBytes}, problem,
         summaries);
@@ -328,7 +328,7 @@ void enqueue(Queue& queue, const ContrastiveBackward& op) {
   const LossProblem problem = split_rows(queue, plan, op.shape, op.z.data(), op.rule);
   float* splits = split_destination(queue.scratch(plan.scratch_bytes) + plan.halves_bytes,
                                     plan.backward_splits, op.dz.data());
-  with_instructions(queue.target(), [&](auto instructions) {
+  with_fp16_instructions(queue.target(), [&](auto instructions) {
     launch<loss_backward_kernel<decltype(instructions)>>(
         queue,
         {dim3(plan.row_tiles, plan.backward_splits, plan.slices), kTileThreads, kLossSharedBytes},

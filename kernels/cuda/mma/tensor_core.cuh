@@ -17,9 +17,10 @@ inline constexpr int kFragmentSide = 16;
 
 using Fragment = uint32_t[4];
 
-// The two instruction sets. Activations are bf16 with the first and fp16 with the second.
+// The two instruction sets, each with the type of its operands. Turing has only fp16.
+template <class ElementType>
 struct Ampere {
-  using Element = Bf16;
+  using Element = ElementType;
   static constexpr bool kHasCpAsync = true;
   static constexpr bool kCompiled = ptx::kHasAmpere;
 
@@ -41,10 +42,18 @@ struct Turing {
   }
 };
 
+// For operands that are fp16 at every precision.
+template <class Visit>
+void with_fp16_instructions(const Target& target, const Visit& visit) {
+  if (target.turing()) return visit(Turing{});
+  visit(Ampere<Half>{});
+}
+
+// For operands of the target's 16-bit activation type.
 template <class Visit>
 void with_instructions(const Target& target, const Visit& visit) {
-  if (target.turing) return visit(Turing{});
-  visit(Ampere{});
+  if (target.type == DType::kBF16) return visit(Ampere<Bf16>{});
+  with_fp16_instructions(target, visit);
 }
 
 // A 16x16 piece of a product. With g = lane / 4 and t = lane % 4, values[h][i] is at row

@@ -59,4 +59,26 @@ std::vector<BackendUnderTest> small_gpus_under_test() {
           emulated("sm90_fp16", 90, DType::kF16, 1, Order::kAscending)};
 }
 
+std::vector<BackendUnderTest> variant_gpus_under_test() {
+  return {emulated("sm75_fp16", 75, DType::kF16, 2, Order::kAscending),
+          emulated("sm80_fp32", 80, DType::kF32, 1, Order::kDescending),
+          emulated("sm90_bf16", 90, DType::kBF16, 132, Order::kShuffled),
+          emulated("sm90_fp16", 90, DType::kF16, 3, Order::kShuffled)};
+}
+
+TEST(ListedVariants, EachHasAReferenceCase) {
+  for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+    SCOPED_TRACE(::testing::Message() << cuda::pass_name(variant.pass) << " " << variant.id);
+    EXPECT_EQ(cuda::find_variant(variant.pass, variant.id), &variant) << "its id is taken";
+    bool has_case = false;
+    for (const BackendUnderTest& gpu : variant_gpus_under_test()) {
+      std::string why_not;
+      const cuda::Target target = static_cast<cuda::CudaBackend&>(*gpu.make(why_not)).target();
+      for (const ConvShape& shape : conv_cases())
+        has_case = has_case || variant.takes(target, {variant.pass, shape});
+    }
+    EXPECT_TRUE(has_case) << "it supports no shape of tests/kernels/cases.h";
+  }
+}
+
 }  // namespace simclr::test

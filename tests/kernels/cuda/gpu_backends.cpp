@@ -9,7 +9,9 @@
 namespace simclr::test {
 namespace {
 
-BackendUnderTest on_gpu(const std::string& name, DType type, std::optional<int> multiprocessors) {
+// With `as_turing`, a newer GPU runs the T4's kernels.
+BackendUnderTest on_gpu(const std::string& name, DType type, std::optional<int> multiprocessors,
+                        bool as_turing = false) {
   return {name, [=](std::string& why_not) -> std::unique_ptr<Backend> {
             why_not = cuda::why_no_gpu().value_or("");
             if (!why_not.empty()) return nullptr;
@@ -18,6 +20,7 @@ BackendUnderTest on_gpu(const std::string& name, DType type, std::optional<int> 
             if (!why_not.empty()) return nullptr;
             cuda::Target target = cuda::target_for(gpu, type);
             target.multiprocessors = multiprocessors.value_or(gpu.multiprocessors);
+            if (as_turing) target.architecture = 75;
             return std::make_unique<cuda::CudaBackend>(gpu, target);
           }};
 }
@@ -46,7 +49,14 @@ std::vector<BackendUnderTest> backends_under_test() {
 }
 
 std::vector<BackendUnderTest> small_gpus_under_test() {
-  return {on_gpu("bf16", DType::kBF16, 2), on_gpu("fp16", DType::kF16, 2)};
+  return {on_gpu("bf16", DType::kBF16, 2), on_gpu("fp16", DType::kF16, 2),
+          on_gpu("fp16_as_turing", DType::kF16, 2, true)};
+}
+
+std::vector<BackendUnderTest> variant_gpus_under_test() {
+  std::vector<BackendUnderTest> gpus = backends_under_test();
+  gpus.push_back(on_gpu("fp16_as_turing", DType::kF16, {}, true));
+  return gpus;
 }
 
 }  // namespace simclr::test

@@ -8,4 +8,7 @@ namespace simclr::test {
 // of a few blocks gets the tiles and the loops of large layers. Each test program defines this.
 std::vector<BackendUnderTest> small_gpus_under_test();
 
+// One CUDA back end for each instruction set and type, on which every listed variant is run.
+std::vector<BackendUnderTest> variant_gpus_under_test();
+
 }  // namespace simclr::test

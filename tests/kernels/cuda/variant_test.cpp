@@ -1,5 +1,8 @@
-// Each convolution kernel that the plans can pick, on the paths that the shared cases are too small
-// to reach. Every case first checks that the plan is the one that it is there for.
+// Every listed convolution variant on the shared cases, and the default kernels on the paths that
+// those cases are too small to reach. Each of the latter first checks that the plan is the one that
+// it is there for.
+#include <set>
+
 #include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/cuda/small_gpus.h"
@@ -13,12 +16,12 @@ using cuda::TileKind;
 class Variant : public Operation {
  protected:
   const cuda::Target& target() { return static_cast<cuda::CudaBackend&>(backend()).target(); }
-  int stages() { return cuda::pipeline_stages(target().turing); }
+  int stages() { return cuda::pipeline_stages(target().turing()); }
 
   std::vector<TileKind> gather_tiles() {
     const int blocks_of_256x64 =
         cuda::resident_blocks(target(), cuda::tile_block(TileKind::k256x64, false));
-    if (target().turing || blocks_of_256x64 < 2) return {TileKind::k128x64, TileKind::k128x128};
+    if (target().turing() || blocks_of_256x64 < 2) return {TileKind::k128x64, TileKind::k128x128};
     return {TileKind::k128x64, TileKind::k128x128, TileKind::k256x64};
   }
 
@@ -158,6 +161,57 @@ TEST_P(Variant, StemBlocksTakeSeveralTiles) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Variant, ::testing::ValuesIn(small_gpus_under_test()),
+                         [](const auto& info) { return info.param.name; });
+
+class ListedVariant : public Variant {
+ protected:
+  cuda::ConvPlans& plans() { return static_cast<cuda::CudaBackend&>(backend()).conv_plans(); }
+
+  void check(const cuda::ConvProblem& problem, const cuda::ConvChoice& choice) {
+    const ConvShape& shape = problem.shape;
+    SCOPED_TRACE(::testing::Message()
+                 << cuda::pass_name(problem.pass) << " " << choice.variant->id << ", splits "
+                 << choice.splits << ", on " << shape.input.n << "x" << shape.input.h << "x"
+                 << shape.input.w << "x" << shape.input.c << " to " << shape.filters);
+    plans().choose({{problem, choice}});
+    if (problem.pass == cuda::ConvPass::kForward) return check_forward(shape);
+    if (problem.pass == cuda::ConvPass::kInputGradient) return check_input_gradient(shape);
+    check_weight_gradient(shape);
+  }
+};
+
+// The operation tests run the defaults. To save time fp16 takes every third case, and bf16 all.
+TEST_P(ListedVariant, PassesTheCasesThatItSupports) {
+  for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+    int supported = 0;
+    for (const ConvShape& shape : conv_cases()) {
+      const cuda::ConvProblem problem{variant.pass, shape};
+      if (!variant.takes(target(), problem)) continue;
+      const bool is_default = &variant == &cuda::default_variant(target(), problem);
+      if (type() == DType::kF16 ? supported++ % 3 == 0 : !is_default) check(problem, {&variant});
+    }
+  }
+}
+
+TEST_P(ListedVariant, TakesAnySplitCount) {
+  for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+    for (const ConvShape& shape :
+         {ConvShape{{3, 19, 9, kViewChannels}, 8, 3, 1}, ConvShape{{3, 3, 3, 64}, 8, 3, 2},
+          ConvShape{{7, 5, 5, 16}, 8, 1, 1}}) {
+      const cuda::ConvProblem problem{variant.pass, shape};
+      if (!variant.takes(target(), problem)) continue;
+      const int most = variant.plan(target(), shape, 0).most_splits;
+      EXPECT_THROW(plans().choose({{problem, {&variant, most + 1}}}), std::invalid_argument);
+      if (most == 0) continue;
+      for (const int splits : std::set{1, std::min(most, 4), std::min(most, 16)}) {
+        check(problem, {&variant, splits});
+        EXPECT_EQ(plans().at(problem).splits, splits);
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, ListedVariant, ::testing::ValuesIn(variant_gpus_under_test()),
                          [](const auto& info) { return info.param.name; });
 
 }  // namespace
