@@ -13,6 +13,7 @@
 #include "app/runtime/device.h"
 #include "app/runtime/launch.h"
 #include "app/runtime/stop_signals.h"
+#include "app/runtime/tuning_worker.h"
 #include "io/hdf5/start.h"
 #include "io/util/retry.h"
 
@@ -20,7 +21,7 @@ namespace simclr {
 namespace {
 
 std::vector<CommandEntry> all_commands() {
-  return {train_command(),  preview_command(), eval_command(),    embed_command(),
+  return {train_command(),  preview_command(), tune_command(),    eval_command(),  embed_command(),
           export_command(), pack_command(),    inspect_command(), doctor_command()};
 }
 
@@ -110,8 +111,9 @@ void let_first_process_speak() {
     std::this_thread::sleep_for(std::chrono::seconds(environment("OMPI_COMM_WORLD_SIZE") ? 20 : 1));
 }
 
-ExitStatus run(std::vector<std::string> arguments) {
+int run(std::vector<std::string> arguments) {
   guard_standard_streams();
+  if (arguments.size() == 1 && arguments[0] == kTuningWorkerArgument) return serve_tuner();
   Console console(is_first_process(), false);
   const auto has = [&](const char* word) {
     return std::find(arguments.begin(), arguments.end(), word) != arguments.end();

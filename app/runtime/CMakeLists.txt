@@ -1,5 +1,5 @@
-# Ranks, collectives, devices, the launcher and signals.
-set(cuda_sources cuda_device.cpp nccl_collectives.cpp nccl_communicator.cpp)
+# Ranks, collectives, devices, tuning, the launcher and signals.
+set(cuda_sources cuda_device.cpp cuda_tuning.cpp nccl_collectives.cpp nccl_communicator.cpp)
 simclr_add_layer(simclr_runtime USES simclr_cli simclr_cpu simclr_cuda_layer
   PUBLIC simclr::Random123 PRIVATE MPI::MPI_CXX
   EXCLUDE ${cuda_sources} nccl_library.cpp no_cuda_device.cpp)

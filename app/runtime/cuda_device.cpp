@@ -6,6 +6,7 @@
 #include <set>
 
 #include "app/runtime/collective_check.h"
+#include "app/runtime/cuda_tuning.h"
 #include "app/runtime/device.h"
 #include "app/runtime/nccl_collectives.h"
 #include "app/runtime/nccl_library.h"
@@ -126,7 +127,9 @@ Device open_cuda_device(const World& world, std::optional<DType> precision,
     for (const cuda::Check& check : checks) cuda::run_check(check, *backend, *cpu);
   });
   cuda::CudaBackend& cuda_backend = *backend;
-  Device device{.backend = std::move(backend), .checks_passed = static_cast<int>(checks.size())};
+  Device device{.backend = std::move(backend),
+                .checks_passed = static_cast<int>(checks.size()),
+                .gpu = make_tunable(gpu, cuda_backend)};
   try {
     device.collectives = make_nccl_collectives(world, cuda_backend, use.norm_scope);
     check_collectives(world, device, use, largest_checked_message(world, gpu));

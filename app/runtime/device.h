@@ -6,18 +6,29 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "app/runtime/collectives.h"
+#include "app/runtime/tuning_table.h"
 #include "app/runtime/world.h"
 #include "kernels/backend.h"
 
 namespace simclr {
+
+// What a tuning table needs of a GPU.
+struct TunableGpu {
+  TuningKey key;
+  // Before any operation is prepared. Self-tests the kernels that the rows select, and throws
+  // std::runtime_error if one fails. Returns the reason for each row that it cannot follow.
+  std::function<std::vector<std::string>(const TuningRows&)> use_rows;
+};
 
 struct Device {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Collectives> collectives;
   int64_t free_bytes = 0;  // that this rank may allocate on the back end
   int checks_passed = 0;   // of the self-test, which only a GPU takes
+  std::optional<TunableGpu> gpu;
 };
 
 // What a command will ask of its collectives, beyond fp32 and fp64 messages between all ranks.

@@ -1,5 +1,6 @@
-// Takes the place of cuda_device.cpp in a build without CUDA.
+// Takes the place of cuda_device.cpp and cuda_tuning.cpp in a build without CUDA.
 #include "app/runtime/device.h"
+#include "app/runtime/tuning_worker.h"
 
 namespace simclr {
 
@@ -13,5 +14,7 @@ Device open_cuda_device(const World& /*world*/, std::optional<DType> /*precision
 }
 
 std::optional<std::string> gpu_libraries() { return std::nullopt; }
+
+int serve_tuner() { return 1; }
 
 }  // namespace simclr

@@ -69,10 +69,12 @@ std::string StepPlan::describe() const {
 
 StepPlan Planner::plan(const TrainConfig& config) const {
   StepPlan plan;
-  Device device{
-      std::make_unique<DryRunBackend>(
-          activation_type, [&](const Op& op) { count(plan.operations, op_name(op), op_cost(op)); }),
-      std::make_unique<DryRunCollectives>(plan.messages)};
+  const auto observe = [&](const Op& op) {
+    count(plan.operations, op_name(op), op_cost(op));
+    if (const auto workload = cuda::find_workload(op)) ++plan.convolutions[*workload];
+  };
+  Device device{std::make_unique<DryRunBackend>(activation_type, observe),
+                std::make_unique<DryRunCollectives>(plan.messages)};
   Model model(*device.backend, config);
   const Trainer trainer(world, device, model, config.make_objective(), data, config, placement,
                         tuning);

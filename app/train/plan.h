@@ -5,6 +5,7 @@
 
 #include "app/train/monitor.h"
 #include "app/train/trainer.h"
+#include "kernels/cuda/conv/workload.h"
 #include "kernels/dry_run_backend.h"
 
 namespace simclr {
@@ -19,7 +20,8 @@ struct StepPlan {
   std::array<int64_t, kUseNames.size()> bytes{};
   int64_t validation_bytes = 0;
   OpCosts operations;
-  OpCosts messages;  // bytes are those of each collective's buffer
+  std::map<cuda::ConvWorkload, int> convolutions;  // and the calls of each, for tuning
+  OpCosts messages;                                // bytes are those of each collective's buffer
 };
 
 // Everything but the TrainConfig that a plan depends on.

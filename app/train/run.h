@@ -33,6 +33,7 @@ class Run {
 
   const RunContext& context() const { return context_; }
   const TrainConfig& config() const { return state_.config; }
+  const std::string& tuning_table() const { return state_.tuning; }
   bool resumed() const { return resumed_; }
   int64_t step() const { return state_.step; }
   int64_t steps_per_epoch() const { return state_.steps_per_epoch; }

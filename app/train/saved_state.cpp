@@ -48,7 +48,8 @@ void save_state(const std::filesystem::path& path, const SavedState& state) {
                                 .config = state.config.to_toml(),
                                 .data_fingerprint = state.data_fingerprint,
                                 .data_description = state.data_description,
-                                .dataset = state.data_record};
+                                .dataset = state.data_record,
+                                .tuning = state.tuning};
   write_checkpoint(path, header, [&](const TensorSink& write) {
     for_each_tensor(state,
                     [&](const char* group, const Parameter& place, std::span<const float> flat) {
@@ -74,6 +75,7 @@ SavedState load_state(const std::filesystem::path& path) {
   state.data_fingerprint = header.data_fingerprint;
   state.data_description = header.data_description;
   state.data_record = header.dataset;
+  state.tuning = header.tuning;
   state.weights.batches_tracked = header.batches_tracked;
   state.optimizer.updates = header.updates;
   state.optimizer.loss_scale_exponent = header.loss_scale_exponent;

@@ -17,12 +17,13 @@ struct SavedState {
   std::string data_fingerprint;
   std::string data_description;
   std::string data_record;  // see to_record(); empty from releases that made none
+  std::string tuning;       // a TuningTable as text, or empty
   Weights weights;
   OptimizerState optimizer;
 
   auto fields() {
     return std::tie(config, step, steps_per_epoch, data_fingerprint, data_description, data_record,
-                    weights, optimizer);
+                    tuning, weights, optimizer);
   }
 };
 

@@ -73,6 +73,14 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       "eager", tuning.eager,
       "Launch each kernel individually instead of replaying a CUDA graph. Results do not change");
   options
+      .path("tuning", tuning_file, "FILE",
+            "Choose the GPU kernels by this table from trainer tune. The checkpoint keeps a copy")
+      .optional();
+  options
+      .flag("replace-tuning", replaces_tuning,
+            "On resume, use the table of --tuning, or none, instead of the checkpoint's")
+      .is_recorded = false;
+  options
       .flag("profile", profile,
             "Print a table of the time spent per phase and operation when the job ends")
       .is_recorded = false;
@@ -100,7 +108,7 @@ Dataset TrainOptions::open_data(const World& world, Console& console, const Opti
     if (!options.given("epochs")) config.epochs = kDemoEpochs;
   }
   if (batch_follows_ranks(options)) {
-    const int64_t batch = int64_t{batch_size_per_rank} * world.size();
+    const int64_t batch = int64_t{batch_size_per_rank} * ranks_of_job(world);
     if (batch < 2 || batch > kLargestBatch) {
       throw AgreedInputError(
           fmt::format("--batch-size-per-rank makes a batch of {}, which must be from 2 to {}",

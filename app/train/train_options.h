@@ -1,4 +1,4 @@
-// The options of `train`, which `preview` shares.
+// The options of `train`, which `preview` and `tune` share.
 #pragma once
 
 #include "app/loader/data_options.h"
@@ -17,6 +17,10 @@ struct TrainOptions {
   Dataset open_data(const World& world, Console& console, const OptionSet& options,
                     TrainingData training);
 
+  int ranks_of_job(const World& world) const {
+    return planned_ranks > 0 ? planned_ranks : world.size();
+  }
+
   std::string config_file;
   std::string data;
   DataOptions reading;
@@ -26,6 +30,7 @@ struct TrainOptions {
 
   TrainConfig config;
   int batch_size_per_rank = 0;
+  int planned_ranks = 0;  // for a command that only plans the job
 
   RunOptions run;
   double stall_seconds = 600;
@@ -33,6 +38,8 @@ struct TrainOptions {
 
   DeviceOptions hardware;
   StepTuning tuning;
+  std::string tuning_file;
+  bool replaces_tuning = false;
   bool dry_run = false;
   bool profile = false;
 

@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kFormat = "simclr-checkpoint";
 constexpr const char* kDatasetAttribute = "dataset";
+constexpr const char* kTuningAttribute = "tuning";
 
 // HDF5's own checksums cover the tensors alone, and damage to the rest can crash the library. So
 // the file ends, past what HDF5 looks at, in this mark and a CRC-32 of all before, as hexadecimal.
@@ -113,6 +114,7 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header,
     for_each_field(header,
                    [&](const char* name, const auto& field) { file.set_attribute(name, field); });
     file.set_attribute(kDatasetAttribute, header.dataset);
+    if (!header.tuning.empty()) file.set_attribute(kTuningAttribute, header.tuning);
     tensors([&](const std::string& group, const NamedTensor& tensor) {
       file.write(group + "/" + tensor.name, std::span(tensor.values), tensor.shape,
                  Checksum::kFletcher32);
@@ -149,6 +151,7 @@ CheckpointReader::CheckpointReader(const fs::path& path)
     for_each_field(header_, [&](const char* name, auto& field) { read_field(file_, name, field); });
     if (file_.has_attribute(kDatasetAttribute))
       read_field(file_, kDatasetAttribute, header_.dataset);
+    if (file_.has_attribute(kTuningAttribute)) read_field(file_, kTuningAttribute, header_.tuning);
   });
 }
 

@@ -30,6 +30,7 @@ struct CheckpointHeader {
   std::string data_fingerprint;
   std::string data_description;
   std::string dataset;  // the data set's record; empty from releases that made none
+  std::string tuning;   // the run's tuning table, if it has one
 };
 
 using TensorSink = std::function<void(const std::string& group, const NamedTensor& tensor)>;

@@ -22,6 +22,8 @@ class CudaBackend final : public Backend {
   const Target& target() const { return queue_.target(); }
   // Choose before prepare(), since a choice decides how much scratch memory is needed.
   ConvPlans& conv_plans() { return queue_.conv_plans(); }
+  // The first bytes of the operations' scratch memory, for a test to spoil.
+  std::span<std::byte> scratch(size_t bytes) { return {queue_.scratch(bytes), bytes}; }
 
   void set_watch(Watch watch) { watch_ = std::move(watch); }
   void wait_for_queue();

@@ -84,7 +84,8 @@ Gpu describe_gpu(int index) {
           properties.totalGlobalMem,
           {properties.maxThreadsPerMultiProcessor, properties.maxBlocksPerMultiProcessor,
            static_cast<int>(properties.sharedMemPerMultiprocessor),
-           static_cast<int>(properties.reservedSharedMemPerBlock)}};
+           static_cast<int>(properties.reservedSharedMemPerBlock)},
+          static_cast<size_t>(properties.l2CacheSize)};
 }
 
 std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision) {

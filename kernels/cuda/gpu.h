@@ -17,6 +17,7 @@ struct Gpu {
   int multiprocessors = 0;
   size_t memory_bytes = 0;
   MultiprocessorLimits limits;
+  size_t l2_bytes = 0;
 };
 
 // Why there is no GPU to use, or nothing if there is one.

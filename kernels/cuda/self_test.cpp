@@ -295,7 +295,7 @@ std::vector<Check> self_test_checks(int multiprocessors) {
   return checks;
 }
 
-void run_check(const Check& check, Backend& tested, Backend& trusted) {
+void run_check(const Check& check, Backend& tested, Backend& trusted, const std::string& cure) {
   Trial on_tested(tested);
   Trial on_trusted(trusted);
   std::optional<std::string> fault;
@@ -308,8 +308,7 @@ void run_check(const Check& check, Backend& tested, Backend& trusted) {
   }
   if (!fault) return;
   throw std::runtime_error("the " + check.name + " failed its self-test on " +
-                           tested.description() + ": " + *fault +
-                           "; try another --precision, or --device cpu");
+                           tested.description() + ": " + *fault + "; " + cure);
 }
 
 }  // namespace simclr::cuda

@@ -23,7 +23,8 @@ std::vector<Check> self_test_checks(int multiprocessors);
 // it supports.
 std::vector<Check> variant_checks(const ConvVariant& variant, const Target& target);
 
-// Throws std::runtime_error, with the first wrong value.
-void run_check(const Check& check, Backend& tested, Backend& trusted);
+// Throws std::runtime_error, with the first wrong value and the `cure`.
+void run_check(const Check& check, Backend& tested, Backend& trusted,
+               const std::string& cure = "try another --precision, or --device cpu");
 
 }  // namespace simclr::cuda

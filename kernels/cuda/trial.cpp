@@ -10,6 +10,9 @@
 namespace simclr::cuda {
 namespace {
 
+// As a share of the root mean square: the two back ends round in different places.
+constexpr double kArithmeticError = 1e-4;
+
 template <class Stored, class Widen>
 std::vector<double> widened(const std::vector<std::byte>& bytes, const Widen& as_double) {
   std::vector<double> values(bytes.size() / sizeof(Stored));
@@ -28,6 +31,15 @@ double root_mean_square(const std::vector<double>& values) {
 }
 
 }  // namespace
+
+Tolerance::Tolerance(DType stored, const std::vector<double>& trusted)
+    : rounding_(stored == DType::kBF16 ? 0x1p-8 : (stored == DType::kF16 ? 0x1p-11 : 0)),
+      slack_(kArithmeticError * root_mean_square(trusted)) {}
+
+std::string describe_difference(const char* name, size_t index, double got, double want) {
+  return std::string(name) + "[" + std::to_string(index) + "] is " + std::to_string(got) +
+         " instead of " + std::to_string(want);
+}
 
 uint32_t Trial::random_below(uint32_t bound) {
   state_ = state_ * 6364136223846793005U + 1442695040888963407U;  // Knuth's MMIX
@@ -80,19 +92,15 @@ void Trial::compare(const char* name, std::span<uint8_t> values) {
 }
 
 std::optional<std::string> Trial::difference_from(const Trial& trusted) const {
-  // As a share of the root mean square: the two back ends round in different places.
-  constexpr double kArithmeticError = 1e-4;
   for (size_t index = 0; index < outputs_.size(); ++index) {
     const Format format = outputs_[index].format;
     const std::vector<double> got = read(outputs_[index]);
     const std::vector<double> want = trusted.read(trusted.outputs_.at(index));
-    const double rounding =
-        format == Format::kBf16 ? 0x1p-8 : (format == Format::kHalf ? 0x1p-11 : 0);
-    const double slack = kArithmeticError * root_mean_square(want);
+    const bool has_16_bits = format == Format::kBf16 || format == Format::kHalf;
+    const Tolerance tolerance(has_16_bits ? backend_.activation_type() : DType::kF32, want);
     for (size_t i = 0; i < got.size(); ++i) {
-      if (std::abs(got[i] - want[i]) <= rounding * std::abs(want[i]) + slack) continue;
-      return std::string(outputs_[index].name) + "[" + std::to_string(i) + "] is " +
-             std::to_string(got[i]) + " instead of " + std::to_string(want[i]);
+      if (!tolerance.allows(got[i], want[i]))
+        return describe_difference(outputs_[index].name, i, got[i], want[i]);
     }
   }
   return std::nullopt;

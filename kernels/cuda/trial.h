@@ -2,6 +2,7 @@
 // asked the same things hold the same inputs.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,24 @@
 #include "kernels/backend.h"
 
 namespace simclr::cuda {
+
+// How far a stored value may be from the trusted one. NaN is always too far.
+class Tolerance {
+ public:
+  // `trusted` is the whole output, or a fair sample of it.
+  Tolerance(DType stored, const std::vector<double>& trusted);
+
+  bool allows(double got, double want) const {
+    return std::abs(got - want) <= rounding_ * std::abs(want) + slack_;
+  }
+
+ private:
+  double rounding_;
+  double slack_;
+};
+
+// As in "y[3] is 1.5 instead of 2.5".
+std::string describe_difference(const char* name, size_t index, double got, double want);
 
 class Trial {
  public:

@@ -49,8 +49,8 @@ if(NOT SIMCLR_SANITIZE)
   set(access_test access_test.cpp)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
-  SOURCES ${access_test} arithmetic_test.cpp executor_test.cpp far_address_test.cpp fault_test.cpp
-    launch_test.cpp occupancy_test.cpp
+  SOURCES ${access_test} arithmetic_test.cpp bench_test.cpp executor_test.cpp far_address_test.cpp
+    fault_test.cpp launch_test.cpp occupancy_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer mpi.cpp nccl.cpp)

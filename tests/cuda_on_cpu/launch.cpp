@@ -1,5 +1,8 @@
 #include "tests/cuda_on_cpu/launch.h"
 
+#include <sys/prctl.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <map>
 #include <string>
@@ -112,8 +115,18 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ad
 
   record().sizes[kernel.name] = {int64_t{grid.x} * grid.y * grid.z, threads, shared_bytes,
                                  kernel.least_blocks};
-  const std::string& skipped = settings().skipped_kernel;
-  if (!skipped.empty() && std::strstr(kernel.name, skipped.c_str()) != nullptr) return status();
+  const auto is_named = [&](const std::string& part) {
+    return !part.empty() && std::strstr(kernel.name, part.c_str()) != nullptr;
+  };
+  if (is_named(settings().skipped_kernel)) return status();
+  if (is_named(settings().faulting_kernel))
+    return enqueue(config->stream, [] { report_fault("a planted illegal address"); });
+  if (is_named(settings().hanging_kernel)) {
+    return enqueue(config->stream, [] {
+      prctl(PR_SET_NAME, "planted hang");  // for a test to wait for
+      while (true) pause();
+    });
+  }
   return enqueue(config->stream, [launch = KernelLaunch{kernel.name, grid, threads, shared_bytes,
                                                         kernel.bind(address, arguments)}] {
     ++record().launches.at(launch.name);

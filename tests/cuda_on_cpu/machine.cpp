@@ -24,6 +24,8 @@ Settings initial_settings() {
   read("MEMORY_MEGABYTES", initial.memory_megabytes);
   initial.dropped_event_wait = from_environment("DROPPED_EVENT_WAIT");
   initial.skipped_kernel = from_environment("SKIPPED_KERNEL");
+  initial.faulting_kernel = from_environment("FAULTING_KERNEL");
+  initial.hanging_kernel = from_environment("HANGING_KERNEL");
   return initial;
 }
 

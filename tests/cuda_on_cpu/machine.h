@@ -44,6 +44,8 @@ struct Settings {
   bool drops_shared_memory_opt_in = false;
   std::string dropped_event_wait;  // DROPPED_EVENT_WAIT: "waiter<leader", streams by creation
   std::string skipped_kernel;      // SKIPPED_KERNEL: those with this in their name do nothing
+  std::string faulting_kernel;     // FAULTING_KERNEL: those end in a sticky fault
+  std::string hanging_kernel;      // HANGING_KERNEL: those never end
   int messages_before_failure = INT_MAX;  // MESSAGES_BEFORE_FAILURE: then NCCL reports a dead peer
 };
 

@@ -59,6 +59,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->maxBlocksPerMultiProcessor = limits.blocks;
   properties->sharedMemPerMultiprocessor = limits.shared_bytes;
   properties->reservedSharedMemPerBlock = limits.reserved_shared_bytes;
+  properties->l2CacheSize = 16 << 10;
   properties->totalGlobalMem = total_bytes();
   return cudaSuccess;
 }

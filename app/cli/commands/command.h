@@ -36,6 +36,7 @@ std::unique_ptr<Command> make_command() {
 
 CommandEntry train_command();
 CommandEntry preview_command();
+CommandEntry tune_command();
 CommandEntry export_command();
 CommandEntry embed_command();
 CommandEntry eval_command();

@@ -72,6 +72,7 @@ void describe_checkpoint(Console& console, const fs::path& path, const SavedStat
   console.say("Data: " + state.data_description);
   describe_training(console, trained_on(state.data_record, path));
   console.say("Fingerprint: " + state.data_fingerprint);
+  if (!state.tuning.empty()) console.say("Tuning: the run has a table of GPU kernels");
   console.result("\n" + state.config.to_toml());
 }
 

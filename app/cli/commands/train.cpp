@@ -15,6 +15,7 @@
 #include "app/train/plan.h"
 #include "app/train/recorded_out.h"
 #include "app/train/run.h"
+#include "app/train/run_tuning.h"
 #include "app/train/start.h"
 #include "io/util/file_system.h"
 #include "kernels/cpu/backend.h"
@@ -103,6 +104,7 @@ class Job {
         options_(options),
         values_(values),
         watchdog_(world, values.start_seconds),
+        tuning_(read_tuning()),
         initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.config.sync_bn)) {
@@ -144,6 +146,8 @@ class Job {
     values_.config = run.config();
     if (run.nothing_is_left()) return conclude_at_once(run);
     if (run.resumed()) check_fit();
+    apply_tuning(world_, console_, device_, run.tuning_table(),
+                 planner(device_.backend->activation_type()), values_.config);
 
     catch_stop_signals();
     run.begin(write_config(options_), values_.init);
@@ -191,6 +195,18 @@ class Job {
         has_legacy_range && pixels.origin == RangeOrigin::kRun)
       values_.reading.pixel_range = to_text(pixels.range);
     return dataset;
+  }
+
+  GivenTuning read_tuning() const {
+    GivenTuning given;
+    if (values_.tuning_file.empty()) return given;
+    const bool has_checkpoint = may_resume();
+    world_.sync_errors([&] {
+      if (!world_.is_root()) return;
+      given = GivenTuning(console_, values_.tuning_file);
+      if (!has_checkpoint) given.require();
+    });
+    return given;
   }
 
   // A run that has begun can go on when the file has gone.
@@ -248,6 +264,7 @@ class Job {
       leave_run_folder_note(values_.out);
       if (!template_path.empty()) note_template(records_->folder(), template_path);
       start = find_start(*records_, console_, values_.config, options_, dataset_, initial_);
+      tuning_.settle(console_, device_, values_.replaces_tuning, start);
     });
     initial_.reset();
     world_.broadcast(values_.out);
@@ -288,6 +305,7 @@ class Job {
   const OptionSet& options_;
   TrainOptions& values_;
   Watchdog watchdog_;
+  GivenTuning tuning_;                   // on rank 0
   std::optional<TrainedModel> initial_;  // of --init, until the run is open
   Dataset dataset_;
   Placement placement_;
