@@ -12,8 +12,8 @@ from dataclasses import dataclass
 INTRODUCTION = """\
 # Options
 
-Every command's options, as its `--help` gives them. For `train`, `preview` and `tune`, each is also a
-key of a [config file](training.md#config-files). `trainer --version` names the build.
+Every command's options, as its `--help` gives them. For `train`, `preview` and `tune`, each is
+also a key of a [config file](training.md#config-files). `trainer --version` names the build.
 `scripts/options_page.py` writes this page.
 """
 

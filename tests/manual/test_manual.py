@@ -22,7 +22,7 @@ NOT_RUN = {
     r"(\S+=\S+ )?tests/run_pytest": "a test at a larger size",
     r"(build/)?benchmarks/": "they take minutes",
     r"conda |sudo |apptainer |srun .*apptainer ": "they need a network, or change the machine",
-    r"trainer tune |.* --tuning ": "they need a GPU; tests/cuda_on_cpu/test_tuning.py runs the like",
+    r"trainer tune |.* --tuning ": "they need a GPU, as in tests/cuda_on_cpu/test_tuning.py",
     r"tensorboard ": "a server; tests/pytorch/test_tensorboard.py uses its reader",
 }
 
