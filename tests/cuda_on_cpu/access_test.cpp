@@ -24,6 +24,7 @@ class DeviceMemory : public ::testing::TestWithParam<Order> {
                               DType type = DType::kBF16) {
     cuda_on_cpu::reset();
     cuda_on_cpu::settings().order = GetParam();
+    if (type == DType::kF16) cuda_on_cpu::settings().capability = 75;
     CudaBackend backend(describe_gpu(0), target_for(describe_gpu(0), type));
     Trial trial(backend);
     work(trial, backend);
