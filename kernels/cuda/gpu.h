@@ -17,6 +17,7 @@ struct Gpu {
   int multiprocessors = 0;
   size_t memory_bytes = 0;
   MultiprocessorLimits limits;
+  size_t l2_bytes = 0;
 };
 
 // Why there is no GPU to use, or nothing if there is one.
@@ -35,7 +36,7 @@ Gpu describe_gpu(int index);
 // the calling thread's device.
 std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precision);
 
-// Without a `precision`, the GPU's fastest.
+// Without a `precision`, the GPU's fastest. Makes it the calling thread's device.
 Target target_for(const Gpu& gpu, std::optional<DType> precision);
 
 }  // namespace simclr::cuda
