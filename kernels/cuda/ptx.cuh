@@ -1,5 +1,5 @@
-// All inline PTX and every access to shared memory. The CUDA emulator replaces this one header,
-// so kernels use nothing of the kind that is not here.
+// With ptx_wgmma.cuh, all inline PTX and every access to shared memory. The CUDA emulator replaces
+// these two headers, so kernels use nothing of the kind that is not here.
 //
 // Shared memory is always dynamic, and is addressed by byte offsets from its start.
 #pragma once
@@ -25,7 +25,8 @@ inline constexpr bool kHasAmpere = true;
 SIMCLR_DEVICE void trap() { __trap(); }
 
 SIMCLR_DEVICE char* shared_memory() {
-  extern __shared__ __align__(128) char dynamic_shared_memory[];
+  // The swizzles of wgmma depend on the address, and repeat every 1024 bytes.
+  extern __shared__ __align__(1024) char dynamic_shared_memory[];
   return dynamic_shared_memory;
 }
 

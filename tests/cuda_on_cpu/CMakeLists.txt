@@ -30,7 +30,7 @@ target_compile_options(simclr_tensor_core PRIVATE
 function(simclr_add_cuda_on_cpu name)
   add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
     block_races.cpp copies.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp
-    machine.cpp runtime.cpp shared_memory.cpp streams.cpp)
+    machine.cpp runtime.cpp shared_memory.cpp streams.cpp wgmma.cpp)
   target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/overrides)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
   target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}
@@ -50,7 +50,7 @@ if(NOT SIMCLR_SANITIZE)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
   SOURCES ${access_test} arithmetic_test.cpp executor_test.cpp far_address_test.cpp fault_test.cpp
-    launch_test.cpp occupancy_test.cpp
+    launch_test.cpp occupancy_test.cpp wgmma_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer mpi.cpp nccl.cpp)

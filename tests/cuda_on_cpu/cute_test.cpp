@@ -5,11 +5,21 @@
 #include <gtest/gtest.h>
 
 #include <bit>
-#include <cute/tensor.hpp>
+#include <cute/arch/util.hpp>
 #include <random>
 
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/mma/wgmma_tile.cuh"
 #include "tests/cuda_on_cpu/machine.h"
+
+// CuTe lays tensors out in this copy of a block's shared memory. On the host it cannot find their
+// addresses in the block, which descriptors hold, so it is given them.
+alignas(1024) static uint16_t host_shared_memory[16 << 10];
+static uint32_t address_in_block(const void* pointer) {
+  return cuda_on_cpu::kSharedStart +
+         2 * (static_cast<const uint16_t*>(pointer) - host_shared_memory);
+}
+#define cast_smem_ptr_to_uint address_in_block
+#include <cute/tensor.hpp>
 
 namespace cuda_on_cpu {
 namespace {
@@ -101,6 +111,117 @@ void expect_load_as_in_cute() {
 TEST(Instructions, LoadMatricesAsCuteLaysOut) {
   expect_load_as_in_cute<cute::SM75_U32x4_LDSM_N, false>();
   expect_load_as_in_cute<cute::SM75_U16x8_LDSM_T, true>();
+}
+
+namespace gmma = cute::SM90::GMMA;
+using simclr::cuda::kTileK;
+
+// One step of an operand, indexed (M or N, K), `offset` bytes into shared memory.
+template <int kMN, gmma::Major kMajor>
+struct CuteTile {
+  uint32_t offset;
+
+  auto tensor() const {
+    const auto start = cute::make_smem_ptr(host_shared_memory + offset / 2);
+    const cute::Shape<cute::Int<kMN>, cute::Int<kTileK>> shape;
+    if constexpr (kMajor == gmma::Major::K) {
+      return make_tensor(start, tile_to_shape(gmma::Layout_K_SW64_Atom<uint16_t>{}, shape));
+    } else {
+      return make_tensor(start, tile_to_shape(gmma::Layout_MN_SW128_Atom<uint16_t>{}, shape,
+                                              cute::Step<cute::_2, cute::_1>{}));
+    }
+  }
+
+  template <int kSize>
+  uint64_t descriptor(int mn, int k) const {
+    return gmma::make_gmma_desc<kMajor>(local_tile(tensor(),
+                                                   cute::Shape<cute::Int<kSize>, cute::_16>{},
+                                                   cute::make_coord(mn / kSize, k / 16)));
+  }
+
+  template <class Element>
+  std::vector<float> fill() const {
+    const std::vector<float> values = small_integers(kMN * kTileK + offset);
+    for (int i = 0; i < kMN * kTileK; ++i) tensor()(i) = nvidias_bits<Element>(values[i]);
+    return values;
+  }
+};
+
+// The second 64 rows of a tile of 128, in both halves of a step.
+template <class Element, gmma::Major kMajorA, gmma::Major kMajorB>
+void expect_wgmma_as_in_cute() {
+  using Traits = cute::MMA_Traits<cute::SM90_64x128x16_F32BF16BF16_SS<kMajorA, kMajorB>>;
+  const CuteTile<128, kMajorA> a{1024};
+  const CuteTile<128, kMajorB> b{10 * 1024};
+  const std::vector<float> left = a.template fill<Element>();
+  const std::vector<float> right = b.template fill<Element>();
+  std::vector<float> sums = small_integers(64 * 128);
+  std::vector<float> expected = sums;
+  for (int i = 0; i < 64 * 128; ++i) {
+    for (int k = 0; k < kTileK; ++k) {
+      expected[i] += left[64 + i % 64 + 128 * k] * right[i / 64 + 128 * k];
+    }
+  }
+  const auto kernel = [&] {
+    const int thread = static_cast<int>(threadIdx.x);
+    for (uint32_t at = 16 * thread; at < sizeof host_shared_memory; at += 16 * 128) {
+      ptx::store_shared(at, *reinterpret_cast<const uint4*>(host_shared_memory + at / 2));
+    }
+    ptx::fence_proxy_async();
+    __syncthreads();
+    ptx::WgmmaSums c[1];
+    for (int v = 0; v < 64; ++v) c[0][v] = sums[typename Traits::CLayout{}(thread, v)];
+    ptx::wgmma_fence(c);
+    for (const int k : {0, 16}) {
+      ptx::wgmma_m64n128k16<kMajorA == gmma::Major::MN, kMajorB == gmma::Major::MN>(
+          Element{}, c[0], a.template descriptor<64>(64, k), b.template descriptor<128>(0, k));
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<0>(c);
+    for (int v = 0; v < 64; ++v) sums[typename Traits::CLayout{}(thread, v)] = c[0][v];
+  };
+  run_kernel({"a warpgroup's product", 1, 128, sizeof host_shared_memory, kernel});
+  EXPECT_EQ(fault(), "");
+  EXPECT_EQ(sums, expected);
+}
+
+TEST(Instructions, MultiplyInWarpgroupsAsCuteLaysOut) {
+  expect_wgmma_as_in_cute<Bf16, gmma::Major::K, gmma::Major::K>();
+  expect_wgmma_as_in_cute<Half, gmma::Major::K, gmma::Major::MN>();
+  expect_wgmma_as_in_cute<Bf16, gmma::Major::MN, gmma::Major::MN>();
+}
+
+// This compares the kernels' own tiles with CuTe's, without the emulator between them.
+template <int kMN, gmma::Major kMajor>
+void expect_tile_as_in_cute() {
+  using simclr::cuda::Major;
+  constexpr bool kTransposed = kMajor == gmma::Major::MN;
+  using Tile = simclr::cuda::WgmmaTile<kMN, kTransposed ? Major::kMN : Major::kK, 256>;
+  const CuteTile<kMN, kMajor> theirs{3 * 1024};
+  const uint32_t start = Tile::start(theirs.offset);
+  for (int row = 0; row < Tile::kRows; ++row) {
+    for (int chunk = 0; chunk < Tile::kChunks; ++chunk) {
+      const auto at =
+          kTransposed ? cute::make_coord(8 * chunk, row) : cute::make_coord(row, 8 * chunk);
+      ASSERT_EQ(ptx::shared_address(theirs.offset + Tile::offset(row, chunk)),
+                address_in_block(&theirs.tensor()(at)));
+    }
+  }
+  // 64 rows of an M-major tile are one panel, and CuTe leaves the offset to the next one at zero.
+  const uint64_t unused = kTransposed ? uint64_t{0x3FFF} << 16 : 0;
+  for (const int k : {0, 16}) {
+    for (int mn = 0; mn < kMN; mn += 64) {
+      EXPECT_EQ(Tile::descriptor(start, mn, k) & ~unused, theirs.template descriptor<64>(mn, k));
+    }
+    EXPECT_EQ(Tile::descriptor(start, 0, k), theirs.template descriptor<128>(0, k));
+  }
+}
+
+TEST(WgmmaTiles, HaveCutesLayoutsAndDescriptors) {
+  expect_tile_as_in_cute<128, gmma::Major::K>();
+  expect_tile_as_in_cute<128, gmma::Major::MN>();
+  expect_tile_as_in_cute<256, gmma::Major::K>();
+  expect_tile_as_in_cute<256, gmma::Major::MN>();
 }
 
 TEST(Instructions, ConvertAsCudaDoes) {

@@ -12,6 +12,7 @@
 
 #include "tests/cuda_on_cpu/block_races.h"
 #include "tests/cuda_on_cpu/machine.h"
+#include "tests/cuda_on_cpu/wgmma.h"
 
 uint3 threadIdx;
 uint3 blockIdx;
@@ -145,6 +146,7 @@ void run_thread(context::transfer_t transfer) {
   arrive(transfer);
   executor.launch->body();
   if (!executor.running->copies.empty()) fail_kernel("a thread ended with a copy in flight");
+  check_wgmma_at_exit(executor.unfinished == 1);
   --executor.unfinished;
   suspend();
 }
@@ -171,6 +173,7 @@ void start_fiber(int thread) {
 
 void run_block(const KernelLaunch& launch) {
   block_races.start_block();
+  reset_wgmma();
   executor.shared.start_block(std::max(0, launch.shared_bytes - settings().missing_shared_bytes));
   for (int thread = 0; thread < launch.threads; ++thread) start_fiber(thread);
   for (const int warp : executor.warp_order) executor.warps[warp].arrived = 0;

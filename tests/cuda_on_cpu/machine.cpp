@@ -15,6 +15,7 @@ Settings initial_settings() {
   read("CAPABILITY", initial.capability);
   read("BUILT_FOR", initial.built_for);
   read("BUILT_WITH_PTX", initial.built_with_ptx);
+  read("BUILT_FOR_90A", initial.built_for_90a);
   read("MULTIPROCESSORS", initial.multiprocessors);
   read("GPUS", initial.gpus);
   read("RANKS_PER_NODE", initial.ranks_per_node);

@@ -30,6 +30,7 @@ struct Settings {
   int memory_megabytes = 64 << 10;      // MEMORY_MEGABYTES
   int built_for = 0;                    // BUILT_FOR: the build's one architecture; 0 for this GPU's
   int built_with_ptx = 1;  // BUILT_WITH_PTX: 0 for "75-real", which no other generation can run
+  int built_for_90a = 1;   // BUILT_FOR_90A: 0 if code for sm_90 is plain, and so has no wgmma
   Order order = Order::kShuffled;
 
   // For trying the far end of a huge grid: blocks for which this is false do not run, and memory
@@ -40,6 +41,10 @@ struct Settings {
   // Planted faults: the code under test is unchanged, and one thing that it asks for is not done.
   std::string dropped_barrier;  // one of Record::barriers
   bool drops_copy_waits = false;
+  bool drops_proxy_fences = false;
+  bool drops_wgmma_fences = false;
+  int dropped_wgmma_wait = -1;           // the waits that leave this many groups pending
+  uint64_t flipped_descriptor_bits = 0;  // in both descriptors of every wgmma
   int missing_shared_bytes = 0;
   bool drops_shared_memory_opt_in = false;
   std::string dropped_event_wait;  // DROPPED_EVENT_WAIT: "waiter<leader", streams by creation
@@ -71,6 +76,11 @@ Record& record();
 // The architecture that the kernels' code was compiled for.
 inline int code_architecture() {
   return settings().built_for != 0 ? settings().built_for : settings().capability;
+}
+
+// Code for sm_90a runs on no other GPU.
+inline bool code_has_wgmma() {
+  return settings().capability == 90 && code_architecture() == 90 && settings().built_for_90a != 0;
 }
 
 // Of a GPU with the set capability, from the table in NVIDIA's programming guide.
