@@ -60,8 +60,14 @@ endif()
 set(SIMCLR_HAS_CUDA ON)
 set(CMAKE_CUDA_COMPILER ${SIMCLR_NVCC})
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # sm_86 and sm_89 run the sm_80 code, and the driver compiles the PTX for anything newer.
-  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "CUDA architectures")
+  # sm_86 and sm_89 run the sm_80 code. Only Hopper can run code for 90a, so the driver compiles the
+  # PTX for sm_80 on anything newer.
+  set(hopper 90a)
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.24 AND CMAKE_VERSION VERSION_LESS 3.25.1)
+    set(hopper 90)
+    message(STATUS "Leaving out the wgmma kernels: CMake ${CMAKE_VERSION} may refuse sm_90a")
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80;${hopper}-real" CACHE STRING "CUDA architectures")
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)

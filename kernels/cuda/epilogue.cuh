@@ -81,6 +81,10 @@ class SkipGradient {
         whole_(out.h, out.w),
         halved_(halved(out).h, halved(out).w) {}
 
+  bool is_halved() const { return is_halved_; }
+  // For a kernel that is launched only if it is not: the compiler then drops that case.
+  SIMCLR_DEVICE void assume_not_halved() { is_halved_ = false; }
+
   // Null where there is nothing to add.
   SIMCLR_DEVICE const Element* at(int pixel, int64_t offset) const {
     if (!is_halved_) return data_ != nullptr ? data_ + offset : nullptr;

@@ -1,5 +1,6 @@
 #include "kernels/cuda/gpu.h"
 
+#include "kernels/cuda/plan.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/runtime.h"
 
@@ -8,6 +9,7 @@ namespace {
 
 constexpr int kTuring = 75;
 constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
 
 std::string in_hexadecimal(const cudaUUID_t& uuid) {
   std::string text;
@@ -36,6 +38,13 @@ std::optional<int> code_architecture(const Gpu& gpu) {
     default:
       return std::nullopt;
   }
+}
+
+// On the calling thread's device. CUDA reports the same versions for sm_90a as for sm_90.
+bool code_has_wgmma() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, any_wgmma_kernel()) == cudaSuccess &&
+         attributes.maxThreadsPerBlock >= kTileThreads;
 }
 
 }  // namespace
@@ -97,7 +106,8 @@ std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precis
   }
   const std::optional<int> built = code_architecture(gpu);
   const std::string rebuild =
-      "; rebuild with -DCMAKE_CUDA_ARCHITECTURES=" + std::to_string(gpu.capability);
+      "; rebuild with -DCMAKE_CUDA_ARCHITECTURES=" + std::to_string(gpu.capability) +
+      (gpu.capability == kHopper ? "a" : "");
   if (built == 0) return "this build has no code that the " + named + " can load" + rebuild;
   // In code for Turing, each kernel for Ampere is only a trap.
   if (built && *built < kAmpere && gpu.capability >= kAmpere && precision != DType::kF16) {
@@ -110,7 +120,8 @@ std::optional<std::string> why_unfit(const Gpu& gpu, std::optional<DType> precis
 Target target_for(const Gpu& gpu, std::optional<DType> precision) {
   const DType type = precision.value_or(gpu.capability < kAmpere ? DType::kF16 : DType::kBF16);
   const int built = code_architecture(gpu).value_or(0);
-  return {type, built != 0 ? built : gpu.capability, gpu.multiprocessors, gpu.limits};
+  return {type, built != 0 ? built : gpu.capability, gpu.multiprocessors, gpu.limits,
+          built == kHopper && code_has_wgmma()};
 }
 
 }  // namespace simclr::cuda

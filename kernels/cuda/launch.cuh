@@ -51,6 +51,13 @@ void with_element(DType type, const Visit& visit) {
   }
 }
 
+// The same for kBF16 and kF16.
+template <class Visit>
+void with_16_bit_element(DType type, const Visit& visit) {
+  if (type == DType::kBF16) return visit(Bf16{});
+  visit(Half{});
+}
+
 SIMCLR_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 SIMCLR_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 SIMCLR_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / kWarpSize); }

@@ -49,5 +49,7 @@ class Queue {
 
 // For asking CUDA about the kernels' code: all are compiled for the same architectures.
 const void* any_kernel();
+// Its launch bounds admit kTileThreads only in code that has wgmma.
+const void* any_wgmma_kernel();
 
 }  // namespace simclr::cuda

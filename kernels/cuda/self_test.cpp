@@ -49,12 +49,28 @@ void try_convolution(Trial& trial, const ConvShape& shape) {
   }
 }
 
+// A variant for 1x1 filters may have a kernel for each number of batch norms in its epilogue.
+void try_every_epilogue(Trial& trial, const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  try_pass(trial, problem);
+  if (problem.pass != ConvPass::kInputGradient || shape.size != 1 || shape.stride != 1) return;
+  const Tensor dy = trial.random_tensor(shape.output());
+  const Tensor weights = trial.random_tensor(shape.weights());
+  const ReluBackward one_norm{
+      trial.input(trial.random_bytes(shape.input.elements() / 8)),
+      {trial.random_norm(shape.input), trial.output<double>("sums", 2 * shape.input.c)}};
+  for (const ReluBackward& relu_backward : {one_norm, ReluBackward{}}) {
+    trial.backend().run(ConvInputGradient{
+        shape, dy, weights, {}, relu_backward, trial.output("input gradient", shape.input)});
+  }
+}
+
 void try_variant(Trial& trial, const ConvVariant& variant, const ConvProblem& problem) {
   auto* gpu = dynamic_cast<CudaBackend*>(&trial.backend());
-  if (gpu == nullptr) return try_pass(trial, problem);
+  if (gpu == nullptr) return try_every_epilogue(trial, problem);
   const ConvChoices before = gpu->conv_plans().choices();
   gpu->conv_plans().choose({{problem, {&variant}}});
-  try_pass(trial, problem);
+  try_every_epilogue(trial, problem);
   gpu->conv_plans().choose(before);
 }
 

@@ -19,6 +19,7 @@ struct Target {
   int architecture = 80;
   int multiprocessors = 1;
   MultiprocessorLimits limits;
+  bool has_wgmma = false;  // the code is for sm_90a, and not for plain sm_90
 
   // No cp.async, no bf16, and k8 products.
   bool turing() const { return architecture < 80; }

@@ -96,6 +96,42 @@ TEST_F(Fault, DroppedWaitForCopies) {
   }
 }
 
+class WgmmaFault : public Fault {
+ protected:
+  // Each variant on a convolution with more steps than stages, which fills its tiles in part.
+  void expect_each_variant_to_fail(const std::function<void()>& plant, const std::string& text) {
+    int variants = 0;
+    for (const ConvVariant& variant : conv_variants()) {
+      if (!variant.id.starts_with("wgmma")) continue;
+      const auto checks = variant_checks(variant, target_for(describe_gpu(0), DType::kBF16));
+      const Check& check = *std::ranges::find_if(
+          checks, [](const Check& one) { return one.name.starts_with("wide"); });
+      plant();
+      EXPECT_THAT(failure_of(check), HasSubstr(text)) << check.name;
+      ++variants;
+    }
+    EXPECT_GT(variants, 0);
+  }
+};
+
+TEST_F(WgmmaFault, DroppedFences) {
+  expect_each_variant_to_fail([] { settings().drops_proxy_fences = true; }, "no proxy fence");
+  expect_each_variant_to_fail([] { settings().drops_wgmma_fences = true; }, "no wgmma.fence");
+}
+
+TEST_F(WgmmaFault, DroppedWaits) {
+  expect_each_variant_to_fail([] { settings().drops_copy_waits = true; }, "asynchronous copy");
+  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 0; }, "wgmma in flight");
+  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 1; }, "wgmma in flight");
+}
+
+TEST_F(WgmmaFault, WrongDescriptors) {
+  // The start by one chunk, the stride offset, and the other of the two swizzles.
+  for (const uint64_t bits : {uint64_t{1}, uint64_t{0x60} << 32, uint64_t{3} << 62}) {
+    expect_each_variant_to_fail([=] { settings().flipped_descriptor_bits = bits; }, "self-test");
+  }
+}
+
 TEST_F(Fault, OverrunOfSharedMemory) {
   for (const char* name : {"wide convolution", "7x7 stem convolution", "augmentation", "loss"}) {
     settings().missing_shared_bytes = 16;

@@ -47,6 +47,12 @@ cudaError_t load(const void* kernel) {
   return runs ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 
+// The kernels on wgmma admit a single warp in code without it. The host compiles them only once.
+int threads_allowed(const Kernel& kernel) {
+  return std::strstr(kernel.name, "wgmma") != nullptr && !code_has_wgmma() ? kLanes
+                                                                           : kernel.most_threads;
+}
+
 int shared_bytes_allowed(const void* kernel) {
   const auto asked = shared_bytes_asked_for().find(kernel);
   return asked != shared_bytes_asked_for().end() ? asked->second : kSharedBytesWithoutAsking;
@@ -76,7 +82,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* ke
   if (load(kernel) != cudaSuccess) return load(kernel);
   *attributes = {};
   attributes->ptxVersion = code_architecture();
-  attributes->maxThreadsPerBlock = kernels().at(kernel).most_threads;
+  attributes->maxThreadsPerBlock = threads_allowed(kernels().at(kernel));
   attributes->maxDynamicSharedSizeBytes = shared_bytes_allowed(kernel);
   return status();
 }
@@ -107,7 +113,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ad
       config->numAttrs != 0) {
     return cudaErrorNotSupported;
   }
-  if (threads > kernel.most_threads) return cudaErrorLaunchOutOfResources;
+  if (threads > threads_allowed(kernel)) return cudaErrorLaunchOutOfResources;
   if (shared_bytes > shared_bytes_allowed(address)) return cudaErrorInvalidValue;
 
   record().sizes[kernel.name] = {int64_t{grid.x} * grid.y * grid.z, threads, shared_bytes,

@@ -111,5 +111,23 @@ TEST_F(Launches, OfABuildForAnotherArchitectureAreRefusedBeforehand) {
   EXPECT_EQ(why(75, 75, false, DType::kF32), std::nullopt);
 }
 
+TEST_F(Launches, OnWgmmaAreOfferedOnlyWithCodeForSm90a) {
+  const auto is_offered = [](int capability, int built_for, bool for_90a) {
+    settings().capability = capability;
+    settings().built_for = built_for;
+    settings().built_for_90a = for_90a ? 1 : 0;
+    EXPECT_EQ(why_unfit(describe_gpu(0), std::nullopt), std::nullopt);
+    const Target target = target_for(describe_gpu(0), std::nullopt);
+    return find_variant(ConvPass::kForward, "wgmma_128x128")
+        ->supports(target, {{8, 4, 4, 64}, 128, 3, 1});
+  };
+  EXPECT_TRUE(is_offered(90, 90, true));
+  EXPECT_FALSE(is_offered(90, 90, false));
+  EXPECT_FALSE(is_offered(90, 80, true));
+  EXPECT_FALSE(is_offered(80, 80, true));
+  EXPECT_FALSE(is_offered(100, 80, true));
+  EXPECT_FALSE(is_offered(100, 90, false));
+}
+
 }  // namespace
 }  // namespace simclr::cuda

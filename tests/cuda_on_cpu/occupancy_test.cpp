@@ -49,13 +49,15 @@ class Occupancy : public ::testing::TestWithParam<Model> {
 
   template <class Operation>
   static LaunchSize size_of(const std::string& kernel, const Operation& operation,
-                            DType type = GetParam().type) {
+                            DType type = GetParam().type, const ConvChoices& choices = {}) {
     settings().capability = GetParam().capability;
     settings().multiprocessors = GetParam().multiprocessors;
     settings().skipped_kernel = "kernel";
     settings().fresh_memory_is_zero = true;
     cuda_on_cpu::record().sizes.clear();
-    CudaBackend(describe_gpu(0), target_for(describe_gpu(0), type)).run(operation);
+    CudaBackend backend(describe_gpu(0), target_for(describe_gpu(0), type));
+    backend.conv_plans().choose(choices);
+    backend.run(operation);
     for (const auto& [name, size] : cuda_on_cpu::record().sizes) {
       if (name.starts_with(kernel)) return size;
     }
@@ -91,6 +93,24 @@ TEST_P(Occupancy, OfWeightGradients) {
     expect_one_full_wave(size_of("conv_weight_gradient", gradient(channels, filters)));
   }
   expect_one_full_wave(size_of("conv_plain_weight_gradient", gradient(32, 32), DType::kF32));
+}
+
+TEST_P(Occupancy, OfWeightGradientsOnWgmma) {
+  if (GetParam().capability != 90) return;
+  const ConvProblem problem{ConvPass::kWeightGradient, {{2048, 24, 24, 128}, 64, 1, 1}};
+  for (const char* id : {"wgmma_64x128", "wgmma_128x128", "wgmma_256x128"}) {
+    expect_one_full_wave(size_of("conv_wgmma", ConvWeightGradient{problem.shape}, GetParam().type,
+                                 {{problem, {find_variant(problem.pass, id)}}}));
+  }
+}
+
+TEST_P(Occupancy, OfThePersistent1x1Kernel) {
+  if (GetParam().capability < 80) return;
+  for (const int channels : {64, 128, 256}) {
+    const ConvProblem problem{ConvPass::kForward, {{2048, 24, 24, channels}, 64, 1, 1}};
+    expect_one_full_wave(size_of("conv_pointwise", ConvForward{problem.shape}, GetParam().type,
+                                 {{problem, {find_variant(problem.pass, "persistent_1x1")}}}));
+  }
 }
 
 TEST_P(Occupancy, LeavesNoBlockOfAConvolutionAloneOnItsMultiprocessor) {

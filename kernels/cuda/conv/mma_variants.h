@@ -6,6 +6,10 @@
 
 namespace simclr::cuda {
 
+// The kinds of channel sums that each epilogue may write.
+inline constexpr int kForwardSums = 2;
+inline constexpr int kInputGradientSums = 3;
+
 // ---- conv/plain.cu ----
 
 void enqueue_plain(Queue& queue, const Sweep& sweep, const ConvForward& op, const Folding& folding);
@@ -34,8 +38,17 @@ void enqueue_tiled(Queue& queue, const GatherPlan& plan, const ConvForward& op,
 void enqueue_tiled(Queue& queue, const GatherPlan& plan, const ConvInputGradient& op);
 void enqueue_tiled(Queue& queue, const WeightGradientPlan& plan, const ConvWeightGradient& op);
 
+// The three passes on one main loop, and what a block of it needs for the planned tile.
+struct TiledKernels {
+  void (*forward)(Queue&, const GatherPlan&, const ConvForward&, const Folding&);
+  void (*input_gradient)(Queue&, const GatherPlan&, const ConvInputGradient&);
+  void (*weight_gradient)(Queue&, const WeightGradientPlan&, const ConvWeightGradient&);
+  BlockNeeds block;
+};
+
 bool supports_tile(const Target& target, const ConvShape& shape, TileKind tile);
-ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits);
+ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits,
+                    const TiledKernels& kernels);
 
 constexpr std::string_view tiled_id(TileKind tile) {
   if (tile == TileKind::k128x128) return "mma_128x128";
@@ -50,7 +63,9 @@ constexpr ConvVariant tiled_variant() {
             return supports_tile(target, shape, kTile);
           },
           [](const Target& target, const ConvShape& shape, int splits) {
-            return tiled_plan(target, {kPass, shape}, kTile, splits);
+            return tiled_plan(
+                target, {kPass, shape}, kTile, splits,
+                {enqueue_tiled, enqueue_tiled, enqueue_tiled, tile_block(kTile, target.turing())});
           }};
 }
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "kernels/cuda/conv/mma_variants.h"
+#include "kernels/cuda/conv/pointwise_variants.h"
+#include "kernels/cuda/conv/wgmma_variants.h"
 
 namespace simclr::cuda {
 namespace {
@@ -28,6 +30,15 @@ constexpr ConvVariant kVariants[] = {
     tiled_variant<kWeightGradient, k128x128>(),
     tiled_variant<kWeightGradient, k128x64>(),
     tiled_variant<kWeightGradient, k64x128>(),
+    wgmma_variant<kForward, k128x128>(),
+    wgmma_variant<kForward, k256x128>(),
+    wgmma_variant<kInputGradient, k128x128>(),
+    wgmma_variant<kInputGradient, k256x128>(),
+    wgmma_variant<kWeightGradient, k128x128>(),
+    wgmma_variant<kWeightGradient, k256x128>(),
+    wgmma_variant<kWeightGradient, k64x128>(),
+    pointwise_variant<kForward>(),
+    pointwise_variant<kInputGradient>(),
 };
 
 std::string_view default_id(const Target& target, const ConvProblem& problem) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "kernels/cuda/conv/plan.h"
+#include "kernels/cuda/conv/pointwise_variants.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/cuda/small_gpus.h"
 #include "tests/kernels/rig.h"
@@ -37,11 +38,11 @@ class Variant : public Operation {
     EXPECT_TRUE(close_sums(read(op.sums.first(shape.filters)), y, type()));
   }
 
-  void check_input_gradient(const ConvShape& shape) {
+  void check_input_gradient(const ConvShape& shape, int norms = 2) {
     const Values dy = random(shape.output().elements(), type());
     const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
     const Values skip = random(halved(shape.input).elements(), type());
-    const TestReluBackward relu_backward = random_relu_backward(shape.input, 2);
+    const TestReluBackward relu_backward = random_relu_backward(shape.input, norms);
     const Tensor dx = output(shape.input, type());
     backend().run(ConvInputGradient{
         shape, input(shape.output(), type(), dy), input(shape.weights(), type(), weights),
@@ -178,6 +179,48 @@ class ListedVariant : public Variant {
     if (problem.pass == cuda::ConvPass::kInputGradient) return check_input_gradient(shape);
     check_weight_gradient(shape);
   }
+
+  // A pass of this variant with 1x1 filters, as a product of M x K and K x N.
+  static cuda::ConvProblem product(const cuda::ConvVariant& variant, int m, int n, int k) {
+    if (variant.pass == cuda::ConvPass::kForward) return {variant.pass, {{m, 1, 1, k}, n, 1, 1}};
+    if (variant.pass == cuda::ConvPass::kInputGradient)
+      return {variant.pass, {{m, 1, 1, n}, k, 1, 1}};
+    return {variant.pass, {{k, 1, 1, n}, m, 1, 1}};
+  }
+
+  std::vector<const cuda::ConvVariant*> variants_named(std::string_view prefix) {
+    std::vector<const cuda::ConvVariant*> found;
+    for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+      if (variant.id.starts_with(prefix) && variant.takes(target(), product(variant, 8, 8, 8))) {
+        found.push_back(&variant);
+      }
+    }
+    return found;
+  }
+
+  // The forward pass's other epilogues: an fp32 output, and a folded batch norm.
+  void check_inference(const ConvShape& shape) {
+    const Values x = random(shape.input.elements(), type());
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    const Values bias = random(shape.filters, DType::kF32);
+    const Values residual = random(shape.output().elements(), type());
+    const ConvForward plain{shape, input(shape.input, type(), x),
+                            input(shape.weights(), type(), weights),
+                            output(shape.output(), DType::kF32)};
+    const FoldedConv folded{shape,
+                            plain.x,
+                            plain.weights,
+                            input<float>(bias),
+                            input(shape.output(), type(), residual),
+                            true,
+                            output(shape.output(), type())};
+    backend().run(plain);
+    backend().run(folded);
+    Values y = reference::conv(shape, x, weights);
+    EXPECT_TRUE(close(read(plain.y), y, DType::kF32));
+    for (size_t i = 0; i < y.size(); ++i) y[i] += bias[i % shape.filters] + residual[i];
+    EXPECT_TRUE(close(read(folded.out), reference::relu(y), type()));
+  }
 };
 
 // The operation tests run the defaults. To save time fp16 takes every third case, and bf16 all.
@@ -207,6 +250,52 @@ TEST_P(ListedVariant, TakesAnySplitCount) {
         check(problem, {&variant, splits});
         EXPECT_EQ(plans().at(problem).splits, splits);
       }
+    }
+  }
+}
+
+TEST_P(ListedVariant, TakesEveryEpilogue) {
+  for (const cuda::ConvVariant* variant : variants_named("")) {
+    SCOPED_TRACE(variant->id);
+    const cuda::ConvProblem problem = product(*variant, 37, 72, 24);
+    plans().choose({{problem, {variant}}});
+    if (problem.pass == cuda::ConvPass::kForward) check_inference(problem.shape);
+    if (problem.pass != cuda::ConvPass::kInputGradient) continue;
+    for (const int norms : {0, 1}) check_input_gradient(problem.shape, norms);
+  }
+}
+
+TEST_P(ListedVariant, OnWgmmaTakesEveryStepCountUpToARefilledStage) {
+  if (type() != DType::kBF16) return;
+  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
+    const int splits = variant->pass == cuda::ConvPass::kWeightGradient ? 1 : 0;
+    for (int steps = 1; steps <= cuda::kWgmmaStages + 2; ++steps) {
+      check(product(*variant, 8, 72, steps * cuda::kTileK - 8), {variant, splits});
+    }
+    // Every row and column of a tile, and a second tile in each direction.
+    check(product(*variant, 264, 136, 40), {variant, splits});
+  }
+}
+
+TEST_P(ListedVariant, OnWgmmaSkipsThePaddingOfTinyMaps) {
+  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
+    // In the weight gradient a tile's columns are one tap's, and six taps meet only padding.
+    const bool is_gather = variant->pass != cuda::ConvPass::kWeightGradient;
+    const ConvShape shape{is_gather ? Shape{251, 1, 3, 8} : Shape{3, 1, 5, 128}, 8, 3, 1};
+    for (const TileKind tile : {TileKind::k128x128, TileKind::k256x128}) {
+      ASSERT_EQ(cuda::plan_forward(target(), shape, tile).by_position, is_gather);
+    }
+    check({variant->pass, shape}, {variant});
+  }
+}
+
+TEST_P(ListedVariant, ThatIsPersistentTakesSeveralTilesInEachBlock) {
+  for (const cuda::ConvVariant* variant : variants_named("persistent")) {
+    // One step, fewer steps than stages, and more. The first block's last tile is a partial one.
+    for (const int size_k : {24, 88, 136}) {
+      const int parts =
+          cuda::plan_pointwise(target(), product(*variant, 1 << 20, 72, size_k)).parts;
+      check(product(*variant, 2 * parts * cuda::kPointwiseTile.rows + 5, 72, size_k), {variant});
     }
   }
 }
