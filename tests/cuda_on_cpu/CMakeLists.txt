@@ -21,8 +21,8 @@ get_target_property(kernels simclr_cuda SIMCLR_KERNEL_SOURCES)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-ffp-contract=fast;$<TARGET_PROPERTY:SIMCLR_KERNEL_OPTIONS>")
 
-# The tensor cores touch no memory of a kernel's, so the sanitized build takes them at full speed.
-add_library(simclr_tensor_core OBJECT tensor_core.cpp)
+# The tensor cores touch no global memory, so the sanitized build takes them at full speed.
+add_library(simclr_tensor_core OBJECT tensor_core.cpp wgmma.cpp)
 target_include_directories(simclr_tensor_core SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simclr_tensor_core PRIVATE
   ${instruction_set} -fno-strict-aliasing -fopenmp-simd -fno-trapping-math)
@@ -30,7 +30,7 @@ target_compile_options(simclr_tensor_core PRIVATE
 function(simclr_add_cuda_on_cpu name)
   add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
     block_races.cpp copies.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp
-    machine.cpp runtime.cpp shared_memory.cpp streams.cpp wgmma.cpp)
+    machine.cpp runtime.cpp shared_memory.cpp streams.cpp)
   target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/overrides)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
   target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}

@@ -106,9 +106,12 @@ struct Matrix {
     for_each_chunk(operand, kSizeMN, [&](uint32_t offset, uint32_t mn, uint32_t k) {
       uint16_t values[kChunkValues];
       shared_memory().finish_wgmma_read(own_warp_index(), offset, values);
-      for (const uint32_t value : values) {
-        words[k / 2][mn] |= value << k % 2 * 16;
-        ++(operand.transposed ? mn : k);
+      if (operand.transposed) {
+        for (int i = 0; i < kChunkValues; ++i)
+          words[k / 2][mn + i] |= uint32_t{values[i]} << k % 2 * 16;
+      } else {
+        for (int i = 0; i < kChunkValues; i += 2)
+          std::memcpy(&words[(k + i) / 2][mn], values + i, 4);
       }
     });
   }

@@ -22,6 +22,8 @@ if(TARGET simclr_cuda_on_cpu_sanitized)
   # Under AddressSanitizer the rig leaves out its guard bands, which would hide stray reads.
   simclr_add_emulated_tests(sanitized_operation_tests cuda_on_cpu_slow
     simclr_reference simclr_cuda_on_cpu_sanitized)
+  set_tests_properties(cuda_on_cpu.sanitized_operation_tests PROPERTIES
+    ENVIRONMENT GTEST_FILTER=-*PassesTheSlowCases*)
   target_sources(sanitized_operation_tests PRIVATE ../rig.cpp
     "$<FILTER:$<TARGET_OBJECTS:simclr_operation_tests>,EXCLUDE,/rig\\.cpp>")
 endif()

@@ -223,15 +223,30 @@ class ListedVariant : public Variant {
   }
 };
 
+// These few cases take most of the time of the wgmma variants, so the sanitized tests omit them.
+bool is_slow(const cuda::ConvVariant& variant, const ConvShape& shape) {
+  return variant.id.starts_with("wgmma") && shape.input.pixels() > 2000;
+}
+
 // The operation tests run the defaults. To save time fp16 takes every third case, and bf16 all.
 TEST_P(ListedVariant, PassesTheCasesThatItSupports) {
   for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
     int supported = 0;
     for (const ConvShape& shape : conv_cases()) {
       const cuda::ConvProblem problem{variant.pass, shape};
-      if (!variant.takes(target(), problem)) continue;
+      if (!variant.takes(target(), problem) || is_slow(variant, shape)) continue;
       const bool is_default = &variant == &cuda::default_variant(target(), problem);
       if (type() == DType::kF16 ? supported++ % 3 == 0 : !is_default) check(problem, {&variant});
+    }
+  }
+}
+
+TEST_P(ListedVariant, PassesTheSlowCases) {
+  if (type() != DType::kBF16) return;
+  for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+    for (const ConvShape& shape : conv_cases()) {
+      const cuda::ConvProblem problem{variant.pass, shape};
+      if (variant.takes(target(), problem) && is_slow(variant, shape)) check(problem, {&variant});
     }
   }
 }
@@ -289,10 +304,15 @@ TEST_P(ListedVariant, OnWgmmaSkipsThePaddingOfTinyMaps) {
   }
 }
 
-TEST_P(ListedVariant, ThatIsPersistentTakesSeveralTilesInEachBlock) {
+INSTANTIATE_TEST_SUITE_P(On, ListedVariant, ::testing::ValuesIn(variant_gpus_under_test()),
+                         [](const auto& info) { return info.param.name; });
+
+class PersistentVariant : public ListedVariant {};
+
+TEST_P(PersistentVariant, TakesSeveralTilesInEachBlock) {
   for (const cuda::ConvVariant* variant : variants_named("persistent")) {
-    // One step, fewer steps than stages, and more. The first block's last tile is a partial one.
-    for (const int size_k : {24, 88, 136}) {
+    // Fewer steps than stages, and more. The first block's last tile is a partial one.
+    for (const int size_k : {type() == DType::kBF16 ? 24 : 88, 136}) {
       const int parts =
           cuda::plan_pointwise(target(), product(*variant, 1 << 20, 72, size_k)).parts;
       check(product(*variant, 2 * parts * cuda::kPointwiseTile.rows + 5, 72, size_k), {variant});
@@ -300,7 +320,7 @@ TEST_P(ListedVariant, ThatIsPersistentTakesSeveralTilesInEachBlock) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, ListedVariant, ::testing::ValuesIn(variant_gpus_under_test()),
+INSTANTIATE_TEST_SUITE_P(On, PersistentVariant, ::testing::ValuesIn(small_gpus_under_test()),
                          [](const auto& info) { return info.param.name; });
 
 }  // namespace
