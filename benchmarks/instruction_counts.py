@@ -42,11 +42,14 @@ def variant_of(kernel: str) -> str | None:
     if tile is None:
         return None
     variant = f"`{'wgmma' if 'Wgmma' in kernel else 'mma'}_{TILES[int(tile[1])]}`"
-    if "weight_gradient_kernel" in kernel:
-        return f"wgrad | {variant}"
-    if "conv_gather" not in kernel and "conv_wgmma_gather" not in kernel:
-        return None
-    return f"{'forward' if 'ForwardEpilogue' in kernel else 'dgrad'} | {variant}"
+    for name, pattern in [
+        ("forward", r"conv_(wgmma_)?gather_kernel.*ForwardEpilogue"),
+        ("dgrad", r"conv_(wgmma_)?gather_kernel.*ReluBackwardEpilogue"),
+        ("wgrad", r"conv_(wgmma_)?weight_gradient_kernel"),
+    ]:
+        if re.search(pattern, kernel):
+            return f"{name} | {variant}"
+    return None
 
 
 def loops_with_mmas(code: list[Instruction]) -> list[list[Instruction]]:

@@ -13,7 +13,8 @@
 
 // CuTe lays tensors out in this copy of a block's shared memory. On the host it cannot find their
 // addresses in the block, which descriptors hold, so it is given them.
-alignas(1024) static uint16_t host_shared_memory[16 << 10];
+constexpr int kSharedBytes = 32 << 10;
+alignas(1024) static uint16_t host_shared_memory[kSharedBytes / 2];
 static uint32_t address_in_block(const void* pointer) {
   return cuda_on_cpu::kSharedStart +
          2 * (static_cast<const uint16_t*>(pointer) - host_shared_memory);
@@ -164,7 +165,7 @@ void expect_wgmma_as_in_cute() {
   }
   const auto kernel = [&] {
     const int thread = static_cast<int>(threadIdx.x);
-    for (uint32_t at = 16 * thread; at < sizeof host_shared_memory; at += 16 * 128) {
+    for (uint32_t at = 16 * thread; at < kSharedBytes; at += 16 * 128) {
       ptx::store_shared(at, *reinterpret_cast<const uint4*>(host_shared_memory + at / 2));
     }
     ptx::fence_proxy_async();
@@ -180,7 +181,7 @@ void expect_wgmma_as_in_cute() {
     ptx::wgmma_wait<0>(c);
     for (int v = 0; v < 64; ++v) sums[typename Traits::CLayout{}(thread, v)] = c[0][v];
   };
-  run_kernel({"a warpgroup's product", 1, 128, sizeof host_shared_memory, kernel});
+  run_kernel({"a warpgroup's product", 1, 128, kSharedBytes, kernel});
   EXPECT_EQ(fault(), "");
   EXPECT_EQ(sums, expected);
 }

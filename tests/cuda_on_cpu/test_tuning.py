@@ -44,6 +44,7 @@ def kept_table(run):
 def test_a_tuned_run_on_two_ranks_survives_bad_kernels_and_resumes_exactly(trainer, gpu, job):
     # Only the 128x64 tiles are left, and the default of most weight gradients hangs.
     env = machine(skipped_kernel="k256x64", faulting_kernel="k128x128", hanging_kernel="k64x128")
+    env |= machine(built_for_90a=0)
     limits = ["--kernel-timeout", "5s", "--tune-time", "1h"]
     tuned = gpu("tune", *job, "--ranks", 2, *limits, "--out", "tables/t", env=env)
     assert sorted(
@@ -58,7 +59,7 @@ def test_a_tuned_run_on_two_ranks_survives_bad_kernels_and_resumes_exactly(train
     ]
     assert "planted illegal address" in tuned.stderr and re.search(r"\[1/\d+, ", tuned.stdout)
     rows = table_rows("tables/t")
-    assert {row[8] for row in rows} == {"stem", "mma_128x64"}
+    assert {row[8] for row in rows} - {"persistent_1x1"} == {"stem", "mma_128x64"}
     assert {row[1] for row in rows} == {"6", "4"}, "the ranks have three images and two"
     assert [path.name for path in Path("tables").iterdir()] == ["t"]
 
@@ -100,6 +101,18 @@ def test_a_table_decides_the_kernels_and_the_checkpoint_keeps_deciding(gpu, job)
     write_table("t", STEM.replace("stem 5", "stem 3"))
     assert "The run keeps its own" in run("parts", 2, "--tuning", "t").stderr
     assert_same_run("parts", "whole")
+
+
+def test_a_table_reaches_wgmma_only_in_a_build_for_90a(gpu, job):
+    def run(out, **settings):
+        options = ["--optimizer", "sgd", "--max-steps", 1, "--tuning", "t", "--out", out]
+        return gpu(*job, *options, env=machine(**settings))
+
+    passes = ("forward", "dgrad", "wgrad")
+    write_table("t", "".join(f"{name} 10 4 4 8 8 3 1 wgmma_128x128 0\n" for name in passes))
+    assert "Tuning: 3 of" in run("wgmma").stdout
+    assert "wgmma_128x128 cannot run" in run("plain", built_for_90a=0).stderr
+    assert_close(*(tensors(name, "optimizer/first_moment") for name in ("wgmma", "plain")), 1e-5)
 
 
 def test_the_self_test_covers_the_kernels_of_a_table(gpu, job):

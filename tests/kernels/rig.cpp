@@ -118,7 +118,7 @@ void Operation::SetUp() {
   if (!backend_) GTEST_SKIP() << why_not;
 }
 
-void Operation::TearDown() {
+void Operation::release_buffers() {
   const std::vector<std::byte> intact(kGuardBytes, kPoison);
   for (const auto& [buffer, bytes] : buffers_) {
     if (intact.empty()) break;
@@ -126,6 +126,7 @@ void Operation::TearDown() {
     EXPECT_TRUE(fetch(std::span(buffer.get() + kGuardBytes + bytes, kGuardBytes)) == intact)
         << "write past a buffer of " << bytes << " bytes";
   }
+  buffers_.clear();
 }
 
 std::byte* Operation::guarded(size_t bytes) {

@@ -50,7 +50,10 @@ struct TestNorm {
 class Operation : public ::testing::TestWithParam<BackendUnderTest> {
  protected:
   void SetUp() override;
-  void TearDown() override;
+  void TearDown() override { release_buffers(); }
+
+  // Checks their guard bands first. In the emulator, every live buffer slows each launch.
+  void release_buffers();
 
   Backend& backend() { return *backend_; }
   DType type() const { return backend_->activation_type(); }

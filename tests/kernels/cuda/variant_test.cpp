@@ -175,9 +175,10 @@ class ListedVariant : public Variant {
                  << choice.splits << ", on " << shape.input.n << "x" << shape.input.h << "x"
                  << shape.input.w << "x" << shape.input.c << " to " << shape.filters);
     plans().choose({{problem, choice}});
-    if (problem.pass == cuda::ConvPass::kForward) return check_forward(shape);
-    if (problem.pass == cuda::ConvPass::kInputGradient) return check_input_gradient(shape);
-    check_weight_gradient(shape);
+    if (problem.pass == cuda::ConvPass::kForward) check_forward(shape);
+    if (problem.pass == cuda::ConvPass::kInputGradient) check_input_gradient(shape);
+    if (problem.pass == cuda::ConvPass::kWeightGradient) check_weight_gradient(shape);
+    release_buffers();
   }
 
   // A pass of this variant with 1x1 filters, as a product of M x K and K x N.
