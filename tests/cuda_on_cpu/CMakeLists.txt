@@ -21,8 +21,8 @@ get_target_property(kernels simclr_cuda SIMCLR_KERNEL_SOURCES)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-ffp-contract=fast;$<TARGET_PROPERTY:SIMCLR_KERNEL_OPTIONS>")
 
-# The tensor cores touch no memory of a kernel's, so the sanitized build takes them at full speed.
-add_library(simclr_tensor_core OBJECT tensor_core.cpp)
+# The tensor cores touch no global memory, so the sanitized build takes them at full speed.
+add_library(simclr_tensor_core OBJECT tensor_core.cpp wgmma.cpp)
 target_include_directories(simclr_tensor_core SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simclr_tensor_core PRIVATE
   ${instruction_set} -fno-strict-aliasing -fopenmp-simd -fno-trapping-math)
@@ -50,7 +50,7 @@ if(NOT SIMCLR_SANITIZE)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
   SOURCES ${access_test} arithmetic_test.cpp bench_test.cpp executor_test.cpp far_address_test.cpp
-    fault_test.cpp launch_test.cpp occupancy_test.cpp
+    fault_test.cpp launch_test.cpp occupancy_test.cpp wgmma_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer mpi.cpp nccl.cpp)
@@ -84,3 +84,10 @@ target_compile_options(cute_tests PRIVATE -O0)
 add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare-wrappers ${CMAKE_CUDA_COMPILER} ${CUTE_INCLUDE_DIR})
 set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu_slow)
+
+# Where ptxas cannot prove the sums untouched, it waits after every wgmma, and only remarks on it.
+add_test(NAME cuda_on_cpu.WgmmaIsNotSerialized WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -cubin -I. kernels/cuda/conv/wgmma.cu
+    -o ${CMAKE_CURRENT_BINARY_DIR}/wgmma.cubin)
+set_tests_properties(cuda_on_cpu.WgmmaIsNotSerialized PROPERTIES LABELS cuda_on_cpu_slow
+  FAIL_REGULAR_EXPRESSION "Performance Loss|serialized|is injected")

@@ -50,6 +50,12 @@ cudaError_t load(const void* kernel) {
   return runs ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 
+// The kernels on wgmma admit a single warp in code without it. The host compiles them only once.
+int threads_allowed(const Kernel& kernel) {
+  return std::strstr(kernel.name, "wgmma") != nullptr && !code_has_wgmma() ? kLanes
+                                                                           : kernel.most_threads;
+}
+
 int shared_bytes_allowed(const void* kernel) {
   const auto asked = shared_bytes_asked_for().find(kernel);
   return asked != shared_bytes_asked_for().end() ? asked->second : kSharedBytesWithoutAsking;
@@ -79,7 +85,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* ke
   if (load(kernel) != cudaSuccess) return load(kernel);
   *attributes = {};
   attributes->ptxVersion = code_architecture();
-  attributes->maxThreadsPerBlock = kernels().at(kernel).most_threads;
+  attributes->maxThreadsPerBlock = threads_allowed(kernels().at(kernel));
   attributes->maxDynamicSharedSizeBytes = shared_bytes_allowed(kernel);
   return status();
 }
@@ -110,7 +116,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ad
       config->numAttrs != 0) {
     return cudaErrorNotSupported;
   }
-  if (threads > kernel.most_threads) return cudaErrorLaunchOutOfResources;
+  if (threads > threads_allowed(kernel)) return cudaErrorLaunchOutOfResources;
   if (shared_bytes > shared_bytes_allowed(address)) return cudaErrorInvalidValue;
 
   record().sizes[kernel.name] = {int64_t{grid.x} * grid.y * grid.z, threads, shared_bytes,
