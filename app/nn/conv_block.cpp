@@ -28,15 +28,28 @@ void ConvBlock::plan_training(Memory& memory, const Allocate& allocate) {
 
   const Shape shape = layers_.back().output_shape(x.shape);
   last_sums_ = memory.array<double>(Use::kActivations, (shortcut_ ? 4 : 2) * shape.c);
-  layers_.back().plan(memory, x, allocate(kLastRaw, shape), last_sums_.first(2 * shape.c));
-  if (shortcut_)
-    shortcut_->plan(memory, x_, allocate(kSideRaw, shape), last_sums_.last(2 * shape.c));
+  last_dx_ = plan_ending(layers_.back(), fuses_, kLastRaw, memory, x, last_sums_.first(2 * shape.c),
+                         allocate);
+  if (shortcut_) {
+    shortcut_dx_ = plan_ending(*shortcut_, fuses_ && shortcut_->gains_from_fusion(), kSideRaw,
+                               memory, x_, last_sums_.last(2 * shape.c), allocate);
+  }
   if (ending_ == Ending::kMaxPool) {
     unpooled_gradient_ = allocate(kSideRaw, shape);
     plan_pool(memory, allocate);
   } else {
     out_ = add_relu(kOut, shape);
   }
+}
+
+Tensor ConvBlock::plan_ending(ConvBn& layer, bool fused, Role role, Memory& memory, const Tensor& x,
+                              std::span<double> sums, const Allocate& allocate) {
+  if (!fused) {
+    layer.plan(memory, x, allocate(role, layer.output_shape(x.shape)), sums);
+    return {};
+  }
+  layer.plan_fused(memory, x, sums);
+  return allocate(kFusedGradient, layer.read_pixels());
 }
 
 // The layers take turns at two inner buffers, and the shortcut takes the one that is free.
@@ -90,6 +103,16 @@ void ConvBlock::rectify(const Context& context, size_t layer, const BnInput& res
                                rectified_[layer].used(context)});
 }
 
+void ConvBlock::rectify_fused(const Context& context) const {
+  FusedNormRelu op{.main = layers_.back().fused_input(context),
+                   .out = context.used(out_),
+                   .mask = rectified_.back().used(context)};
+  if (ending_ == Ending::kAddInput) op.residual = {context.used(x_)};
+  if (shortcut_ && shortcut_->is_fused()) op.shortcut = shortcut_->fused_input(context);
+  if (shortcut_ && !shortcut_->is_fused()) op.residual = shortcut_->bn_input(context);
+  context.backend.run(op);
+}
+
 void ConvBlock::forward(const Context& context) const {
   if (is_inference_) return infer(context);
   const size_t last = layers_.size() - 1;
@@ -105,6 +128,7 @@ void ConvBlock::forward(const Context& context) const {
   layers_[last].finalize(context);
   if (shortcut_) shortcut_->finalize(context);
 
+  if (fuses_) return rectify_fused(context);
   switch (ending_) {
     case Ending::kRelu:
       return rectify(context, last);
@@ -120,16 +144,20 @@ void ConvBlock::forward(const Context& context) const {
 
 void ConvBlock::recompute(const Context& context) const {
   for (size_t i = 0; i < layers_.size(); ++i) {
-    layers_[i].convolve(context);
+    if (!layers_[i].is_fused()) layers_[i].convolve(context);
     if (i + 1 < layers_.size()) rectify(context, i);
   }
-  if (shortcut_) shortcut_->convolve(context);
+  if (shortcut_ && !shortcut_->is_fused()) shortcut_->convolve(context);
 }
 
 ReluBackward ConvBlock::relu_backward(const Context& context) const {
   if (ending_ == Ending::kMaxPool) return {};
   return {rectified_.back().used(context), layers_.back().gradient_sums(context),
           shortcut_ ? shortcut_->gradient_sums(context) : GradientSums{}};
+}
+
+ReluBackward ConvBlock::inner_relu_backward(const Context& context, size_t layer) const {
+  return {rectified_[layer].used(context), layers_[layer].gradient_sums(context)};
 }
 
 void ConvBlock::backward(const Context& context) const {
@@ -140,20 +168,29 @@ void ConvBlock::backward(const Context& context) const {
                                         layers_.back().gradient_sums(context),
                                         context.used(gradient)});
   }
+  if (shortcut_dx_) shortcut_->complete_gradient_sums(context, gradient);
+  if (fuses_) layers_.back().complete_gradient_sums(context, gradient);
   context.all_reduce_in_group(last_sums_);
-  if (shortcut_) shortcut_->backward(context, gradient);
-  layers_.back().backward(context, gradient);
+  if (shortcut_ && !shortcut_dx_) shortcut_->backward(context, gradient);
+  if (!fuses_) layers_.back().backward(context, gradient);
   for (size_t i = layers_.size() - 1; i-- > 0;) {
-    layers_[i + 1].input_gradient(context, {},
-                                  {rectified_[i].used(context), layers_[i].gradient_sums(context)});
+    const ConvBn& next = layers_[i + 1];
+    if (next.is_fused()) {
+      next.fused_backward(context, gradient, inner_relu_backward(context, i), last_dx_);
+    } else {
+      next.input_gradient(context, {}, inner_relu_backward(context, i));
+    }
     context.all_reduce_in_group(layers_[i].sums());
-    layers_[i].backward(context, rectified_[i].out);
+    layers_[i].backward(context, next.is_fused() ? last_dx_ : rectified_[i].out);
   }
+  if (shortcut_dx_) return shortcut_->fused_backward(context, gradient, {}, shortcut_dx_);
   if (shortcut_) shortcut_->compact_input_gradient(context, skip());
 }
 
-// A shortcut's takes the place of the output's gradient, which is no smaller and has been used.
+// A plain shortcut's takes the place of the output's gradient, which is no smaller and has been
+// used.
 Tensor ConvBlock::skip() const {
+  if (shortcut_dx_) return shortcut_dx_;
   if (shortcut_) return out_.reshaped(shortcut_->read_pixels());
   return ending_ == Ending::kAddInput ? out_ : Tensor{};
 }

@@ -32,6 +32,7 @@ double ConvBn::count(const Context& context) const {
 }
 
 void ConvBn::convolve(const Context& context) const {
+  if (is_fused()) return context.backend.run(FusedNormSums{fused_input(context), moments_, sums_});
   context.backend.run(ConvForward{shape(context), context.used(x_),
                                   context.parameters.operand(weights_), context.used(y_), sums_});
 }
@@ -80,6 +81,45 @@ void ConvBn::compact_input_gradient(const Context& context, const Tensor& dx) co
                                         .dy = context.used(y_),
                                         .weights = context.parameters.operand(weights_),
                                         .dx = context.used(dx)});
+}
+
+bool ConvBn::gains_from_fusion() const {
+  const int channels = weights_.shape.c;
+  return weights_.shape.n > channels && can_fuse_norm(shape_on({1, 1, 1, channels}));
+}
+
+void ConvBn::plan_fused(Memory& memory, const Tensor& x, std::span<double> sums) {
+  plan(memory, x, {.shape = output_shape(x.shape)}, sums);
+  moments_ = {memory.array<double>(Use::kActivations, x.shape.c + y_.shape.c),
+              memory.array<float>(Use::kActivations, weights_.shape.elements())};
+}
+
+FusedBnInput ConvBn::fused_input(const Context& context) const {
+  return {shape(context), context.used(x_), context.parameters.operand(weights_), statistics_};
+}
+
+void ConvBn::complete_gradient_sums(const Context& context, const Tensor& gradient) const {
+  const std::span<float> products = weights_.of(context.parameters.gradients);
+  context.backend.run(
+      ConvWeightGradient{shape(context), context.used(x_), context.used(gradient), products});
+  context.backend.run(FusedGradientSums{fused_input(context), products, sums_});
+}
+
+void ConvBn::fused_backward(const Context& context, const Tensor& gradient,
+                            const ReluBackward& relu_backward, const Tensor& dx) const {
+  const std::span<float> gradients = context.parameters.gradients;
+  context.backend.run(FusedNormBackward{.gradient = context.used(gradient),
+                                        .input = fused_input(context),
+                                        .moments = moments_,
+                                        .sums = sums_,
+                                        .count = count(context),
+                                        .share = 1.0 / context.group.ranks,
+                                        .weight_gradient = weights_.of(gradients),
+                                        .gamma_gradient = gamma_.of(gradients),
+                                        .beta_gradient = beta_.of(gradients),
+                                        .relu_backward = relu_backward,
+                                        .dx = context.used(dx)});
+  context.collectives.poll();
 }
 
 void ConvBn::fold(Weights& weights) const {

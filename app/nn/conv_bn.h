@@ -6,6 +6,8 @@ namespace simclr {
 
 // A convolution, or a linear layer, and its batch norm. The caller all-reduces sums() between the
 // steps, so that parallel layers can share one message.
+//
+// A layer that was planned by plan_fused() has no y; see kernels/ops/fused_norm.h.
 class ConvBn {
  public:
   ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride = 1);
@@ -18,6 +20,7 @@ class ConvBn {
   const Tensor& y() const { return y_; }
   std::span<double> sums() const { return sums_; }
 
+  // Makes sums(), and y if there is one.
   void convolve(const Context& context) const;
   void finalize(const Context& context) const;
   BnInput bn_input(const Context& context) const { return {context.used(y_), statistics_}; }
@@ -31,6 +34,17 @@ class ConvBn {
   // For a 1x1 filter: dx at only the pixels that it reads, which have this shape.
   Shape read_pixels() const { return {y_.shape.n, y_.shape.h, y_.shape.w, x_.shape.c}; }
   void compact_input_gradient(const Context& context, const Tensor& dx) const;
+
+  // Whether y is wider than x, and the fused operations take this shape.
+  bool gains_from_fusion() const;
+  void plan_fused(Memory& memory, const Tensor& x, std::span<double> sums);
+  bool is_fused() const { return !y_; }
+  FusedBnInput fused_input(const Context& context) const;
+  // Before the backward pass's all-reduce.
+  void complete_gradient_sums(const Context& context, const Tensor& gradient) const;
+  // After it: the parameters' gradients, and dx at read_pixels() in a tensor of its own.
+  void fused_backward(const Context& context, const Tensor& gradient,
+                      const ReluBackward& relu_backward, const Tensor& dx) const;
 
   // Scales the filters by the running statistics, and leaves their bias in beta's place.
   void fold(Weights& weights) const;
@@ -52,9 +66,10 @@ class ConvBn {
   Slice running_variance_;
 
   Tensor x_;
-  Tensor y_;
+  Tensor y_;  // of a fused layer, only the shape
   std::span<double> sums_;
   std::span<float> statistics_;
+  FusedMoments moments_;
 };
 
 }  // namespace simclr

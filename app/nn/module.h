@@ -68,6 +68,9 @@ class Module {
 class Encoder : public Module {
  public:
   virtual int features() const = 0;
+  // Before plan(). Training then does without the output of each convolution whose batch norm can
+  // work from its input, which trades memory traffic for arithmetic.
+  virtual void fuse_norms() {}
   // Of one view, in elements. It decides how many views an inference pass takes.
   virtual int64_t largest_activation(int view_size) const = 0;
 };

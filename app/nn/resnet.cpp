@@ -40,6 +40,10 @@ class ResNet final : public Encoder {
 
   int features() const override { return channels_; }
 
+  void fuse_norms() override {
+    for (ConvBlock& block : blocks_) block.fuse_norms();
+  }
+
   int64_t largest_activation(int view_size) const override {
     const int64_t side = pools_ ? (view_size + 1) / 2 : view_size;
     return side * side * width_ * (bottleneck_ && !pools_ ? 4 : 1);
@@ -106,12 +110,20 @@ class ResNet final : public Encoder {
   }
 
   // The gradient under the stem's pool lives only after all later blocks have finished, so that one
-  // tensor shares a buffer, with the first of their last tensors that fits.
+  // tensor shares a buffer: with the first of their last tensors that fits, or else with the input
+  // gradients of all their fused layers.
   void plan_own_buffers(Memory& memory, const Tensor& views) {
     Tensor spare;
+    Tensor fused_gradient;
     plan_blocks(memory, views, [&](size_t block, ConvBlock::Role role, Shape shape) {
       if (role == ConvBlock::kLastRaw && shape.elements() <= spare.shape.elements())
         return std::exchange(spare, {}).reshaped(shape);
+      if (role == ConvBlock::kFusedGradient) {
+        if (!fused_gradient) fused_gradient = std::exchange(spare, {});
+        if (shape.elements() > fused_gradient.shape.elements())
+          fused_gradient = memory.tensor(Use::kActivations, shape);
+        return fused_gradient.reshaped(shape);
+      }
       const Tensor tensor = memory.tensor(Use::kActivations, shape);
       if (block == 0 && role == ConvBlock::kSideRaw) spare = tensor;
       return tensor;

@@ -126,7 +126,9 @@ Device open_cuda_device(const World& world, std::optional<DType> precision,
     for (const cuda::Check& check : checks) cuda::run_check(check, *backend, *cpu);
   });
   cuda::CudaBackend& cuda_backend = *backend;
-  Device device{.backend = std::move(backend), .checks_passed = static_cast<int>(checks.size())};
+  Device device{.backend = std::move(backend),
+                .checks_passed = static_cast<int>(checks.size()),
+                .is_gpu = true};
   try {
     device.collectives = make_nccl_collectives(world, cuda_backend, use.norm_scope);
     check_collectives(world, device, use, largest_checked_message(world, gpu));

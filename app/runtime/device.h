@@ -18,6 +18,7 @@ struct Device {
   std::unique_ptr<Collectives> collectives;
   int64_t free_bytes = 0;  // that this rank may allocate on the back end
   int checks_passed = 0;   // of the self-test, which only a GPU takes
+  bool is_gpu = false;
 };
 
 // What a command will ask of its collectives, beyond fp32 and fp64 messages between all ranks.

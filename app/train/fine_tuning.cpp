@@ -32,10 +32,8 @@ TrainConfig config_of(const TrainedModel& initial, int64_t images, int classes,
 
 void check_fit(const EvalContext& context, const Subset& data, const TrainConfig& config) {
   const World& world = context.world;
-  const Planner planner{world,
-                        data,
-                        Placement::in(world, config.sync_bn),
-                        {},
+  const Planner planner{world, data, Placement::in(world, config.sync_bn),
+                        StepTuning{}.for_device(context.device.is_gpu),
                         context.device.backend->activation_type()};
   const int64_t needed = world.all_reduce_max(planner.plan(config).total_bytes());
   world.sync_errors([&] {

@@ -32,7 +32,7 @@ struct Planner {
   const World& world;
   Subset data;
   Placement placement;
-  StepTuning tuning;
+  StepTuning tuning;  // from for_device()
   DType activation_type;
   Monitor* monitor = nullptr;
 };

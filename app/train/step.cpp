@@ -77,9 +77,10 @@ Step::Step(Memory& memory, const DeviceParameters& parameters, const Optimizer& 
                          .is_overwritten = true});
     }
     passes_.back().is_overwritten = false;
-    networks_.emplace_back(config.architecture)
-        .plan(memory, count * split.largest_micro_batch, group.size,
-              tuning.recompute ? Mode::kCheckpointing : Mode::kTraining);
+    Network& network = networks_.emplace_back(config.architecture);
+    if (tuning.fuse_bn == FuseBn::kOn) network.encoder->fuse_norms();
+    network.plan(memory, count * split.largest_micro_batch, group.size,
+                 tuning.recompute ? Mode::kCheckpointing : Mode::kTraining);
   }
   const BatchShares& shares = split.shares;
   loss_ = objective.plan(memory, shares, networks_.front().head.width());

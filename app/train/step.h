@@ -8,12 +8,22 @@ namespace simclr {
 
 enum class Wire : uint8_t { kF32, kBF16 };
 
+enum class FuseBn : uint8_t { kAuto, kOn, kOff };
+
 // Choices that change a step's speed and memory, and its results by rounding at most.
 struct StepTuning {
   bool recompute = false;  // activation checkpointing
   bool eager = false;      // never captured in a graph
   double bucket_megabytes = 8;
-  Wire wire = Wire::kF32;  // of the gradients between ranks
+  Wire wire = Wire::kF32;          // of the gradients between ranks
+  FuseBn fuse_bn = FuseBn::kAuto;  // see Encoder::fuse_norms
+
+  // Settles what is automatic. A CPU is short of arithmetic, and a GPU of memory bandwidth.
+  StepTuning for_device(bool is_gpu) const {
+    StepTuning settled = *this;
+    if (fuse_bn == FuseBn::kAuto) settled.fuse_bn = is_gpu ? FuseBn::kOn : FuseBn::kOff;
+    return settled;
+  }
 };
 
 // One training step, and the activations that it needs.

@@ -6,6 +6,7 @@ namespace simclr {
 namespace {
 
 constexpr std::array<std::string_view, 2> kWireNames = {"fp32", "bf16"};
+constexpr std::array<std::string_view, 3> kFuseBnNames = {"auto", "on", "off"};
 
 // The run without --data, which takes under a minute on one core.
 constexpr int kDemoImages = 1024;
@@ -64,6 +65,9 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
   options.flag("recompute", tuning.recompute,
                "Save memory by activation checkpointing: recompute activations in the backward "
                "pass. Results do not change");
+  options.choice("fuse-bn", tuning.fuse_bn, kFuseBnNames,
+                 "Fuse batch norm with the widening 1x1 convolutions of bottleneck blocks, which "
+                 "saves memory and traffic. auto means on for GPUs. Results change by rounding");
   options.number("bucket-mb", tuning.bucket_megabytes, at_least(0.001, 1024),
                  "Size in MiB of a gradient bucket, the amount sent in one all-reduce");
   options.choice(

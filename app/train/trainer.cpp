@@ -47,7 +47,8 @@ Trainer::Trainer(const World& world, Device& device, Model& model,
       eager_(tuning.eager),
       memory_(*device.backend),
       split_(config, placement),
-      step_(memory_, model.parameters, model.optimizer, *objective_, config, split_, tuning),
+      step_(memory_, model.parameters, model.optimizer, *objective_, config, split_,
+            tuning.for_device(device.is_gpu)),
       loader_(memory_, data.dataset, training_batches(config, spec_, data, split_.positions)) {
   const LossBuffers& loss = step_.loss();
   for (Lane& lane : lanes_) {

@@ -150,9 +150,10 @@ void write_gradients(const RowWriter& writer, const float* values, int64_t strid
       hn::StoreU(value, d, out + i);
       if (y[0] != nullptr) __builtin_prefetch(y[0] + ahead + c);
     }
-    for (int norm = 0; norm < 2 && y[norm] != nullptr && ends_a_sum(pixels, row); ++norm) {
-      sum_rows(writer, pixels, row - row % kRowsASum, y[norm], 1 + norm);
-    }
+    if (!ends_a_sum(pixels, row)) continue;
+    const size_t first = row - row % kRowsASum;
+    if (!relu_backward.main.sums.empty()) sum_rows(writer, pixels, first, y[0], 1);
+    if (y[1] != nullptr) sum_rows(writer, pixels, first, y[1], 2);
   }
 }
 
@@ -204,7 +205,9 @@ void EpilogueRun::finish() {
     for (size_t c = 0; c < norm.sums.size() / 2; ++c) {
       norm.sums[c] = total[c];
       norm.sums[channels + c] =
-          total[row * channels + c] - norm.input.statistics[kMean * channels + c] * total[c];
+          norm.input.y
+              ? total[row * channels + c] - norm.input.statistics[kMean * channels + c] * total[c]
+              : 0;
     }
   };
   deliver(epilogue_.relu_backward.main, 1);

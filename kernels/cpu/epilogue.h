@@ -11,8 +11,8 @@ namespace simclr::cpu {
 
 struct Epilogue {
   Tensor out;
-  std::span<double> moments;  // as ConvForward::sums; excludes everything below
-  Tensor skip;
+  std::span<double> moments;    // as ConvForward::sums; excludes everything below
+  Tensor skip;                  // may be `out` itself
   ReluBackward relu_backward;   // may have sums without a mask
   std::span<const float> bias;  // as in FoldedConv; excludes relu_backward
   bool relu = false;

@@ -79,6 +79,8 @@ class Workers {
 
   // The algorithm that was chosen for each prepared convolution.
   std::vector<std::pair<ConvShape, std::shared_ptr<ConvAlgorithm>>> convolutions;
+  // For operands that an operation makes for a convolution, which uses the rest of the scratch.
+  Scratch operands;
 
  private:
   Scratch shared_;

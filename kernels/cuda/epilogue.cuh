@@ -123,7 +123,8 @@ struct ReluBackwardEpilogue {
                              const ReluBackward& relu_backward, int parts) {
     const BnInput& main = relu_backward.main.input;
     const BnInput& residual = relu_backward.residual.input;
-    const int kinds = residual.y ? 3 : (main.y ? 2 : 0);
+    const int kinds =
+        relu_backward.main.sums.empty() ? 0 : (relu_backward.residual.sums.empty() ? 2 : 3);
     return {out.as<Element>(),
             {skip, out.shape},
             relu_backward.mask.empty() ? nullptr : relu_backward.mask.data(),
@@ -133,9 +134,8 @@ struct ReluBackwardEpilogue {
   }
   static void finish(const Queue& queue, const ReluBackward& relu_backward,
                      const Arguments& arguments) {
-    finish_channel_sums(
-        queue, arguments.parts, relu_backward.main.sums.data(),
-        relu_backward.residual.input.y ? relu_backward.residual.sums.data() : nullptr);
+    finish_channel_sums(queue, arguments.parts, relu_backward.main.sums.data(),
+                        data_or_null(relu_backward.residual.sums));
   }
 
   SIMCLR_DEVICE ReluBackwardEpilogue(const Arguments& arguments, int channel) : given(arguments) {

@@ -1,8 +1,8 @@
 // Batch norm: its statistics, its application with residual and ReLU, and its input gradient.
 //
 // The two passes over activations are sweeps (plan.h), bound by memory alone, so each thread has
-// several 16-byte loads in flight. What takes double precision is done once a channel, in kernels
-// of its own: most GPUs are very slow at it.
+// several 16-byte loads in flight. Most GPUs are very slow at double precision, so that is done
+// once a channel: by a kernel of its own going forward, and by each block going backward.
 #include "kernels/cuda/sweep.cuh"
 #include "kernels/math/norm.h"
 
@@ -82,33 +82,48 @@ __global__ void __launch_bounds__(kSweepThreads)
   }
 }
 
-enum CoefficientRow : int { kSlope, kOffset, kCoefficientRows };
+struct BackwardSums {
+  const double* sums;
+  double inverse_count;
+  double share;
+  float* gamma_gradient;
+  float* beta_gradient;
+};
 
-__global__ void norm_coefficients_kernel(int channels, const double* sums, double count,
-                                         double share, const float* statistics, float* coefficients,
-                                         float* gamma_gradient, float* beta_gradient) {
-  const int channel = own_channel();
-  if (channel >= channels) return;
-  const double sum_g = sums[channel];
-  const double sum_gy = sums[channels + channel];
-  const double invstd = statistics[kInvStd * channels + channel];
-  const ChannelBackward result =
-      backward_channel(sum_g, sum_gy, count, invstd, statistics[kScale * channels + channel]);
-  coefficients[kSlope * channels + channel] = result.slope;
-  coefficients[kOffset * channels + channel] = result.offset;
-  gamma_gradient[channel] = static_cast<float>(share * sum_gy * invstd);
-  beta_gradient[channel] = static_cast<float>(share * sum_g);
+// A block has no more channels than threads, and each thread works out the coefficients of one. The
+// blocks that have the first pixels also write the parameters' gradients.
+SIMCLR_DEVICE void share_coefficients(const SweepThread& thread, const BackwardSums& given,
+                                      const float* statistics) {
+  const int channels = thread.channels;
+  const int channel = thread.table.first_group * kGroup + thread_index();
+  ChannelBackward result{};
+  if (thread_index() < thread.table.columns * kGroup && channel < channels) {
+    const double sum_g = given.sums[channel];
+    const double sum_gy = given.sums[channels + channel];
+    const double invstd = statistics[kInvStd * channels + channel];
+    result = backward_channel_of_means(sum_g * given.inverse_count, sum_gy * given.inverse_count,
+                                       invstd, statistics[kScale * channels + channel]);
+    if (thread.part == 0) {
+      given.gamma_gradient[channel] = static_cast<float>(given.share * sum_gy * invstd);
+      given.beta_gradient[channel] = static_cast<float>(given.share * sum_g);
+    }
+  }
+  ptx::store_shared(thread_index() * sizeof(float), result.slope);
+  ptx::store_shared((kSweepThreads + thread_index()) * sizeof(float), result.offset);
+  __syncthreads();
 }
 
 template <class Element>
 __global__ void __launch_bounds__(kSweepThreads)
     norm_backward_kernel(const Sweep sweep, const Element* gradient, const Element* y,
-                         const float* statistics, const float* coefficients, Element* dy) {
+                         const float* statistics, const BackwardSums sums, Element* dy) {
   const SweepThread thread(sweep);
   const Group mean = thread.constants(statistics, kMean);
   const Group scale = thread.constants(statistics, kScale);
-  const Group slope = thread.constants(coefficients, kSlope);
-  const Group offset = thread.constants(coefficients, kOffset);
+  share_coefficients(thread, sums, statistics);
+  const uint32_t own = thread.table.column * sizeof(Group);
+  const auto slope = ptx::load_shared<Group>(own);
+  const auto offset = ptx::load_shared<Group>(kSweepThreads * sizeof(float) + own);
   for (int first = thread.first; first < thread.end; first += kBatch<Element> * thread.stride) {
     Packed<Element> gradients[kBatch<Element>] = {};
     Packed<Element> inputs[kBatch<Element>] = {};
@@ -161,18 +176,16 @@ void enqueue(Queue& queue, const NormRelu& op) {
 }
 
 void enqueue(Queue& queue, const NormBackward& op) {
-  const int channels = op.dy.shape.c;
-  auto* coefficients = queue.scratch<float>(sizeof(float) * kCoefficientRows * channels);
-  launch<norm_coefficients_kernel>(queue, channel_launch(channels), channels, op.sums.data(),
-                                   op.count, op.share, op.input.statistics.data(), coefficients,
-                                   op.gamma_gradient.data(), op.beta_gradient.data());
+  const BackwardSums sums{op.sums.data(), 1 / op.count, op.share, op.gamma_gradient.data(),
+                          op.beta_gradient.data()};
   with_element(op.dy.type, [&](auto element) {
     using Element = decltype(element);
     const Sweep sweep = plan_sweep(queue.target(), op.dy.shape, kBatch<Element>);
-    launch<norm_backward_kernel<Element>>(
-        queue, sweep_launch(sweep), sweep, op.gradient.as<const Element>(),
-        op.input.y.as<const Element>(), op.input.statistics.data(), coefficients,
-        op.dy.as<Element>());
+    Launch size = sweep_launch(sweep);
+    size.shared_bytes = kSweepThreads * sizeof(ChannelBackward);
+    launch<norm_backward_kernel<Element>>(queue, size, sweep, op.gradient.as<const Element>(),
+                                          op.input.y.as<const Element>(),
+                                          op.input.statistics.data(), sums, op.dy.as<Element>());
   });
 }
 

@@ -45,6 +45,7 @@ Sweep plan_sweep(const Target& target, Shape shape, int batch) {
   constexpr int kBlocksPerMultiprocessor = 12;
   // At most 512 bytes of a pixel a block: more would only lengthen the parts of the sums.
   constexpr int kMostColumns = 32;
+  static_assert(kMostColumns * kGroup <= kSweepThreads, "norm.cu takes a thread for each channel");
   const int groups = shape.c / kGroup;
   Sweep sweep{.pixels = static_cast<int>(shape.pixels()), .channels = shape.c};
   sweep.blocks_across = divide_up(groups, kMostColumns);

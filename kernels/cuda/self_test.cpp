@@ -64,6 +64,54 @@ void try_norm(Trial& trial, Shape shape) {
                            trial.output<float>("beta gradient", shape.c)});
 }
 
+// Values are drawn from a few, so that the matrices of the input gradient are exact in every type.
+void try_fused_norm(Trial& trial, const ConvShape& shape, bool has_shortcut) {
+  constexpr double kCount = 8;
+  const Shape out = shape.output();
+  const auto run = [&](const Op& op) {
+    trial.backend().prepare(op);
+    trial.backend().run(op);
+  };
+  const auto random_input = [&](const ConvShape& own) {
+    std::vector<float> weights = trial.random(own.weights().elements());
+    for (float& weight : weights) weight = std::round(weight);
+    std::vector<float> statistics = trial.random(kStatisticsRows * out.c);
+    std::fill_n(&statistics[kInvStd * out.c], out.c, 1.0F);
+    for (float& scale : std::span(statistics).subspan(kScale * out.c, out.c))
+      scale = std::copysign(std::abs(scale) < 0.5F ? 0.5F : 1.0F, scale);
+    return FusedBnInput{own, trial.random_tensor(own.input), trial.tensor(own.weights(), weights),
+                        trial.input(statistics)};
+  };
+  const FusedBnInput input = random_input(shape);
+  const size_t weights = shape.weights().elements();
+  const FusedMoments moments{trial.output<double>("means", shape.input.c + out.c),
+                             trial.output<float>("comoments", weights)};
+  run(FusedNormSums{input, moments, trial.output<double>("sums", 2 * out.c)});
+  run(FusedNormRelu{
+      input, has_shortcut ? random_input({{out.n, out.h, out.w, 64}, out.c}) : FusedBnInput{},
+      has_shortcut ? BnInput{} : trial.random_norm(out), trial.output("out", out),
+      trial.output<uint8_t>("mask", out.elements() / 8)});
+
+  std::vector<double> sums;
+  for (const float value : trial.random(2 * out.c)) sums.push_back(std::round(value));
+  const FusedGradientSums gradient_sums{input, trial.random_floats(weights), trial.input(sums)};
+  trial.compare("gradient sums", gradient_sums.sums);
+  run(gradient_sums);
+  const FusedNormBackward backward{trial.random_tensor(out),
+                                   input,
+                                   moments,
+                                   trial.input(sums),
+                                   kCount,
+                                   0.5,
+                                   trial.random_floats(weights),
+                                   trial.output<float>("gamma gradient", out.c),
+                                   trial.output<float>("beta gradient", out.c),
+                                   random_relu_backward(trial, input.read_pixels()),
+                                   trial.output("input gradient", input.read_pixels())};
+  trial.compare("weight gradient", backward.weight_gradient);
+  run(backward);
+}
+
 void try_pools(Trial& trial, Shape shape) {
   Backend& backend = trial.backend();
   const BnInput input = trial.random_norm(shape);
@@ -240,6 +288,12 @@ std::vector<Check> self_test_checks(int multiprocessors) {
                       [=](Trial& trial) { try_convolution(trial, convolution.second); }});
   }
   checks.push_back({"batch norm", [=](Trial& trial) { try_norm(trial, {4 * scale, 7, 5, 72}); }});
+  checks.push_back({"narrow fused batch norm", [=](Trial& trial) {
+                      try_fused_norm(trial, {{11 * scale, 7, 5, 24}, 40, 1, 2}, false);
+                    }});
+  checks.push_back({"wide fused batch norm", [=](Trial& trial) {
+                      try_fused_norm(trial, {{67 * scale, 1, 1, 72}, 80}, true);
+                    }});
   checks.push_back({"pooling", [=](Trial& trial) { try_pools(trial, {4 * scale, 7, 6, 24}); }});
   for (const DType pixels : {DType::kU8, DType::kU16}) {
     checks.push_back({"augmentation", [=](Trial& trial) { try_views(trial, pixels, 4 + scale); }});

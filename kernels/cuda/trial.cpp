@@ -46,9 +46,8 @@ std::vector<uint8_t> Trial::random_bytes(size_t count, int bound) {
   return values;
 }
 
-Tensor Trial::random_tensor(Shape shape) {
+Tensor Trial::tensor(Shape shape, const std::vector<float>& values) {
   const DType type = backend_.activation_type();
-  const std::vector<float> values = random(shape.elements());
   if (type == DType::kF32) return {input(values).data(), type, shape};
   std::vector<uint16_t> bits(values.size());
   for (size_t i = 0; i < bits.size(); ++i)

@@ -26,7 +26,9 @@ class Trial {
     return {reinterpret_cast<T*>(upload(std::as_bytes(std::span(values)))), values.size()};
   }
   std::span<float> random_floats(size_t count) { return input(random(count)); }
-  Tensor random_tensor(Shape shape);
+  // Of the activation type.
+  Tensor tensor(Shape shape, const std::vector<float>& values);
+  Tensor random_tensor(Shape shape) { return tensor(shape, random(shape.elements())); }
   BnInput random_norm(Shape shape);
 
   // These start as NaN, or with all bits set, and are compared.

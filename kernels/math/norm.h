@@ -46,4 +46,31 @@ SIMCLR_HOST_DEVICE ChannelBackward backward_channel(double sum_g, double sum_gy,
           static_cast<float>(-scale * sum_g / count)};
 }
 
+// The same with the sums divided by the count already, since most GPUs divide doubles very slowly.
+SIMCLR_HOST_DEVICE ChannelBackward backward_channel_of_means(double mean_g, double mean_gy,
+                                                             double invstd, double scale) {
+  return {static_cast<float>(-scale * invstd * invstd * mean_gy),
+          static_cast<float>(-scale * mean_g)};
+}
+
+// For a norm whose y is not stored, about one rank's own mean of y:
+// dy = scale * (g - mean_g) + slope * (y - own mean) + drift
+struct FusedFilter {
+  float scale;
+  float mean_g;
+  float slope;
+  float drift;
+
+  // From this rank's sums of g * x, of (y - own mean) * (x - own mean), and of x.
+  SIMCLR_HOST_DEVICE float weight_gradient(float product, float comoment, float sum_x) const {
+    return scale * (product - mean_g * sum_x) + (slope * comoment + drift * sum_x);
+  }
+};
+
+SIMCLR_HOST_DEVICE FusedFilter fused_filter(double mean_g, double mean_gy, double own_mean,
+                                            float mean, float invstd, float scale) {
+  const float slope = backward_channel_of_means(mean_g, mean_gy, invstd, scale).slope;
+  return {scale, static_cast<float>(mean_g), slope, slope * static_cast<float>(own_mean - mean)};
+}
+
 }  // namespace simclr

@@ -44,7 +44,7 @@ struct NormRelu {
 SIMCLR_DECLARE_KERNELS(NormRelu)
 
 // What a norm's backward pass needs of the gradient g at its output: C sums of g, then C sums of
-// g * (y - mean).
+// g * (y - mean). If y is absent the latter are zero, and FusedGradientSums supplies them.
 struct GradientSums {
   BnInput input;
   std::span<double> sums;  // out

@@ -10,6 +10,7 @@
 #include "kernels/ops/conv.h"
 #include "kernels/ops/cross_entropy.h"
 #include "kernels/ops/elementwise.h"
+#include "kernels/ops/fused_norm.h"
 #include "kernels/ops/gemm.h"
 #include "kernels/ops/l2_normalize.h"
 #include "kernels/ops/pool.h"
@@ -23,6 +24,7 @@ using Op = std::variant<
     ConvForward, ConvWeightGradient, ConvInputGradient, FoldedConv,
     Gemm,
     NormFinalize, NormRelu, NormBackward,
+    FusedNormSums, FusedNormRelu, FusedGradientSums, FusedNormBackward,
     MaxPool, MaxPoolBackward, AveragePool, AveragePoolBackward,
     L2Normalize, L2NormalizeBackward,
     BiasAdd, BiasAddBackward,

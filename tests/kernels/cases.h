@@ -51,6 +51,15 @@ inline std::vector<ConvShape> conv_cases() {
   };
 }
 
+// For the fused 1x1 convolution and batch norm. The last has the most channels that they take.
+inline std::vector<ConvShape> fused_cases() {
+  return {{{3, 7, 5, 8}, 32},
+          {{5, 15, 14, 24}, 72, 1, 2},
+          {{3, 7, 7, 72}, 104},
+          {{3, 3, 5, 136}, 200},
+          {{3, 3, 3, kMostFusedChannels}, kMostFusedFilters}};
+}
+
 // For the norms and the pools.
 inline std::vector<Shape> map_cases() {
   return {{3, 7, 5, 8},   {2, 6, 8, 24},   {5, 1, 1, 72},

@@ -165,7 +165,7 @@ class Job {
     const bool on_gpu = hardware.device == DeviceChoice::kCuda || !computes_on_cpu();
     const DType type = hardware.activation_type().value_or(on_gpu ? DType::kBF16 : DType::kF32);
     StepPlan plan;
-    world_.sync_errors([&] { plan = planner(type).plan(values_.config); });
+    world_.sync_errors([&] { plan = planner(type, on_gpu).plan(values_.config); });
     announce_data(console_, "Data", dataset_);
     announce_model(console_, values_.config, dataset_);
     console_.say(fmt::format(
@@ -216,8 +216,9 @@ class Job {
     return values_.hardware.device == DeviceChoice::kCpu || why_no_gpu();
   }
 
-  Planner planner(DType activation_type) const {
-    return {world_, {dataset_}, placement_, values_.tuning, activation_type, monitor_.get()};
+  Planner planner(DType activation_type, bool on_gpu) const {
+    return {world_,          {dataset_},    placement_, values_.tuning.for_device(on_gpu),
+            activation_type, monitor_.get()};
   }
 
   void check_fit() const {
@@ -226,7 +227,7 @@ class Job {
       const bool saves = values_.run.saves_on_the_way();
       const int64_t for_saving =
           world_.is_root() && saves && computes_on_cpu() ? state_bytes(values_.config) : 0;
-      planner(device_.backend->activation_type())
+      planner(device_.backend->activation_type(), device_.is_gpu)
           .check_fit(values_.config, device_.free_bytes - for_saving);
     });
   }
