@@ -47,6 +47,8 @@ if(NOT SIMCLR_SANITIZE)
   set_target_properties(simclr_cuda_on_cpu PROPERTIES SIMCLR_KERNEL_OPTIONS "${hooks}")
   target_sources(simclr_cuda_on_cpu PRIVATE access_hooks.cpp)
   set(access_test access_test.cpp)
+  simclr_add_gtest(traffic_tests LABEL cuda_on_cpu SOURCES traffic_test.cpp
+    LIBRARIES simclr_app simclr_no_cuda_device simclr_cuda_on_cpu)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
   SOURCES ${access_test} arithmetic_test.cpp executor_test.cpp far_address_test.cpp fault_test.cpp

@@ -1,6 +1,7 @@
 #include "tests/cuda_on_cpu/block_races.h"
 
 #include <algorithm>
+#include <bit>
 #include <string>
 
 #include "tests/cuda_on_cpu/device_memory.h"
@@ -51,9 +52,11 @@ void BlockRaces::note_device_memory(Access access, size_t offset, size_t bytes) 
     }
     if ((line.by_earlier_blocks.written & mask) != 0) refuse(access, true);
     if (access == Access::kRead) {
+      touched_bytes_ += std::popcount(mask & ~line.by_all_blocks.read);
       line.by_all_blocks.read |= mask;
     } else {
       if ((line.by_earlier_blocks.read & mask) != 0) refuse(access, false);
+      touched_bytes_ += std::popcount(mask & ~line.by_all_blocks.written);
       line.by_all_blocks.written |= mask;
     }
     offset += count;

@@ -23,6 +23,9 @@ class BlockRaces {
     if (offset < size_) note_device_memory(access, offset, bytes);
   }
 
+  // Over all launches: the bytes of device memory that each has read, and those that it has written.
+  int64_t touched_bytes() const { return touched_bytes_; }
+
  private:
   struct Line;
 
@@ -34,6 +37,7 @@ class BlockRaces {
   // Blocks are numbered in the order in which they run, through all launches.
   uint64_t block_ = 0;
   uint64_t last_block_before_launch_ = 0;
+  int64_t touched_bytes_ = 0;
 };
 
 inline constinit BlockRaces block_races;

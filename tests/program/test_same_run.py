@@ -65,12 +65,29 @@ def test_threads_change_no_bit(trainer, tiny):
 
 @pytest.mark.parametrize(
     "model",
-    [[], ["--arch", "resnet50", "--stem", "imagenet"], ["--arch", "resnet34", "--micro-batch", 4]],
+    [
+        [],
+        ["--arch", "resnet50", "--stem", "imagenet"],
+        ["--arch", "resnet34", "--micro-batch", 4],
+        ["--arch", "resnet50", "--fuse-bn", "on", "--micro-batch", 4],
+        ["--arch", "resnet50", "--fuse-bn", "on", "--stem", "imagenet"],
+    ],
 )
 def test_recomputing_changes_no_bit(trainer, tiny, model):
     trainer(*tiny, *model, "--max-steps", 2, "--out", "kept")
     trainer(*tiny, *model, "--max-steps", 2, "--out", "recomputed", "--recompute")
     assert_same_run("recomputed", "kept")
+
+
+def test_fused_batch_norm_resumes_bit_for_bit_or_unfused(trainer, tiny):
+    options = [*tiny, "--arch", "resnet50", "--fuse-bn", "on"]
+    trainer(*options, "--max-steps", 2, "--threads", 1, "--out", "whole")
+    for steps in (1, 2):
+        trainer(*options, "--max-steps", steps, "--threads", 3, "--out", "parts")
+    assert_same_run("parts", "whole")
+    trainer(*options, "--max-steps", 3, "--out", "whole")
+    trainer(*tiny, "--arch", "resnet50", "--max-steps", 3, "--out", "parts")
+    assert losses("parts") == pytest.approx(losses("whole"), abs=1e-3)
 
 
 @pytest.mark.parametrize(("optimizer", "ranks"), [("adamw", 2), ("lars", None), ("sgd", 3)])

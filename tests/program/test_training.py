@@ -99,6 +99,15 @@ def plan(trainer, *options):
     }
 
 
+def test_a_plan_for_a_gpu_fuses_batch_norm_and_one_for_the_cpu_does_not(trainer):
+    job = ["--batch-size", 1024, "--device", "cuda"]
+    fused, plain = plan(trainer, *job), plan(trainer, *job, "--fuse-bn", "off")
+    assert fused["total step"][2] <= 80_000 < plain["total step"][2]
+    assert fused["total held"][0] < plain["total held"][0] <= 16_400
+    assert fused["small all-reduce"] == plain["small all-reduce"]
+    assert "fused norm sums" in fused.keys() - plan(trainer, "--batch-size", 32).keys()
+
+
 def test_the_plan_of_recomputing_and_of_micro_batches(trainer):
     whole = plan(trainer, "--batch-size", 32)
     # torchvision's ResNet-50 has 4.09 G multiply-adds at 224 px, and a step is three passes.
