@@ -5,6 +5,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/cuda_on_cpu/machine.h"
 #include "tests/kernels/cuda/small_gpus.h"
+#include "tests/kernels/fused_norm_test.h"
 
 namespace simclr::test {
 namespace {
@@ -65,6 +66,12 @@ std::vector<BackendUnderTest> variant_gpus_under_test() {
           emulated("sm90_bf16", 90, DType::kBF16, 132, Order::kShuffled),
           emulated("sm90_fp16", 90, DType::kF16, 3, Order::kShuffled)};
 }
+
+// The one instruction set and type that backends_under_test() lacks.
+INSTANTIATE_TEST_SUITE_P(Also, FusedNorm,
+                         ::testing::Values(emulated("sm80_fp16", 80, DType::kF16, 1,
+                                                    Order::kShuffled)),
+                         [](const auto& info) { return info.param.name; });
 
 TEST(ListedVariants, EachHasAReferenceCase) {
   for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
