@@ -57,7 +57,9 @@ struct FusedNormSums {
   static constexpr const char* kName = "fused norm sums";
   OpCost cost() const {
     const double matrix_flops = 2.0 * input.weights.shape.elements() * input.shape.input.c;
-    return {input.square_flops() + matrix_flops, bytes_of(input, moments, sums)};
+    // x' x and the covariance are each written and read.
+    const double matrix_bytes = 4.0 * sizeof(float) * input.shape.input.c * input.shape.input.c;
+    return {input.square_flops() + matrix_flops, bytes_of(input, moments, sums) + matrix_bytes};
   }
 };
 SIMCLR_DECLARE_KERNELS(FusedNormSums)
@@ -113,9 +115,13 @@ struct FusedNormBackward {
   static constexpr const char* kName = "fused norm backward";
   OpCost cost() const {
     const double matrix_flops = 2.0 * input.weights.shape.elements() * input.shape.input.c;
+    // The two matrices of dx are written and read.
+    const double matrix_bytes =
+        2.0 * size_of(dx.type) * (input.shape.filters + dx.shape.c) * dx.shape.c;
     return {input.shape.flops() + input.square_flops() + matrix_flops,
             bytes_of(gradient, input, moments, sums, weight_gradient, weight_gradient,
-                     relu_backward, dx)};
+                     relu_backward, dx) +
+                matrix_bytes};
   }
 };
 SIMCLR_DECLARE_KERNELS(FusedNormBackward)

@@ -16,7 +16,9 @@ from pytorch import fused_checks
     ("precision", "ranks", "mean", "bound"),
     [("fp32", 3, 30, 1e-3), ("bf16", None, 6, 0.5), ("fp16", 3, 30, 0.2)],
 )
-def test_gradients_are_as_close_as_the_plain_paths(trainer, gpu, tiny, precision, ranks, mean, bound):
+def test_gradients_are_as_close_as_the_plain_paths(
+    trainer, gpu, tiny, precision, ranks, mean, bound
+):
     run = functools.partial(gpu, "--precision", precision, env=machine())
     fused_checks.check_as_close_as_plain(trainer, run, tiny, mean, ranks, bound)
 

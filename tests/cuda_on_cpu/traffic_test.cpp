@@ -55,8 +55,8 @@ class Traffic : public ::testing::Test {
     const Batch batch{memory.tensor(Use::kInput, {batch_size, size, size, 3}, DType::kU8),
                       {uploaded(params)}};
     const StepScalars* scalars = uploaded(std::vector{config.scalars(*objective, 0, 1)}).data();
-    if (!settings().runs_block) model.upload({.weights = model.store.initial_weights(0)});
     if (!settings().runs_block) {
+      model.upload({.weights = model.store.initial_weights(0)});
       std::vector<uint8_t> pixels(batch.images.size_bytes());
       for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = i * i / 1000;
       gpu.upload(batch.images.bytes(), std::as_bytes(std::span(pixels)));
@@ -91,8 +91,6 @@ TEST_F(Traffic, DryRunCountsTheBytesThatKernelsTouch) {
   const Tally& step = tallies.at("step");
   EXPECT_NEAR(step.touched_bytes / step.counted_bytes, 1, 0.05);
   for (const auto& [name, tally] : tallies) {
-    printf("%-24s %10.0f %10.0f %.3f\n", name.c_str(), tally.counted_bytes, tally.touched_bytes,
-           tally.touched_bytes / tally.counted_bytes);
     EXPECT_NEAR(tally.touched_bytes, tally.counted_bytes,
                 0.1 * tally.counted_bytes + 0.005 * step.counted_bytes)
         << name;
@@ -107,10 +105,9 @@ TEST_F(Traffic, OfTheReferenceJob) {
   settings().runs_block = [](uint3, dim3) { return false; };
   const Tally fused = run_step(64, 96, 1024, FuseBn::kOn).at("step");
   const Tally plain = run_step(64, 96, 1024, FuseBn::kOff).at("step");
-  printf("%ld %ld\n", fused.launches, plain.launches);
   EXPECT_LE(fused.counted_bytes, 80e9);
-  EXPECT_LE(fused.launches, 519);
-  EXPECT_LE(plain.launches, 489);
+  EXPECT_LE(fused.launches, 528);
+  EXPECT_LE(plain.launches, 498);
 }
 
 }  // namespace

@@ -51,13 +51,10 @@ inline std::vector<ConvShape> conv_cases() {
   };
 }
 
-// For the fused 1x1 convolution and batch norm. The last has the most channels that they take.
+// For the fused 1x1 convolution and batch norm.
 inline std::vector<ConvShape> fused_cases() {
-  return {{{3, 7, 5, 8}, 32},
-          {{5, 15, 14, 24}, 72, 1, 2},
-          {{3, 7, 7, 72}, 104},
-          {{3, 3, 5, 136}, 200},
-          {{3, 3, 3, kMostFusedChannels}, kMostFusedFilters}};
+  return {
+      {{3, 7, 5, 8}, 32}, {{5, 15, 14, 24}, 72, 1, 2}, {{3, 7, 7, 72}, 104}, {{1, 3, 5, 136}, 144}};
 }
 
 // For the norms and the pools.

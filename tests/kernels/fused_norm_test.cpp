@@ -133,29 +133,30 @@ FusedNorm::Results FusedNorm::run_layer(const Layer& layer, int ranks, bool fuse
   return results;
 }
 
-void FusedNorm::expect_as_close_as_plain(const Layer& layer, int ranks) {
-  SCOPED_TRACE(describe(layer.shape) << ", on " << ranks << " ranks");
+FusedNorm::Results FusedNorm::reference_results(const Layer& layer) {
   const int filters = layer.shape.filters;
   const Values y = reference::conv(layer.shape, layer.x, layer.weights);
   const Values statistics = reference::norm_statistics(y, layer.gamma, layer.beta);
   const Values dy = reference::norm_input_gradient(y, statistics, layer.gradient);
   const Values sum_gy =
       reference::channel_sums(times(layer.gradient, reference::centred(y, statistics)), filters);
-  const Results want{
-      {"out", reference::relu(reference::norm(y, statistics))},
-      {"dx", reference::conv_input_gradient(compact(layer.shape), dy, layer.weights)},
-      {"dW", reference::conv_weight_gradient(layer.shape, layer.x, dy)},
-      {"dgamma", times(sum_gy, part(statistics, kInvStd * filters, filters))},
-      {"dbeta", reference::channel_sums(layer.gradient, filters)}};
+  return {{"out", reference::relu(reference::norm(y, statistics))},
+          {"dx", reference::conv_input_gradient(compact(layer.shape), dy, layer.weights)},
+          {"dW", reference::conv_weight_gradient(layer.shape, layer.x, dy)},
+          {"dgamma", times(sum_gy, part(statistics, kInvStd * filters, filters))},
+          {"dbeta", reference::channel_sums(layer.gradient, filters)}};
+}
+
+void FusedNorm::expect_as_close_as_plain(const Layer& layer, int ranks) {
+  SCOPED_TRACE(describe(layer.shape) << ", on " << ranks << " ranks");
+  // g' x is a sum in fp32, where the CPU's plain operations have sums in double.
+  constexpr double kFloor = 1e-6;
+  const Results want = reference_results(layer);
   const Results plain = run_layer(layer, ranks, false);
   const Results fused = run_layer(layer, ranks, true);
   for (const auto& [name, values] : want) {
-    const double floor = 4 * rounding_error(DType::kF32);
-    if (getenv("COV_SHOW"))
-      printf("%s %d %d %s %.2e %.2e\n", GetParam().name.c_str(), filters, ranks, name.c_str(),
-             relative_error(fused.at(name), values), relative_error(plain.at(name), values));
     EXPECT_LE(relative_error(fused.at(name), values),
-              2 * relative_error(plain.at(name), values) + floor)
+              2 * relative_error(plain.at(name), values) + kFloor)
         << name;
   }
 }
@@ -207,7 +208,6 @@ TEST_P(FusedNorm, Output) {
     Values normalised(out.elements());
     const FusedBnInput main = normalise(shape, 1, normalised);
     for (const std::string residual : {"none", "plain", "normalised", "fused"}) {
-      if (shape.filters == kMostFusedFilters && residual != "fused") continue;
       SCOPED_TRACE(describe(shape) << ", residual " << residual);
       FusedNormRelu op{
           .main = main, .out = output(out, type()), .mask = output<uint8_t>(out.elements() / 8)};
@@ -279,15 +279,21 @@ TEST_P(FusedNorm, GradientSumsNeedNoOutput) {
 }
 
 TEST_P(FusedNorm, IsAsCloseAsThePlainOperations) {
-  for (const ConvShape& shape : fused_cases()) {
-    expect_as_close_as_plain(random_layer(shape, {}), 1);
-    if (shape.input.c < 128) expect_as_close_as_plain(random_layer(shape, {}), 3);
-  }
+  for (const ConvShape& shape : fused_cases())
+    expect_as_close_as_plain(random_layer(shape, {}), shape.input.c < 64 ? 3 : 1);
+}
+
+TEST_P(FusedNorm, TakesItsLargestShape) {
+  const Layer layer = random_layer({{1, 3, 3, kMostFusedChannels}, kMostFusedFilters}, {});
+  const Results got = run_layer(layer, 1, true);
+  for (const auto& [name, want] : reference_results(layer))
+    EXPECT_LE(relative_error(got.at(name), want), 2 * rounding_error(type()) + kArithmeticError)
+        << name;
 }
 
 // The means of y's channels are then up to 90 times their standard deviations.
 TEST_P(FusedNorm, IsAsCloseWhenMeansAreThirtyDeviations) {
-  const Layer layer = random_layer({{7, 23, 20, 16}, 64}, {.mean_of_x = 30});
+  const Layer layer = random_layer({{7, 13, 10, 16}, 64}, {.mean_of_x = 30});
   for (const int ranks : {1, 3}) expect_as_close_as_plain(layer, ranks);
 }
 

@@ -28,6 +28,7 @@ class FusedNorm : public Operation {
   };
 
   Layer random_layer(const ConvShape& shape, Sizes sizes);
+  static Results reference_results(const Layer& layer);
   // Each rank takes a slice of the images, and the host does their all-reduces.
   Results run_layer(const Layer& layer, int ranks, bool fused);
   void expect_as_close_as_plain(const Layer& layer, int ranks);
