@@ -6,6 +6,7 @@
 #include <set>
 
 #include "app/runtime/collective_check.h"
+#include "app/runtime/cuda_tuning.h"
 #include "app/runtime/device.h"
 #include "app/runtime/nccl_collectives.h"
 #include "app/runtime/nccl_library.h"
@@ -128,7 +129,7 @@ Device open_cuda_device(const World& world, std::optional<DType> precision,
   cuda::CudaBackend& cuda_backend = *backend;
   Device device{.backend = std::move(backend),
                 .checks_passed = static_cast<int>(checks.size()),
-                .is_gpu = true};
+                .gpu = make_tunable(gpu, cuda_backend)};
   try {
     device.collectives = make_nccl_collectives(world, cuda_backend, use.norm_scope);
     check_collectives(world, device, use, largest_checked_message(world, gpu));

@@ -48,7 +48,7 @@ Trainer::Trainer(const World& world, Device& device, Model& model,
       memory_(*device.backend),
       split_(config, placement),
       step_(memory_, model.parameters, model.optimizer, *objective_, config, split_,
-            tuning.for_device(device.is_gpu)),
+            tuning.for_device(device.gpu.has_value())),
       loader_(memory_, data.dataset, training_batches(config, spec_, data, split_.positions)) {
   const LossBuffers& loss = step_.loss();
   for (Lane& lane : lanes_) {

@@ -51,8 +51,8 @@ if(NOT SIMCLR_SANITIZE)
     LIBRARIES simclr_app simclr_no_cuda_device simclr_cuda_on_cpu)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
-  SOURCES ${access_test} arithmetic_test.cpp executor_test.cpp far_address_test.cpp fault_test.cpp
-    launch_test.cpp occupancy_test.cpp
+  SOURCES ${access_test} arithmetic_test.cpp bench_test.cpp executor_test.cpp far_address_test.cpp
+    fault_test.cpp launch_test.cpp occupancy_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer mpi.cpp nccl.cpp)

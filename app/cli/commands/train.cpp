@@ -15,7 +15,9 @@
 #include "app/train/plan.h"
 #include "app/train/recorded_out.h"
 #include "app/train/run.h"
+#include "app/train/run_tuning.h"
 #include "app/train/start.h"
+#include "io/dataset/infer/text_labels.h"
 #include "io/util/file_system.h"
 #include "kernels/cpu/backend.h"
 
@@ -33,7 +35,7 @@ std::optional<RunFolder> named_folder(const std::string& out) {
 }
 
 // Throws InputError.
-void check_labels(const TrainConfig& config, const Dataset& dataset) {
+void check_labels(const TrainConfig& config, const Dataset& dataset, Console& console) {
   if (!config.make_objective()->spec().needs_labels) return;
   const std::string_view name = objective_entry(config.objective).name;
   const LabelledImages labelled = labelled_images(dataset.labels().values);
@@ -49,9 +51,17 @@ void check_labels(const TrainConfig& config, const Dataset& dataset) {
         "Name other labels with --labels; --objective simclr trains without labels",
         name, dataset.labels().class_names[labelled.labels[0]]));
   }
+  for (const std::string& class_name : dataset.labels().class_names) {
+    if (!says_no_label(class_name) && class_name != "-1") continue;
+    console.warn(fmt::format(
+        "'{}' is read as a class, so --objective {} pulls its images together. If they have no "
+        "label, give --labels a table that omits them or leaves their label empty",
+        class_name, name));
+  }
 }
 
-void announce_model(Console& console, const TrainConfig& config, const Dataset& dataset) {
+void announce_model(Console& console, const OptionSet& options, const TrainConfig& config,
+                    const Dataset& dataset) {
   const Architecture& model = config.architecture;
   console.say(fmt::format("Model: {}, {} head, {:.2f} M parameters, {} px views", model.describe(),
                           model.head.describe(), parameters_of(model).parameter_count() / 1e6,
@@ -62,6 +72,12 @@ void announce_model(Console& console, const TrainConfig& config, const Dataset& 
     line +=
         fmt::format(", with labels for {} of {}", labelled_images(dataset.labels().values).size(),
                     counted(dataset.size(), "image"));
+  }
+  // Another run's config.toml sets all of these.
+  for (const auto& [name, usual] : objective_entry(config.objective).defaults) {
+    const std::string value = to_text(options.at(name).value());
+    line += fmt::format("; --{} {}", name, value);
+    if (value != usual) line += fmt::format(" (its default is {})", usual);
   }
   console.say(line);
 }
@@ -103,6 +119,7 @@ class Job {
         options_(options),
         values_(values),
         watchdog_(world, values.start_seconds),
+        tuning_(read_tuning()),
         initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.config.sync_bn)) {
@@ -112,7 +129,7 @@ class Job {
     world.sync_errors([&] {
       values.config.resolve(options, dataset_.format());
       values.validation.resolve(options, values.config.epochs);
-      check_labels(values.config, dataset_);
+      check_labels(values.config, dataset_, console);
     });
     if (!values.validation.data.empty())
       monitor_ = std::make_unique<Monitor>(world, console, values, dataset_);
@@ -144,6 +161,9 @@ class Job {
     values_.config = run.config();
     if (run.nothing_is_left()) return conclude_at_once(run);
     if (run.resumed()) check_fit();
+    apply_tuning(world_, console_, device_, run.tuning_table(),
+                 planner(device_.backend->activation_type(), device_.gpu.has_value()),
+                 values_.config);
 
     catch_stop_signals();
     run.begin(write_config(options_), values_.init);
@@ -167,7 +187,7 @@ class Job {
     StepPlan plan;
     world_.sync_errors([&] { plan = planner(type, on_gpu).plan(values_.config); });
     announce_data(console_, "Data", dataset_);
-    announce_model(console_, values_.config, dataset_);
+    announce_model(console_, options_, values_.config, dataset_);
     console_.say(fmt::format(
         "Computed for batch {} on {}, with {}-bit activations:", values_.config.batch_size,
         counted(world_.size(), "rank"), 8 * size_of(type)));
@@ -191,6 +211,18 @@ class Job {
         has_legacy_range && pixels.origin == RangeOrigin::kRun)
       values_.reading.pixel_range = to_text(pixels.range);
     return dataset;
+  }
+
+  GivenTuning read_tuning() const {
+    GivenTuning given;
+    if (values_.tuning_file.empty()) return given;
+    const bool has_checkpoint = may_resume();
+    world_.sync_errors([&] {
+      if (!world_.is_root()) return;
+      given = GivenTuning(console_, values_.tuning_file);
+      if (!has_checkpoint) given.require();
+    });
+    return given;
   }
 
   // A run that has begun can go on when the file has gone.
@@ -227,7 +259,7 @@ class Job {
       const bool saves = values_.run.saves_on_the_way();
       const int64_t for_saving =
           world_.is_root() && saves && computes_on_cpu() ? state_bytes(values_.config) : 0;
-      planner(device_.backend->activation_type(), device_.is_gpu)
+      planner(device_.backend->activation_type(), device_.gpu.has_value())
           .check_fit(values_.config, device_.free_bytes - for_saving);
     });
   }
@@ -249,6 +281,7 @@ class Job {
       leave_run_folder_note(values_.out);
       if (!template_path.empty()) note_template(records_->folder(), template_path);
       start = find_start(*records_, console_, values_.config, options_, dataset_, initial_);
+      tuning_.settle(console_, device_, values_.replaces_tuning, start);
     });
     initial_.reset();
     world_.broadcast(values_.out);
@@ -257,7 +290,7 @@ class Job {
 
   void announce(const Run& run) const {
     announce_data(console_, "Data", dataset_);
-    announce_model(console_, values_.config, dataset_);
+    announce_model(console_, options_, values_.config, dataset_);
     console_.say(fmt::format("Job: {} on {}; batch {}, {} an epoch", counted(world_.size(), "rank"),
                              device_.backend->description(), values_.config.batch_size,
                              counted(run.steps_per_epoch(), "step")));
@@ -289,6 +322,7 @@ class Job {
   const OptionSet& options_;
   TrainOptions& values_;
   Watchdog watchdog_;
+  GivenTuning tuning_;                   // on rank 0
   std::optional<TrainedModel> initial_;  // of --init, until the run is open
   Dataset dataset_;
   Placement placement_;
