@@ -214,7 +214,7 @@ def test_the_reference_job_stays_within_its_plan(gpu):
         return [float(re.search(pattern, table)[1]) / 1000 for pattern in patterns]
 
     held, moved = gigabytes_held_and_moved("--batch-size", 1024)
-    assert 10 < held <= 20
-    assert 50 < moved <= 105
+    assert 10 < held <= 16.4
+    assert 50 < moved <= 80
     # Of a T4's 15 GB, CUDA and the scratch memory take less than one.
     assert gigabytes_held_and_moved("--batch-size", 512, "--precision", "fp16")[0] <= 14

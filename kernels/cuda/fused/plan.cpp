@@ -12,7 +12,8 @@ GramPlan plan_gram(const Target& target, const ConvShape& shape) {
   GramPlan plan{.rows = PixelRows(shape),
                 .pixels = static_cast<int>(shape.output().pixels()),
                 .blocks = is_plain ? divide_up(values, kSweepThreads) : side * (side + 1) / 2};
-  const int resident = resident_blocks(target, is_plain ? kPlainGradientBlock : kGramBlock);
+  const int resident =
+      resident_blocks(target, is_plain ? kPlainGradientBlock : gram_block(target.turing()));
   plan.splits = choose_splits(plan.blocks, divide_up(plan.pixels, kGramTile), kOverheadSteps,
                               target.multiprocessors * resident);
   plan.splits_bytes = (is_plain ? sizeof(double) : sizeof(float)) * plan.splits * values;

@@ -35,7 +35,11 @@ class PixelRows {
 // ---- The Gram matrix x' x ----
 
 inline constexpr int kGramTile = 64;  // channels along each side of a block, and pixels of a step
-inline constexpr BlockNeeds kGramBlock{kTileThreads, 4 * kGramTile* kGramTile * sizeof(Half), 3};
+
+// Two stages of two tiles. A T4 has shared memory for only two blocks, so they get more registers.
+SIMCLR_HOST_DEVICE constexpr BlockNeeds gram_block(bool turing) {
+  return {kTileThreads, 4 * kGramTile * kGramTile * sizeof(Half), turing ? 2 : 3};
+}
 
 // A split is the sums of x x' as a square matrix, and then one more row with the sums of x. Of the
 // matrix, it has only the tiles on and above the diagonal.

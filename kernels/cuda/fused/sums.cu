@@ -30,7 +30,8 @@ SIMCLR_DEVICE void add_to(Accumulator& total, const Accumulator& term) {
 // A block has one tile of x' x, of which each warp holds 32 x 32, and blockIdx.y splits the pixels.
 // On the diagonal, a row of ones gives the sums of x as well.
 template <class Instructions, class Element>
-__global__ void __launch_bounds__(kTileThreads, kGramBlock.blocks_by_registers)
+__global__ void __launch_bounds__(kTileThreads,
+                                  gram_block(!Instructions::kHasCpAsync).blocks_by_registers)
     gram_kernel(const __grid_constant__ GramPlan plan, const Element* x, float* splits) {
   if constexpr (Instructions::kCompiled) {
     using Tile = SharedTile<kGramTile, kGramTile / kGroup>;
@@ -266,7 +267,7 @@ void enqueue(Queue& queue, const FusedNormSums& op) {
     with_instructions(queue.target(), [&](auto instructions) {
       using Element = typename decltype(instructions)::Element;
       launch<gram_kernel<decltype(instructions), Element>>(
-          queue, {grid, kTileThreads, kGramBlock.shared_bytes}, plan,
+          queue, {grid, kTileThreads, gram_block(queue.target().turing()).shared_bytes}, plan,
           op.input.x.as<const Element>(), splits);
     });
     centre(queue, plan, splits, centred, means);
