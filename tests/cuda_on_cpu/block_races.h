@@ -23,7 +23,7 @@ class BlockRaces {
     if (offset < size_) note_device_memory(access, offset, bytes);
   }
 
-  // Over all launches: the bytes of device memory that each has read, and those that it has written.
+  // Summed over launches: the distinct bytes of device memory read, plus those written.
   int64_t touched_bytes() const { return touched_bytes_; }
 
  private:

@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 from driver import ONE_RAW_STEP, gradients, relative_error, tensors
+from pytorch import peer
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-
-from pytorch import peer
 
 BOTTLENECKS = ["--arch", "resnet50", "--head", "linear", "--image-size", 8, "--temperature", 1]
 
@@ -14,7 +13,7 @@ BOTTLENECKS = ["--arch", "resnet50", "--head", "linear", "--image-size", 8, "--t
 def write_weights(trainer, options, mean):
     """Weights whose ReLUs are far from zero, since one that flips would hide any rounding error.
 
-    A quarter of the channels are off. The inputs of the fused layers have `mean` deviations as mean.
+    A quarter of the channels are off. The mean of a fused layer's input is `mean` deviations.
     """
     trainer(*options, "--max-steps", 0, "--out", "fresh")
     trainer("export", "--from", "fresh", "--out", "fresh.safetensors", "--with-head")
