@@ -162,7 +162,8 @@ class Job {
     if (run.nothing_is_left()) return conclude_at_once(run);
     if (run.resumed()) check_fit();
     apply_tuning(world_, console_, device_, run.tuning_table(),
-                 planner(device_.backend->activation_type()), values_.config);
+                 planner(device_.backend->activation_type(), device_.gpu.has_value()),
+                 values_.config);
 
     catch_stop_signals();
     run.begin(write_config(options_), values_.init);
@@ -184,7 +185,7 @@ class Job {
     const bool on_gpu = hardware.device == DeviceChoice::kCuda || !computes_on_cpu();
     const DType type = hardware.activation_type().value_or(on_gpu ? DType::kBF16 : DType::kF32);
     StepPlan plan;
-    world_.sync_errors([&] { plan = planner(type).plan(values_.config); });
+    world_.sync_errors([&] { plan = planner(type, on_gpu).plan(values_.config); });
     announce_data(console_, "Data", dataset_);
     announce_model(console_, options_, values_.config, dataset_);
     console_.say(fmt::format(
@@ -247,8 +248,9 @@ class Job {
     return values_.hardware.device == DeviceChoice::kCpu || why_no_gpu();
   }
 
-  Planner planner(DType activation_type) const {
-    return {world_, {dataset_}, placement_, values_.tuning, activation_type, monitor_.get()};
+  Planner planner(DType activation_type, bool on_gpu) const {
+    return {world_,          {dataset_},    placement_, values_.tuning.for_device(on_gpu),
+            activation_type, monitor_.get()};
   }
 
   void check_fit() const {
@@ -257,7 +259,7 @@ class Job {
       const bool saves = values_.run.saves_on_the_way();
       const int64_t for_saving =
           world_.is_root() && saves && computes_on_cpu() ? state_bytes(values_.config) : 0;
-      planner(device_.backend->activation_type())
+      planner(device_.backend->activation_type(), device_.gpu.has_value())
           .check_fit(values_.config, device_.free_bytes - for_saving);
     });
   }

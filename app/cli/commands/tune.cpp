@@ -128,8 +128,8 @@ class TuneCommand final : public Command {
     const int ranks = values_.ranks_of_job(world);
     limits_.start_seconds = values_.start_seconds;
     Tuner tuner(console, values_.hardware.activation_type(), limits_);
-    const std::vector<TuningTask> tasks =
-        tasks_of_job({world, {dataset}, {}, values_.tuning, tuner.key().type}, config, ranks);
+    const std::vector<TuningTask> tasks = tasks_of_job(
+        {world, {dataset}, {}, values_.tuning.for_device(true), tuner.key().type}, config, ranks);
     if (values_.dry_run) {
       for (const TuningTask& task : tasks) console.say(describe_problem(task.problem));
       return;
