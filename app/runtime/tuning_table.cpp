@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "app/cli/console.h"
 #include "io/util/file_system.h"
 #include "io/util/text.h"
 
@@ -133,13 +134,13 @@ void read_row(const LineWords& words, TuningTable& table) {
 }  // namespace
 
 std::string TuningKey::describe() const {
-  return fmt::format("{} (sm_{}, {} multiprocessor{}) in {}", gpu, capability, multiprocessors,
-                     multiprocessors == 1 ? "" : "s", kTypeNames[static_cast<int>(type)]);
+  return fmt::format("{} (sm_{}, {}) in {}", gpu, capability,
+                     counted(multiprocessors, "multiprocessor"),
+                     kTypeNames[static_cast<int>(type)]);
 }
 
 std::string KernelChoice::describe() const {
-  return splits == 0 ? kernel
-                     : fmt::format("{} with {} split{}", kernel, splits, splits == 1 ? "" : "s");
+  return splits == 0 ? kernel : kernel + " with " + counted(splits, "split");
 }
 
 TuningTable TuningTable::parse(std::string_view text, const std::string& origin) {
