@@ -13,6 +13,7 @@ constexpr std::string_view kWeights = " weights ";
 
 template <class T>
 uLong checksum(const std::vector<T>& values, uLong sum = 0) {
+  if (values.empty()) return sum;  // zlib answers a null buffer with the initial value
   return crc32_z(sum, reinterpret_cast<const Bytef*>(values.data()), values.size() * sizeof(T));
 }
 
