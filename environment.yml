@@ -23,6 +23,14 @@ dependencies:
   - liblzf
   - libutf8proc
   - zlib
+  # For WebP, TIFF, DICOM and tar
+  - libwebp-base
+  - libtiff
+  - pugixml
+  - dcmtk
+  - openjpeg
+  - charls
+  - libarchive
   # For the tests
   - gtest
   - gmock

@@ -62,6 +62,7 @@ simclr_find_library(libzip-dev libzip zip zip.h)
 simclr_find_library(libcsv-dev "" csv csv.h)
 simclr_find_library(libprotozero-dev "" protozero protozero/pbf_writer.hpp HEADER_ONLY)
 simclr_find_library(librandom123-dev "" Random123 Random123/philox.h HEADER_ONLY)
+include(OptionalFormats)
 
 find_package(GTest QUIET)
 find_package(benchmark QUIET)

@@ -8,8 +8,10 @@
 
 #include "app/runtime/thread_plan.h"
 #include "io/dataset/formats/axes.h"
+#include "io/dataset/infer/image_table.h"
 #include "io/dataset/infer/open.h"
 #include "io/dataset/source.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -39,6 +41,26 @@ class RankPeers final : public Peers {
 
   const World& world_;
 };
+
+ImageKinds parse_formats(const std::string& text) {
+  if (lower_case(text) == "all") return ImageKinds::all();
+  ImageKinds kinds;
+  std::istringstream words(text);
+  for (std::string word; std::getline(words, word, ',');) {
+    const FileKind kind = image_kind_of_extension(lower_case(trimmed(word)));
+    if (!is_image(kind)) throw InputError("all, or some of jpeg,png,webp,tiff,dicom");
+    kinds.add(kind);
+  }
+  return kinds;
+}
+
+// `check` throws InputError with what is expected.
+void check_unless_empty(Option& option, std::function<void(const std::string&)> check) {
+  option.parse = [check = std::move(check), store = option.parse](const std::string& text) {
+    if (!text.empty()) check(text);
+    store(text);
+  };
+}
 
 }  // namespace
 
@@ -77,10 +99,7 @@ void DataOptions::declare(OptionSet& options) {
                             "Stored pixel values that map to black and white. Values outside this "
                             "range are clipped")
                       .by_default("that of the training data, or estimated from a sample");
-  range.parse = [store = range.parse](const std::string& text) {
-    if (!text.empty()) parse_pixel_range(text);
-    store(text);
-  };
+  check_unless_empty(range, parse_pixel_range);
   options.choice("channel-axis", channel_axis, kChannelAxisNames,
                  "Position of the colour channel axis in an image array");
   Option& order = options
@@ -88,13 +107,30 @@ void DataOptions::declare(OptionSet& options) {
                             "Order of an image array's axes as stored, such as NHWC, or HW for one "
                             "image per array")
                       .by_default("inferred from the shape");
-  order.parse = [store = order.parse](const std::string& text) {
-    if (!text.empty() && !are_valid_axes(text)) {
+  check_unless_empty(order, [](const std::string& text) {
+    if (!are_valid_axes(text)) {
       throw InputError(
           "N if there are several images, and then H, W and any C, as in NCHW, HW or N(HWC)");
     }
-    store(text);
-  };
+  });
+  check_unless_empty(options
+                         .text("formats", formats, "LIST",
+                               "Image formats to read from a folder or a tar shard: all, or some "
+                               "of jpeg,png,webp,tiff,dicom")
+                         .by_default("all, but not a file that has a JPEG or PNG copy"),
+                     parse_formats);
+  options
+      .path("image-root", image_root, "DIR",
+            "Folder that the paths in a table of images are relative to")
+      .by_default("the table's folder");
+  check_unless_empty(options
+                         .text("path-template", path_template, "TEXT",
+                               "How a row of a table of images gives its file, with columns in "
+                               "braces, as in {patient_id}/{image_id}.png")
+                         .by_default("the column that names files"),
+                     [](const std::string& text) { static_cast<void>(PathTemplate(text)); });
+  options.text("label-column", label_column, "NAME", "Column of a table that holds the labels")
+      .by_default("detected from the titles");
   options.number("decode-limit", decode_gibibytes, at_least(0, 1e6),
                  "Compressed HDF5 data up to this decoded size in GiB is decompressed once per "
                  "node into $TMPDIR, for fast random access");
@@ -115,10 +151,14 @@ Dataset DataOptions::open(const World& world, Console& console, const std::strin
   OpenOptions options{.labels = labels,
                       .channel_axis = channel_axis,
                       .axes = axes,
+                      .image_root = image_root,
+                      .path_template = path_template,
+                      .label_column = label_column,
                       .training = std::move(training),
                       .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
                       .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
   if (!pixel_range.empty()) options.pixel_range = parse_pixel_range(pixel_range);
+  if (!formats.empty()) options.formats = parse_formats(formats);
   if (reader_threads == 0) {
     options.policy.threads = std::min(plan_threads(world).cores, kMostReaderThreads);
   }

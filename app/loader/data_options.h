@@ -30,6 +30,10 @@ struct DataOptions {
   std::string pixel_range;
   ChannelAxis channel_axis = ChannelAxis::kAuto;
   std::string axes;
+  std::string formats;
+  std::string image_root;
+  std::string path_template;
+  std::string label_column;
   double decode_gibibytes = 4;
   int64_t most_unreadable = -1;
   int reader_threads = 0;

@@ -32,6 +32,10 @@ std::string eval_command_line(const TrainOptions& options) {
   add("test-data", options.validation.data);
   add("test-labels", options.validation.labels);
   add("axes", options.reading.axes);
+  add("formats", options.reading.formats);
+  add("image-root", options.reading.image_root);
+  add("path-template", options.reading.path_template);
+  add("label-column", options.reading.label_column);
   if (const ChannelAxis axis = options.reading.channel_axis; axis != ChannelAxis::kAuto)
     add("channel-axis", axis == ChannelAxis::kFirst ? "first" : "last");
   return line + " --method linear";

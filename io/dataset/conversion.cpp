@@ -35,8 +35,8 @@ template <typename Out>
 Fit convert(StoredImage& stored, const PixelRange& range, Image& image) {
   constexpr double kWhite = std::numeric_limits<Out>::max();
   const PixelLayout& layout = stored.layout;
-  const bool same_values =
-      stored.type == ElementType{.bytes = sizeof(Out)} && range == PixelRange{0, kWhite};
+  const bool same_values = stored.type == ElementType{.bytes = sizeof(Out)} &&
+                           range == PixelRange{0, kWhite} && stored.no_data.value_or(0) == 0;
   if (same_values && layout == PixelLayout::interleaved(layout.height, layout.width, 3)) {
     std::swap(image.pixels, stored.values);
     image.resize(image.format);
@@ -52,7 +52,8 @@ Fit convert(StoredImage& stored, const PixelRange& range, Image& image) {
   Fit fit = Fit::kInside;
   const double scale = kWhite / (range.high - range.low);
   with_numbers(stored.values.data(), stored.type, [&](auto load) {
-    gather(layout, out, [&fit, load, scale, low = range.low](int64_t at) {
+    gather(layout, out, [&fit, load, scale, low = range.low, mark = stored.no_data](int64_t at) {
+      if (is_no_data(load(at), mark)) return 0.0;
       const double level = (load(at) - low) * scale;
       if (level >= 0 && level <= kWhite) return level + 0.5;
       if (!std::isfinite(load(at))) fit = Fit::kNotFinite;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "io/util/refuse.h"
 #include "io/util/sample.h"
 
 namespace simclr {
@@ -83,6 +84,9 @@ class Sample {
   }
 
   [[noreturn]] void refuse_unreadable() const {
+    if (first_failure_.empty()) {
+      refuse(images_.where(0), "it and the other sampled images hold only their no-data value.");
+    }
     throw InputError("None of the sampled images can be read. " + first_failure_);
   }
 
@@ -124,6 +128,9 @@ class Sample {
     ImageStats image{index};
     std::vector<double> row;
     std::vector<double> above;
+    const auto is_measured = [mark = image_.no_data](double value) {
+      return !is_no_data(value, mark);
+    };
     for (int channel = 0; channel < layout.colours(); ++channel) {
       Extremes all;
       Extremes pairs = image.pairs;
@@ -135,13 +142,17 @@ class Sample {
         std::swap(row, above);
         load_row(y, channel, row);
         for (int x = 0; x < layout.width; ++x) {
+          if (!is_measured(row[x])) continue;
           if (!std::isfinite(row[x])) refuse_not_finite(images_, index);
           all.add(row[x]);
-          if (x > 0) add_pair(row[x - 1], row[x]);
-          if (y > 0) add_pair(above[x], row[x]);
+          if (x > 0 && is_measured(row[x - 1])) add_pair(row[x - 1], row[x]);
+          if (y > 0 && is_measured(above[x])) add_pair(above[x], row[x]);
         }
-        for (; next_kept < layout.width; next_kept += step) stats.values.push_back(row[next_kept]);
+        for (; next_kept < layout.width; next_kept += step) {
+          if (is_measured(row[next_kept])) stats.values.push_back(row[next_kept]);
+        }
       }
+      if (all.width() < 0) continue;
       image.pairs = pairs;
       for (const double end : {all.low, all.high}) {
         image.all.add(end);
@@ -150,6 +161,7 @@ class Sample {
         }
       }
     }
+    if (image.all.width() < 0) return;
     if (image.pairs.width() < 0) image.pairs = image.all;
     if (step > 1) stats.values.insert(stats.values.end(), {image.all.low, image.all.high});
     stats.images.push_back(image);

@@ -59,7 +59,11 @@ std::string what_is_constant(const StoredImages& images, const PixelStats& stats
 
 void warn_of_what_is_not_seen(const StoredImages& images, const PixelStats& stats,
                               DatasetSpec& spec) {
-  if (stats.other_type && spec.shards[0].storage != Storage::kImageFiles &&
+  // The formats of files define the scales of 8 and 16 bits.
+  const Storage storage = spec.shards[0].storage;
+  const bool are_files = storage == Storage::kImageFiles || storage == Storage::kTarMembers;
+  if (stats.other_type &&
+      (!are_files || (stats.other_type != kUint8 && stats.other_type->kind != stats.type.kind)) &&
       (stats.other_type == kUint8 || stats.other_type->kind != stats.type.kind)) {
     spec.warnings.push_back(
         fmt::format("{}: has {} images among {} ones, which may be on another scale. Store them "

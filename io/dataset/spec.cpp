@@ -20,6 +20,7 @@ std::string describe_images(const ShardSpec& shard, int channels) {
   if (shard.items && !(*shard.items)[0].empty()) {
     items = fmt::format(", from {} to {}", (*shard.items)[0], (*shard.items)[shard.count - 1]);
   }
+  const std::string codecs = shard.codecs.empty() ? "image" : shard.codecs;
   switch (shard.storage) {
     case Storage::kPixelRows:
       return fmt::format("{}, {}, {} (PATH:ARRAY and --axes override this)", array, shard.stored,
@@ -35,7 +36,15 @@ std::string describe_images(const ShardSpec& shard, int channels) {
     case Storage::kArrayFiles:
       return fmt::format("one per file{}, {} (--axes overrides this)", items, axes);
     case Storage::kImageFiles:
-      return fmt::format("JPEG or PNG files{} (PATH:FOLDER overrides this)", items);
+      if (!shard.table.empty()) {
+        return fmt::format(
+            "{} files listed in {}{} (--image-root and --path-template override this)", codecs,
+            shard.table, items);
+      }
+      return fmt::format("{} files{} (PATH:FOLDER and --formats override this)", codecs, items);
+    case Storage::kTarMembers:
+      return fmt::format("{} members of {}{} (PATH:FIELD overrides this)", codecs, shard.path,
+                         items);
     default:
       return fmt::format("{}, records of {} (PATH:stl10, :cifar10 or :cifar100 overrides this)",
                          shard.path, shard.format);
@@ -95,7 +104,8 @@ std::vector<std::string> describe(const DatasetSpec& spec) {
              : first.storage == Storage::kImageFiles ? "the class folders"
                                                      : "from each image's group or file";
   }
-  lines.push_back(fmt::format("Labels: {} (--labels overrides this).", labels));
+  lines.push_back(fmt::format("Labels: {} ({} overrides this).", labels,
+                              first.table.empty() ? "--labels" : "--label-column"));
   lines.insert(lines.end(), spec.notes.begin(), spec.notes.end());
   return lines;
 }

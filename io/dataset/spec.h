@@ -20,8 +20,15 @@ enum class Storage : uint8_t {
   kRaggedRows,   // each row of `array` is an image, whose shape is that row of `shapes`
   kImageArrays,  // each item is an array of the file, raw or encoded
   kArrayFiles,   // each item is a file, whose `array` is an image
-  kImageFiles,   // each item is a JPEG or PNG file
+  kImageFiles,   // each item is an image file
+  kTarMembers,   // each item is an image file at its extent of the archive
   kRecords,      // STL-10 or CIFAR
+};
+
+// Bytes of a file.
+struct Extent {
+  int64_t offset = 0;
+  int64_t size = 0;
 };
 
 // One file's, one split's or one folder's share of a data set.
@@ -33,10 +40,13 @@ struct ShardSpec {
   std::string stored;  // its type and shape, such as "uint8 [209, 64, 64, 3]"
   std::string axes;    // see formats/axes.h
   std::string shapes;
-  std::string names;  // the array that names the rows, if any
-  int64_t first = 0;  // row
+  std::string names;   // the array that names the rows, if any
+  std::string codecs;  // the formats of image files, such as "JPEG and TIFF", as far as known
+  std::string table;   // that lists the items, if one does
+  int64_t first = 0;   // row
   int64_t count = 0;
   std::shared_ptr<const NameList> items;
+  std::shared_ptr<const std::vector<Extent>> extents;
   // Where its labels are: in its own file unless `label_file` is set. With neither, it has none.
   std::string label_file;
   std::string label_part;  // an array or a column

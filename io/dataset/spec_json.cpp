@@ -16,6 +16,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Storage, {{Storage::kPixelRows, "pixel_rows"},
                                        {Storage::kImageArrays, "image_arrays"},
                                        {Storage::kArrayFiles, "array_files"},
                                        {Storage::kImageFiles, "image_files"},
+                                       {Storage::kTarMembers, "tar_members"},
                                        {Storage::kRecords, "records"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(RangeOrigin, {{RangeOrigin::kGiven, "given"},
                                            {RangeOrigin::kFormat, "format"},
@@ -61,6 +62,10 @@ Json common_fields(const DatasetSpec& spec) {
             {"class_names", spec.labels.class_names},
             {"class_numbers", spec.labels.class_numbers},
             {"legacy_rules", spec.legacy_rules}};
+  for (size_t i = 0; i < spec.shards.size(); ++i) {
+    if (!spec.shards[i].codecs.empty()) json["shards"][i]["codecs"] = spec.shards[i].codecs;
+    if (!spec.shards[i].table.empty()) json["shards"][i]["table"] = spec.shards[i].table;
+  }
   if (spec.pixels.packed_from) json["pixels"]["packed_from"] = *spec.pixels.packed_from;
   return json;
 }
@@ -71,6 +76,10 @@ DatasetSpec from_common_fields(const Json& json) {
       .pixels = json.at("pixels"),
       .labels = {.class_names = json.at("class_names"), .class_numbers = json.at("class_numbers")},
       .legacy_rules = json.at("legacy_rules")};
+  for (size_t i = 0; i < spec.shards.size(); ++i) {
+    spec.shards[i].codecs = json["shards"][i].value("codecs", "");
+    spec.shards[i].table = json["shards"][i].value("table", "");
+  }
   const Json& pixels = json.at("pixels");
   if (spec.pixels.packed && pixels.contains("packed_from"))
     spec.pixels.packed_from = pixels["packed_from"];
@@ -79,6 +88,14 @@ DatasetSpec from_common_fields(const Json& json) {
     throw InputError("its depth or its channel count is impossible");
   }
   return spec;
+}
+
+template <typename Value>
+std::vector<Value> from_bytes(const Json& json) {
+  const auto& bytes = json.get_ref<const std::string&>();
+  std::vector<Value> values(bytes.size() / sizeof(Value));
+  bytes.copy(reinterpret_cast<char*>(values.data()), bytes.size());
+  return values;
 }
 
 template <typename Read>
@@ -108,6 +125,8 @@ std::string to_message(const DatasetSpec& spec) {
     std::string names;
     for (int64_t item = 0; item < items->size(); ++item) (names += (*items)[item]) += '\0';
     json["shards"][i]["items"] = std::move(names);
+    if (const auto& extents = spec.shards[i].extents)
+      json["shards"][i]["extents"] = as_text(std::as_bytes(std::span(*extents)));
   }
   std::string message;
   Json::to_msgpack(json, message);
@@ -121,9 +140,7 @@ DatasetSpec from_message(const std::string& message) {
   json["notes"].get_to(spec.notes);
   json["warnings"].get_to(spec.warnings);
   json["inputs"].get_to(spec.inputs);
-  const auto& labels = json["labels"].get_ref<const std::string&>();
-  spec.labels.values.resize(labels.size() / sizeof(int32_t));
-  labels.copy(reinterpret_cast<char*>(spec.labels.values.data()), labels.size());
+  spec.labels.values = from_bytes<int32_t>(json["labels"]);
   for (size_t i = 0; i < spec.shards.size(); ++i) {
     if (!json["shards"][i].contains("items")) continue;
     const auto items = std::make_shared<NameList>();
@@ -133,6 +150,9 @@ DatasetSpec from_message(const std::string& message) {
     }
     items->shrink_to_fit();
     spec.shards[i].items = items;
+    if (json["shards"][i].contains("extents"))
+      spec.shards[i].extents =
+          std::make_shared<std::vector<Extent>>(from_bytes<Extent>(json["shards"][i]["extents"]));
   }
   return spec;
 }
@@ -140,7 +160,8 @@ DatasetSpec from_message(const std::string& message) {
 std::string to_record(const DatasetSpec& spec) {
   Json json = common_fields(spec);
   for (Json& shard : json["shards"]) {
-    for (const char* path : {"path", "label_file"}) {
+    for (const char* path : {"path", "label_file", "table"}) {
+      if (!shard.contains(path)) continue;
       shard[path] = std::string(last_component(shard[path].get_ref<const std::string&>()));
     }
   }

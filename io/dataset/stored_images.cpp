@@ -64,8 +64,11 @@ StoredImagesPointer concatenate(std::vector<StoredImagesPointer> shards) {
 }
 
 void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image) {
+  image.no_data.reset();
   try {
     images.read(index, detail, image);
+  } catch (const MissingDecoder& error) {
+    refuse(images.where(index), "{}.", error.what());
   } catch (const UnreadableImage& error) {
     throw UnreadableImage(
         fmt::format("{}: {}. Replace or remove it.", images.where(index), error.what()));

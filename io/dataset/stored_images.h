@@ -20,7 +20,7 @@ class StoredImages {
   virtual int64_t size() const = 0;
   virtual bool sizes_may_vary() const = 0;
 
-  // With kHeader a JPEG or PNG is not decoded. An UnreadableImage from here gives only the cause.
+  // With kHeader an image file is not decoded. An UnreadableImage from here gives only the cause.
   virtual void read(int64_t index, Detail detail, StoredImage& image) const = 0;
 
   virtual std::string where(int64_t index) const = 0;

@@ -1,3 +1,13 @@
 # Decoding, resizing and writing of single images.
-simclr_add_layer(simclr_image USES simclr_math simclr_util PRIVATE JPEG::JPEG PNG::PNG simclr::exif)
+if(NOT SIMCLR_WITH_WEBP)
+  list(APPEND absent webp.cpp)
+endif()
+if(NOT SIMCLR_WITH_TIFF)
+  list(APPEND absent tiff.cpp tiff_stack.cpp)
+endif()
+if(NOT SIMCLR_WITH_DICOM)
+  list(APPEND absent dicom.cpp dicom_codecs.cpp)
+endif()
+simclr_add_layer(simclr_image USES simclr_math simclr_util EXCLUDE ${absent}
+  PRIVATE JPEG::JPEG PNG::PNG simclr::exif simclr::with_webp simclr::with_tiff simclr::with_dicom)
 target_compile_options(simclr_image PRIVATE -fopenmp-simd)

@@ -8,7 +8,6 @@
 #include <jpeglib.h>
 // After jpeglib.h, because the numbers of its messages depend on JPEG_LIB_VERSION.
 #include <jerror.h>
-#include <libexif/exif-data.h>
 #include <png.h>
 
 #include <algorithm>
@@ -19,40 +18,15 @@
 #include <string>
 #include <vector>
 
+#include "io/image/decoders.h"
 #include "io/image/huffman_scan.h"
+#include "io/image/orientation.h"
 #include "io/image/resize.h"
 #include "io/util/bytes.h"
 #include "io/util/file_kind.h"
 
 namespace simclr {
 namespace {
-
-constexpr std::string_view kExifHeader("Exif\0\0", 6);
-
-// From 1 to 8 in a valid file.
-int exif_orientation(std::string_view block) {
-  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
-  if (!data) throw std::bad_alloc();
-  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-  exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(block.data()),
-                      block.size());
-  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
-  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
-}
-
-PixelLayout upright(PixelLayout layout, int orientation) {
-  if (orientation >= 5 && orientation <= 8) layout = layout.transposed();
-  if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7) {
-    layout.origin += (layout.width - 1) * layout.column_stride;
-    layout.column_stride = -layout.column_stride;
-  }
-  if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8) {
-    layout.origin += (layout.height - 1) * layout.row_stride;
-    layout.row_stride = -layout.row_stride;
-  }
-  return layout;
-}
 
 // The inks are stored inverted, as Adobe's programs write them. The fourth channel is left over.
 void cmyk_to_rgb(std::span<std::byte> pixels) {
@@ -335,7 +309,7 @@ class PngDecoder {
     png_uint_32 size = 0;
     png_bytep block = nullptr;
     if (png_get_eXIf_1(state_, info_, &size, &block) == 0) return 1;
-    return exif_orientation(std::string(kExifHeader).append(reinterpret_cast<char*>(block), size));
+    return exif_orientation({reinterpret_cast<char*>(block), size});
   }
 
   std::span<const std::byte> unread_;
@@ -352,7 +326,8 @@ bool is_jpeg_or_png(std::span<const std::byte> bytes) {
 }
 
 void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage& image) {
-  switch (kind_of_bytes(as_text(encoded).substr(0, 8))) {
+  const FileKind kind = kind_of_bytes(as_text(encoded).substr(0, kSignatureBytes));
+  switch (kind) {
     case FileKind::kJpeg:
       if (!JpegDecoder(Huffman::kOurs).decode(encoded, detail, image)) {
         JpegDecoder(Huffman::kLibrary).decode(encoded, detail, image);
@@ -363,11 +338,21 @@ void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage
         refuse_unread_kind("Apple's variant of PNG");
       }
       return PngDecoder(encoded).decode(detail, image);
+    case FileKind::kWebp:
+      if constexpr (SIMCLR_WITH_WEBP) return decode_webp(encoded, detail, image);
+      break;
+    case FileKind::kTiff:
+      if constexpr (SIMCLR_WITH_TIFF) return decode_tiff(encoded, detail, image);
+      break;
+    case FileKind::kDicom:
+      if constexpr (SIMCLR_WITH_DICOM) return decode_dicom(encoded, detail, image);
+      break;
     default:
       const std::string_view mistake = explain_mistake(as_text(encoded));
-      throw UnreadableImage(mistake.empty() ? "is neither JPEG nor PNG"
+      throw UnreadableImage(mistake.empty() ? "is not JPEG, PNG, WebP, TIFF or DICOM"
                                             : std::string(mistake.substr(0, mistake.find(". "))));
   }
+  throw MissingDecoder(explain_missing_library(kind));
 }
 
 }  // namespace simclr

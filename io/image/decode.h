@@ -10,9 +10,9 @@ namespace simclr {
 
 bool is_jpeg_or_png(std::span<const std::byte> bytes);
 
-// Decodes to grey or RGB, with or without alpha, as Pillow does, and turns the layout as EXIF
-// says. Throws UnreadableImage with the cause, whatever part of the image is needed. `encoded` must
-// not be the image's own memory.
+// Decodes a file of any format that is_image(), and turns the layout as EXIF says. Throws
+// UnreadableImage with the cause, whatever part of the image is needed, or MissingDecoder. With
+// kHeader, `encoded` may be only the file's start. It must not be the image's own memory.
 void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage& image);
 
 }  // namespace simclr

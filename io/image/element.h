@@ -34,6 +34,7 @@ struct ElementType {
 
 inline constexpr ElementType kUint8{};
 inline constexpr ElementType kUint16{.bytes = 2};
+inline constexpr ElementType kFloat32{ElementType::Kind::kFloat, 4};
 
 // Puts numbers into this machine's byte order, and returns their type as they then are.
 inline ElementType make_native(std::span<std::byte> values, ElementType type) {

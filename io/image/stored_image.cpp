@@ -37,6 +37,12 @@ PixelLayout PixelLayout::planar(int64_t height, int64_t width, int64_t channels)
   return layout;
 }
 
+void StoredImage::allocate() {
+  const int64_t bytes = int64_t{layout.height} * layout.width * layout.channels * type.bytes;
+  if (bytes > kMaxReadBytes) throw UnreadableImage("is above the limit of 2 GiB of pixels");
+  values.resize(bytes);
+}
+
 PixelLayout PixelLayout::transposed() const {
   PixelLayout layout = *this;
   std::swap(layout.height, layout.width);

@@ -1,6 +1,7 @@
 // An image as its format holds it: any type, channel count and order of axes.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +15,13 @@ namespace simclr {
 
 // One image is damaged or gone, and the others may well be fine.
 class UnreadableImage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The image may be sound, but this build cannot decode it. No other image stands in for it, or a
+// run would depend on the build.
+class MissingDecoder : public InputError {
  public:
   using InputError::InputError;
 };
@@ -49,7 +57,15 @@ struct StoredImage {
   bool has_padding = false;  // its fourth channel is left over from decoding, and means nothing
   NeededPart needed;         // this and the next are as in Image
   std::optional<ImageSize> reduced_from;
+  std::optional<double> no_data;  // marks the samples that were not measured; it may be NaN
+
+  // Sizes `values` for the layout and the type. Throws UnreadableImage beyond the limit.
+  void allocate();
 };
+
+inline bool is_no_data(double value, const std::optional<double>& mark) {
+  return mark && (value == *mark || (std::isnan(value) && std::isnan(*mark)));
+}
 
 enum class Detail : uint8_t { kHeader, kPixels };
 

@@ -17,15 +17,14 @@ struct Signature {
   std::string_view explanation;
 };
 
-constexpr std::string_view kArchive = "is an archive. Unpack it, and give the folder";
+constexpr std::string_view kArchive =
+    "is a compressed archive. Unpack it, and give the folder or the uncompressed .tar";
 constexpr std::string_view kPickle =
     "is a Python pickle, which only Python can read. For CIFAR, download the binary version "
     "(cifar-10-binary.tar.gz); save anything else with numpy.save";
-constexpr std::string_view kTiff = "is a TIFF image, not JPEG or PNG. Convert it to PNG";
-constexpr std::string_view kJpeg2000 = "is a JPEG 2000 image, not JPEG or PNG. Convert it to PNG";
-constexpr std::string_view kJpegXl = "is a JPEG XL image, not JPEG or PNG. Convert it to PNG";
-constexpr std::string_view kHeif = "is a HEIC or AVIF image, not JPEG or PNG. Convert it to PNG";
-constexpr std::string_view kBigTiff = "is a BigTIFF image, not JPEG or PNG. Convert it to PNG";
+constexpr std::string_view kJpeg2000 = "is a JPEG 2000 image, which is not read. Convert it to PNG";
+constexpr std::string_view kJpegXl = "is a JPEG XL image, which is not read. Convert it to PNG";
+constexpr std::string_view kHeif = "is a HEIC or AVIF image, which is not read. Convert it to PNG";
 constexpr std::string_view kVideo = "is a video, which is not read. Export its frames to a folder";
 constexpr std::string_view kNifti = "is NIfTI, which is not read. Save its slices with numpy.save";
 constexpr std::string_view kNetCdf =
@@ -37,23 +36,17 @@ constexpr std::string_view kLmdb =
 
 // The first that matches counts.
 constexpr Signature kSignatures[] = {
-    {257, "ustar", kArchive},
+    {257, "ustar", "is a tar archive. Unpack it, or give only such shards"},
     {0, "\3757zXZ", kArchive},
     {4, "1AY&SY", kArchive},            // bzip2
     {0, "\x28\xb5\x2f\xfd", kArchive},  // zstd
     {0, "7z\xbc\xaf", kArchive},
     {0, "Rar!\x1a", kArchive},
-    {128, "DICM", "is DICOM, which is not read. Convert it to 16-bit PNG or to HDF5"},
     {0, "version https://git-lfs", "is a Git LFS pointer, not the data. Run git lfs pull"},
     {0, "MATLAB 5.0", "is an old MATLAB file. Save it again with -v7.3, which is HDF5"},
     {0, "\x0e\x03\x13\x01", "is HDF4. Convert it with h4toh5"},
     {0, "PAR1", "is Parquet, which is not read. Export its images to a folder"},
-    {0, "II*\0"sv, kTiff},
-    {0, "MM\0*"sv, kTiff},
-    {0, "II+\0\x08\0"sv, kBigTiff},
-    {0, "MM\0+\0\x08"sv, kBigTiff},
-    {0, "GIF8", "is a GIF image, not JPEG or PNG. Convert it to PNG"},
-    {8, "WEBP", "is a WebP image, not JPEG or PNG. Convert it to PNG"},
+    {0, "GIF8", "is a GIF image, which is not read. Convert it to PNG"},
     {4, "jP  \r\n\x87\n", kJpeg2000},
     {4, "JXL \r\n\x87\n", kJpegXl},
     {4, "ftyphei", kHeif},
@@ -63,7 +56,7 @@ constexpr Signature kSignatures[] = {
     {0, "NRRD000", "is NRRD, which is not read. Save its slices with numpy.save"},
     {0, "SIMPLE  =", "is FITS, which is not read. Save its images with numpy.save"},
     {0, "ObjectType = ", "is MetaImage, which is not read. Save its slices with numpy.save"},
-    {0, "ZISRAWFILE", "is a CZI image, not JPEG or PNG. Convert it to PNG"},
+    {0, "ZISRAWFILE", "is a CZI image, which is not read. Convert it to OME-TIFF"},
     {0, "ARROW1\0\0"sv, kArrow},
     {6, "\0\0\x10\0\0\0\0\0\x0a\0"sv, kArrow},  // as a stream
     {0, "SQLite format 3", "is an SQLite database, which is not read. Export its images or labels"},
@@ -79,8 +72,8 @@ constexpr Signature kShortSignatures[] = {
     {0, "\x04\x22\x4d\x18", kArchive},  // LZ4
     {0, "\xff\x4f\xff\x51", kJpeg2000},
     {0, "\xff\x0a", kJpegXl},
-    {0, "v/1\x01", "is an OpenEXR image, not JPEG or PNG. Convert it to PNG"},
-    {0, "8BPS", "is a Photoshop image, not JPEG or PNG. Convert it to PNG"},
+    {0, "v/1\x01", "is an OpenEXR image, which is not read. Convert it to PNG"},
+    {0, "8BPS", "is a Photoshop image, which is not read. Convert it to PNG"},
     {4, "ftyp", kVideo},
     {8, "AVI ", kVideo},
     {0, "\x1a\x45\xdf\xa3", kVideo},
@@ -95,7 +88,7 @@ constexpr Signature kShortSignatures[] = {
     {16, "\xde\xc0\xef\xbe", kLmdb},
     {0, "\x0a\x23\xd7\xce",
      "is MXNet's RecordIO, which is not read. Export its images to a folder"},
-    {0, "BM", "is a BMP image, not JPEG or PNG. Convert it to PNG"},
+    {0, "BM", "is a BMP image, which is not read. Convert it to PNG"},
 };
 
 std::string_view look_up(std::span<const Signature> signatures, std::string_view head) {
@@ -145,7 +138,7 @@ std::string_view explain_markup(std::string_view head) {
     return "is an HTML or XML page, probably the error from a failed download. Download it again";
   }
   if ((is_xml || text.starts_with("<svg")) && has("<svg")) {
-    return "is an SVG image, not JPEG or PNG. Convert it to PNG";
+    return "is an SVG image, which is not read. Convert it to PNG";
   }
   return is_xml ? "is XML, which is not read. Give images as JPEG or PNG, and labels as CSV" : "";
 }
@@ -155,7 +148,7 @@ std::string_view explain_markup(std::string_view head) {
 std::string_view explain_other_format(std::string_view head, bool may_be_data) {
   if (const std::string_view found = look_up(kSignatures, head); !found.empty()) return found;
   if (is_pickle(head)) return kPickle;
-  if (is_pnm(head, may_be_data)) return "is a PNM image, not JPEG or PNG. Convert it to PNG";
+  if (is_pnm(head, may_be_data)) return "is a PNM image, which is not read. Convert it to PNG";
   if (is_tfrecord(head))
     return "is a TFRecord file, which is not read. Export its images to a folder";
   if (const std::string_view found = explain_markup(head); !found.empty()) return found;

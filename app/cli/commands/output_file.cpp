@@ -77,8 +77,19 @@ bool passes_for_image(const fs::path& out, const Dataset& dataset) {
   const std::string extension = extension_of(out.string());
   if (extension == "png" || extension == extension_of(dataset.name(0))) return true;
   if (!is_readable_file(out)) return false;
-  const FileKind kind = kind_of_bytes(File(out).head(512));
-  return kind == FileKind::kJpeg || kind == FileKind::kPng;
+  return is_image(kind_of_bytes(File(out).head(kSignatureBytes)));
+}
+
+// Whether `out` is one of the files of a table. Only those of its name are looked up.
+bool is_listed(const fs::path& out, const ShardSpec& shard) {
+  if (shard.table.empty() || !path_exists(out)) return false;
+  const std::string own_name = out.filename();
+  for (int64_t i = 0; i < shard.count; ++i) {
+    const std::string_view name = (*shard.items)[i];
+    if (last_component(name) == own_name && is_same_file(out, shard.path + std::string(name)))
+      return true;
+  }
+  return false;
 }
 
 // The nearest folder on the way to `out` that exists already.
@@ -160,6 +171,9 @@ std::string check_effect(const fs::path& file, const std::string& out, const Dat
   std::string effect = adds_shard(file, dataset, spec) ? "adds a shard to " + spec : "";
   for (const std::string& path : possible_paths(spec)) {
     if (matches_pattern(file, path)) effect = "matches " + path;
+  }
+  for (const ShardSpec& shard : dataset.spec().shards) {
+    if (is_listed(file, shard)) refuse_effect(out, "would replace an image of " + shard.table);
   }
   for (const std::string& input : dataset.inputs()) {
     if (is_same_file(file, input)) refuse_effect(out, "would replace " + input);

@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 
+#include <unordered_set>
+
 #include "io/util/bytes.h"
 #include "io/util/file_kind.h"
 #include "io/util/file_system.h"
@@ -11,17 +13,6 @@
 
 namespace simclr {
 namespace {
-
-bool is_system_file(std::string_view name) {
-  return name.starts_with('.') || name.starts_with("~$") || name == "Icon\r" ||
-         is_among(lower_case(name),
-                  {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin",
-                   "lost+found", "system volume information"});
-}
-
-bool has_image_extension(const std::string& extension) {
-  return is_among(extension, {"jpg", "jpeg", "jpe", "jfif", "png"});
-}
 
 bool has_array_extension(std::string_view name) {
   if (name.ends_with(".gz")) name.remove_suffix(3);
@@ -37,21 +28,21 @@ Identity identity_of(const std::string& path) {
   return status ? Identity{status->st_dev, status->st_ino} : Identity{};
 }
 
-void descend(const std::string& path, std::vector<Identity>& ancestors,
-             std::vector<FolderContents>& out) {
-  const Identity identity = identity_of(path);
+void descend(const FolderContents& parent, const std::string& own_name,
+             std::vector<Identity>& ancestors, std::vector<FolderContents>& out) {
+  const Identity identity = identity_of(parent.path + own_name);
   if (std::find(ancestors.begin(), ancestors.end(), identity) != ancestors.end()) return;
-  FolderContents contents(path);
+  FolderContents contents = parent.below(own_name);
   ancestors.push_back(identity);
-  for (const std::string& name : contents.folders) descend(contents.path + name, ancestors, out);
+  for (const std::string& name : contents.folders) descend(contents, name, ancestors, out);
   ancestors.pop_back();
   out.push_back(std::move(contents));
 }
 
-std::vector<FolderContents> folder_tree(const std::string& parent, const std::string& name) {
+std::vector<FolderContents> folder_tree(const FolderContents& parent, const std::string& name) {
   std::vector<FolderContents> tree;
-  std::vector<Identity> ancestors{identity_of(parent)};
-  descend(parent + name, ancestors, tree);
+  std::vector<Identity> ancestors{identity_of(parent.path)};
+  descend(parent, name, ancestors, tree);
   // torchvision sorts on paths that have no slash at the end.
   std::sort(tree.begin(), tree.end(), [](const FolderContents& left, const FolderContents& right) {
     return parent_of(left.path) < parent_of(right.path);
@@ -61,25 +52,37 @@ std::vector<FolderContents> folder_tree(const std::string& parent, const std::st
 
 }  // namespace
 
-FolderContents::FolderContents(std::string folder) : path(std::move(folder)) {
+bool is_system_file(std::string_view name) {
+  return name.starts_with('.') || name.starts_with("~$") || name == "Icon\r" ||
+         is_among(lower_case(name),
+                  {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin",
+                   "lost+found", "system volume information", "dicomdir"});
+}
+
+FolderContents::FolderContents(std::string folder, std::optional<ImageKinds> only)
+    : path(std::move(folder)), only_(only) {
   if (!path.ends_with('/')) path += '/';
   std::error_code error;
   const std::vector<FolderEntry> entries = folder_entries(path, error);
   if (error) refuse(path, "cannot be listed ({}). Check its permissions.", error.message());
+  std::vector<Found> found;
   for (const auto& [name, type] : entries) {
     if (const std::string_view format = explain_marker_file(name); !format.empty()) {
       ++others;
       first_other = fmt::format("{}{} {}", path, name, format);
     }
-    if (!is_system_file(name)) add(name, type);
+    if (!is_system_file(name)) add(name, type, found);
   }
-  for (auto* names : {&folders, &images, &arrays}) std::sort(names->begin(), names->end());
+  take_images(std::move(found));
+  for (auto* names : {&folders, &images, &arrays, &archives})
+    std::sort(names->begin(), names->end());
 }
 
 // A file with an image's extension costs no system call; its content is judged when it is read.
-void FolderContents::add(const std::string& name, unsigned char type) {
+void FolderContents::add(const std::string& name, unsigned char type, std::vector<Found>& found) {
   const std::string extension = extension_of(name);
-  if (type != DT_DIR && has_image_extension(extension)) return images.push_back(name);
+  const FileKind named = image_kind_of_extension(extension);
+  if (type != DT_DIR && is_image(named)) return found.push_back({name, named});
   if (type != DT_DIR && type != DT_REG) {
     const auto status = status_of(path + name);
     if (status) type = IFTODT(status->st_mode);
@@ -88,22 +91,52 @@ void FolderContents::add(const std::string& name, unsigned char type) {
   if (type != DT_REG) return;
   if (has_array_extension(name)) return arrays.push_back(name);
   if (is_among(extension, {"csv", "tsv", "txt", "json", "xml", "md", "html", "yaml", "py"})) return;
-  const std::string head = is_readable(path + name) ? File(path + name).head(512) : "";
+  const std::string head = is_readable(path + name) ? File(path + name).head(kSignatureBytes) : "";
   const FileKind kind = kind_of_bytes(head);
-  if (kind == FileKind::kJpeg || kind == FileKind::kPng) return images.push_back(name);
+  // GIS programs keep overviews and masks in TIFF files beside the image.
+  if (kind == FileKind::kTiff && is_among(extension, {"ovr", "msk"})) return;
+  if (is_image(kind)) return found.push_back({name, kind});
   if (extension == "mat" && !head.starts_with("MATLAB 5")) return arrays.push_back(name);
   std::string_view mistake = head.empty() ? "" : explain_mistake(head);
   if (kind == FileKind::kZip || head.starts_with("\x1f\x8b")) mistake = "is an archive. Unpack it";
   if (is_among(extension, {"bmp", "heic", "avif", "ppm", "pgm", "jp2"})) {
-    mistake = "is an image but not JPEG or PNG. Convert it to PNG";
+    mistake = "is an image of a format that is not read. Convert it to PNG";
   }
   if (kind == FileKind::kNumpy || head.starts_with("\x89HDF")) {
     mistake = "holds arrays under an unusual extension. Rename it, or give a quoted pattern";
   }
-  if (mistake.empty()) return;
+  // A shard that is empty or damaged must be refused with the others, and not be left out.
+  if (kind == FileKind::kTar || extension == "tar") {
+    archives.push_back(name);
+    mistake = "is a tar archive. Unpack it, or give only such shards";
+  }
+  if (!mistake.empty()) add_other(name, mistake);
+}
+
+void FolderContents::add_other(const std::string& name, std::string_view explanation) {
   ++others;
-  const std::string text = fmt::format("{}{} {}", path, name, mistake);
+  const std::string text = fmt::format("{}{} {}", path, name, explanation);
   if (first_other.empty() || text < first_other) first_other = text;
+}
+
+void FolderContents::take_images(std::vector<Found> found) {
+  const auto stem = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
+  std::unordered_set<std::string> copies;
+  if (!only_ && !std::ranges::all_of(found, is_photo, &Found::kind)) {
+    for (const auto& [name, kind] : found) {
+      if (is_photo(kind)) copies.insert(stem(name));
+    }
+  }
+  for (auto& [name, kind] : found) {
+    if (only_ && !only_->has(kind)) continue;
+    if (!is_photo(kind) && (copies.contains(name) || copies.contains(stem(name)))) {
+      add_other(name, "has a JPEG or PNG of its name beside it. --formats chooses between them");
+      continue;
+    }
+    kinds.add(kind);
+    photos += is_photo(kind) ? 1 : 0;
+    images.push_back(std::move(name));
+  }
 }
 
 ImageFolder::ImageFolder(const FolderContents& top, std::vector<std::string> classes,
@@ -112,7 +145,7 @@ ImageFolder::ImageFolder(const FolderContents& top, std::vector<std::string> cla
   add_others(top);
   for (size_t label = 0; label < labels.names.size(); ++label) {
     if (!std::binary_search(top.folders.begin(), top.folders.end(), labels.names[label])) continue;
-    for (const FolderContents& each : folder_tree(top.path, labels.names[label])) {
+    for (const FolderContents& each : folder_tree(top, labels.names[label])) {
       add_others(each);
       add_images(each);
     }
@@ -122,11 +155,15 @@ ImageFolder::ImageFolder(const FolderContents& top, std::vector<std::string> cla
 
 void ImageFolder::flatten(const FolderContents& top) {
   *images = {};
+  kinds = {};
+  photos = 0;
   labels = {};
   add_images(top);
 }
 
 void ImageFolder::add_images(const FolderContents& contents) {
+  kinds.add(contents.kinds);
+  photos += contents.photos;
   const std::string prefix = contents.path.substr(root.size());
   for (const std::string& name : contents.images) images->push_back(prefix + name);
 }

@@ -3,6 +3,7 @@
 #include "io/dataset/formats/array_images.h"
 #include "io/dataset/formats/image_files.h"
 #include "io/dataset/formats/records.h"
+#include "io/dataset/formats/tar_images.h"
 #include "io/dataset/spec_json.h"
 #include "io/util/file_system.h"
 #include "io/util/text.h"
@@ -17,6 +18,8 @@ StoredImagesPointer open_shard(const ShardSpec& shard, OpenContext& context) {
       return open_array_images(shard);
     case Storage::kImageFiles:
       return open_image_files(shard);
+    case Storage::kTarMembers:
+      return open_tar_images(shard);
     case Storage::kRecords:
       return open_records(shard);
     default:
@@ -36,7 +39,9 @@ NameList image_paths(std::span<const Shard> shards) {
         if (array.name == shard.names) names = container->read_strings(array);
       }
     }
-    const std::string folder = shard.storage == Storage::kImageArrays ? "" : shard.path;
+    const std::string folder = shard.storage == Storage::kImageArrays  ? ""
+                               : shard.storage == Storage::kTarMembers ? shard.path + "/"
+                                                                       : shard.path;
     for (int64_t i = 0; i < shard.count; ++i) {
       paths.push_back(shard.items     ? folder + std::string((*shard.items)[i])
                       : names.empty() ? ""

@@ -31,25 +31,31 @@ void add_shard(const std::string& path, const std::string& part, const std::stri
     inference.axes = axes;
     shard.spec.format = kind == FileKind::kHdf5 ? "HDF5" : kind == FileKind::kIdx ? "IDX" : "NumPy";
     for (std::string& file : container->linked_files()) inference.inputs.push_back(std::move(file));
-  } else if (kind == FileKind::kJpeg || kind == FileKind::kPng) {
+  } else if (kind == FileKind::kTar) {
+    shard = find_tar_samples(path, part, inference);
+  } else if (is_image(kind)) {
     if (!part.empty()) refuse(path, "has no parts. Leave out ':{}', or give its folder.", part);
     const auto items = std::make_shared<NameList>();
     items->push_back(name);
-    shard.spec = {.storage = Storage::kImageFiles, .format = "image", .count = 1, .items = items};
+    shard.spec = {.storage = Storage::kImageFiles,
+                  .format = "image",
+                  .codecs = ImageKinds{kind}.names(),
+                  .count = 1,
+                  .items = items};
   } else if (extension_of(path) == "bin") {
     shard = find_records(path, part, inference);
   } else {
-    refuse(path, "is {}not HDF5, NumPy, IDX, JPEG, PNG, or a .bin of STL-10 or CIFAR. {}",
+    refuse(path, "is {}not HDF5, NumPy, IDX, tar, an image, or a .bin of STL-10 or CIFAR. {}",
            kind == FileKind::kText ? "text, " : "",
            kind == FileKind::kText
                ? "If it has labels, give it with --labels, and the images with --data."
                : "Check the path, or download the file again.");
   }
-  const bool is_image = shard.spec.storage == Storage::kImageFiles;
-  shard.spec.path = is_image ? path.substr(0, path.size() - name.size()) : path;
+  const bool is_single = shard.spec.storage == Storage::kImageFiles;
+  shard.spec.path = is_single ? path.substr(0, path.size() - name.size()) : path;
   const ShardSpec* recorded = inference.recorded(path);
   if (inference.options.labels.empty() && shard.labels.values.empty() && !label_file.empty() &&
-      !is_image && (recorded == nullptr || !recorded->label_file.empty())) {
+      !is_single && (recorded == nullptr || !recorded->label_file.empty())) {
     shard.labels = read_label_file({label_file}, {&shard, 1}, part, inference);
   }
   inference.shards.push_back(std::move(shard));

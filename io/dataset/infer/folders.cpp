@@ -43,8 +43,7 @@ bool has_splits(const FolderContents& top, const Inference& inference) {
     return std::count(splits.begin(), splits.end(), split) > 0;
   };
   return train.size() == 1 && (has("train") || others <= 1) &&
-         ((has("train") && (has("val") || has("test"))) ||
-          !FolderContents(top.path + train[0]).folders.empty());
+         ((has("train") && (has("val") || has("test"))) || !top.below(train[0]).folders.empty());
 }
 
 // Archives often unpack to one folder around the real one.
@@ -54,8 +53,11 @@ FolderContents unwrapped(FolderContents contents) {
         !hints_of(contents.folders[0]).split.empty()) {
       break;
     }
-    FolderContents inner(contents.path + contents.folders[0]);
-    if (inner.folders.empty() && !inner.images.empty() && inner.arrays.empty()) break;
+    FolderContents inner = contents.below(contents.folders[0]);
+    if (inner.folders.empty() && inner.arrays.empty() &&
+        (!inner.images.empty() || !contents.archives.empty())) {
+      break;
+    }
     contents = std::move(inner);
   }
   return contents;
@@ -70,7 +72,7 @@ std::string choose_folder(const FolderContents& top, const std::string& part,
     const Paths found =
         split_named(part).empty() ? Paths() : folders_of_split(top, split_named(part));
     if (found.size() == 1) return found[0];
-    if (!top.arrays.empty()) return {};
+    if (!top.arrays.empty() || !top.archives.empty()) return {};
     refuse(top.path, "has no part '{}'. Its folders are: {}.", part, listed(top.folders));
   }
   if (!has_splits(top, inference)) return {};
@@ -79,7 +81,7 @@ std::string choose_folder(const FolderContents& top, const std::string& part,
   // `bullet_train` and `test_tube` may be classes, unless they have classes inside.
   if (train.size() != 1 ||
       (splits_among(top.folders, /*strict=*/true)[position_in(top.folders, train[0])].empty() &&
-       FolderContents(top.path + train[0]).folders.empty() && !inference.legacy())) {
+       top.below(train[0]).folders.empty() && !inference.legacy())) {
     refuse(top.path, "has the splits {}. Choose one, as in {}:{}, or add :all if they are classes.",
            listed(top.folders), top.path, top.folders[0]);
   }
@@ -132,10 +134,11 @@ ImageFolder list_images(const FolderContents& top, const std::string& root, Infe
 
 void add_images(ImageFolder folder, const FolderContents& top, Inference& inference) {
   if (folder.images->size() == 0) {
-    if (folder.others > 0) refuse(top.path, "has no JPEG or PNG. {}.", folder.first_other);
+    if (folder.others > 0) refuse(top.path, "has no image that is read. {}.", folder.first_other);
     refuse(top.path,
-           "has no images. Give a folder of JPEG or PNG files, or of HDF5, NumPy, IDX, STL-10 or "
-           "CIFAR files.");
+           "has no images. Give a folder of {} files, or of HDF5, NumPy, IDX, tar, STL-10 or "
+           "CIFAR files.",
+           inference.options.formats.value_or(ImageKinds::all()).names());
   }
   std::erase_if(folder.arrays, [&](const std::string& file) {
     return is_same_file(file, inference.label_file.path);
@@ -143,12 +146,21 @@ void add_images(ImageFolder folder, const FolderContents& top, Inference& infere
   if (!folder.arrays.empty())
     inference.warn("Beside the images, these are not read: " + listed(folder.arrays) + ".");
   const NameList& names = *folder.images;
+  const bool has_tiff = folder.kinds.has(FileKind::kTiff);
+  const bool has_dicom = folder.kinds.has(FileKind::kDicom);
+  if (!inference.options.formats && int{folder.photos > 0} + int{has_tiff} + int{has_dicom} > 1) {
+    inference.warn(
+        fmt::format("{} mixes {} files, and all are read. If some are previews or masks, choose "
+                    "with --formats.",
+                    top.path, folder.kinds.names()));
+  }
   check_order(
       names.size(), [&](int64_t index) { return names[index]; }, inference);
   Shard& shard = inference.shards.emplace_back(
       Shard{{.storage = Storage::kImageFiles,
              .format = "image folder",
              .path = folder.root,
+             .codecs = folder.kinds.names(),
              .count = names.size(),
              .items = folder.images},
             inference.options.labels.empty() ? std::move(folder.labels) : StoredLabels()});
@@ -160,14 +172,40 @@ void add_images(ImageFolder folder, const FolderContents& top, Inference& infere
   }
 }
 
+// And not only lists or a mean image.
+bool holds_images(const FolderContents& contents, const Inference& inference) {
+  OpenOptions options{.labels = "none", .axes = inference.axes};
+  return std::ranges::any_of(contents.arrays, [&](const std::string& name) {
+    Inference trial{{inference.peers}, options, {}, inference.axes};
+    try {
+      add_file(contents.path + name, "", trial);
+    } catch (const InputError&) {
+      return false;
+    }
+    return hints_of(name).role != ArrayRole::kOtherData;
+  });
+}
+
+// A run that began with nothing but JPEG and PNG goes on so, whatever lies beside them.
+std::optional<ImageKinds> formats_to_read(const OpenOptions& options) {
+  const TrainingData& run = options.training;
+  if (options.formats || !run.resumed) return options.formats;
+  const auto has_other_formats = [](const ShardSpec& shard) {
+    return !is_among(shard.codecs, {"", "JPEG", "PNG", "JPEG and PNG"});
+  };
+  if (run.spec && std::ranges::any_of(run.spec->shards, has_other_formats)) return std::nullopt;
+  return ImageKinds{FileKind::kJpeg, FileKind::kPng};
+}
+
 }  // namespace
 
 void add_folder(const std::string& path, const std::string& part, Inference& inference) {
-  const FolderContents top = unwrapped(FolderContents(path));
+  const FolderContents top = unwrapped(FolderContents(path, formats_to_read(inference.options)));
   const auto add_arrays = [&](const FolderContents& contents, const std::string& rest,
                               bool has_default = true) {
     Paths files;
-    for (const std::string& name : contents.arrays) files.push_back(contents.path + name);
+    for (const std::string& name : contents.arrays.empty() ? contents.archives : contents.arrays)
+      files.push_back(contents.path + name);
     if (inference.legacy())
       prefer(files, [](const std::string& file) { return extension_of(file) != "mat"; });
     add_files(std::move(files), rest, path, has_default, inference);
@@ -176,9 +214,17 @@ void add_folder(const std::string& path, const std::string& part, Inference& inf
     return add_arrays(top, part);
   const std::string chosen = choose_folder(top, part, inference);
   if (chosen.empty() && !part.empty() && part != "all") return add_arrays(top, part);
-  const FolderContents inner = chosen.empty() ? top : FolderContents(top.path + chosen);
+  const FolderContents inner = chosen.empty() ? top : top.below(chosen);
   ImageFolder folder = list_images(inner, top.path, inference);
   const int64_t images = folder.images->size();
+  const bool has_shards = !inner.archives.empty() && inner.arrays.empty() && top.arrays.empty() &&
+                          images < (inference.legacy() ? 1 : kFewestImagesBesideArrays);
+  if (has_shards) {
+    if (const int64_t rest = images + folder.others - std::ssize(inner.archives); rest > 0)
+      inference.warn(fmt::format("{}: only its tar shards are read, and not {} other files.",
+                                 inner.path, rest));
+    return add_arrays(inner, chosen.empty() ? part : "", chosen.empty() || part.empty());
+  }
   if (folder.others > 0) {
     inference.warn(fmt::format("{} files are left out: {}.", folder.others, folder.first_other));
   }
@@ -189,15 +235,19 @@ void add_folder(const std::string& path, const std::string& part, Inference& inf
       std::all_of(holder.arrays.begin(), holder.arrays.end(), [&](const std::string& name) {
         return is_same_file(holder.path + name, inference.label_file.path);
       });
-  if (images >= kFewestImagesBesideArrays || holder.arrays.empty() || only_labels) {
+  // Arrays beside scans were more likely converted from them than not.
+  const int64_t counted = inference.options.formats ? images : folder.photos;
+  if (counted >= kFewestImagesBesideArrays || holder.arrays.empty() || only_labels ||
+      (images >= kFewestImagesBesideArrays && !holds_images(holder, inference))) {
     return add_images(std::move(folder), inner, inference);
   }
   const int64_t below = std::ssize(folder.arrays) - std::ssize(inner.arrays);
   if (images + below > 0) {
-    inference.warn(
-        fmt::format("{}: only its own files of arrays are read, and not {} images and {} "
-                    "files of arrays in it or in its folders.",
-                    holder.path, images, below));
+    inference.warn(fmt::format(
+        "{}: only its own files of arrays are read, and not {} images and {} "
+        "files of arrays in it or in its folders.{}",
+        holder.path, images, below,
+        images >= kFewestImagesBesideArrays ? " --formats reads the images instead." : ""));
   }
   const bool part_is_used = &holder == &inner && !chosen.empty();
   add_arrays(holder, part_is_used ? "" : part, !part_is_used || part.empty());

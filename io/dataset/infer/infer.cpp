@@ -2,11 +2,22 @@
 
 #include "io/dataset/infer/classes.h"
 #include "io/dataset/infer/inference.h"
+#include "io/dataset/infer/table_cells.h"
 #include "io/util/limits.h"
 #include "io/util/sorted.h"
 
 namespace simclr {
 namespace {
+
+// A text that is not UTF-8 is told to be so.
+bool is_table(const std::string& path) {
+  const std::string extension = extension_of(path);
+  if (!is_file(path) || extension == "bin") return false;
+  refuse_spreadsheet(path);
+  const FileKind kind = kind_of_file(path);
+  return kind == FileKind::kText ||
+         (kind == FileKind::kUnknown && is_among(extension, {"csv", "tsv", "txt"}));
+}
 
 Inference find_shards(const DataSource& source, const OpenOptions& options, const Peers& alone) {
   Inference inference{
@@ -15,11 +26,14 @@ Inference find_shards(const DataSource& source, const OpenOptions& options, cons
       names_a_label_file(options.labels) ? parse_source(options.labels) : DataSource(),
       options.axes};
   const auto& [path, parts] = source;
+  if (is_table(path)) {
+    add_table(path, parts, inference);
+    return inference;
+  }
+  if (inference.label_file.part.empty()) inference.label_file.part = options.label_column;
   for (const std::string& part : parts_of(parts)) {
     if (is_pattern(path)) {
-      const Paths files = matching_paths(path);
-      if (files.empty()) refuse(path, "no file matches this pattern. Check the path.");
-      add_files(files, part, path, /*of_folder=*/false, inference);
+      add_files(files_of_pattern(path), part, path, /*of_folder=*/false, inference);
     } else if (is_folder(path)) {
       add_folder(path, part, inference);
     } else if (path_exists(path)) {
@@ -105,7 +119,7 @@ StoredLabels find_all_labels(const DataSource& source, Inference& inference) {
   const auto lacks_labels = std::ranges::find_if(inference.shards, [](const Shard& shard) {
     return shard.labels.values.empty() &&
            hints_of(shard.spec.path + "/" + shard.spec.array).split != "unlabeled" &&
-           !shard.spec.items;
+           (!shard.spec.items || shard.spec.extents);
   });
   StoredLabels labels = own_labels(inference.shards);
   if (!labels.values.empty() && lacks_labels != inference.shards.end()) {
@@ -119,13 +133,14 @@ StoredLabels find_all_labels(const DataSource& source, Inference& inference) {
                    "to them all.");
   }
   // Folders and records know their classes, and a file knows those of the splits that it holds.
-  if (labels.values.empty() || first.storage == Storage::kImageFiles ||
+  if (labels.values.empty() || (first.storage == Storage::kImageFiles && first.table.empty()) ||
       first.storage == Storage::kRecords)
     return labels;
   const std::optional<StoredLabels> training =
       ask_training_split(source, options, inference.inputs, [&](Inference& other) {
-        return other.shards.front().spec.path == first.path ? StoredLabels()
-                                                            : own_labels(other.shards);
+        const ShardSpec& theirs = other.shards.front().spec;
+        return theirs.path == first.path && theirs.table == first.table ? StoredLabels()
+                                                                        : own_labels(other.shards);
       });
   return training && !training->values.empty() ? numbered_like(std::move(labels), *training)
                                                : labels;
@@ -144,6 +159,13 @@ DatasetSpec infer_shards_and_labels(const std::string& text, const OpenOptions& 
   const DataSource source = parse_source(text);
   const Peers alone;
   Inference inference = find_shards(source, options, alone);
+  if (inference.shards.front().spec.table.empty() && !options.training.spec &&
+      !(options.image_root.empty() && options.path_template.empty() &&
+        (options.label_column.empty() || !inference.label_file.path.empty()))) {
+    inference.warn(text +
+                   ": is not a table, so --image-root, --path-template and --label-column do not "
+                   "apply to it.");
+  }
   int64_t images = 0;
   for (const Shard& shard : inference.shards) images += shard.spec.count;
   if (images > kMaxImages) {

@@ -8,6 +8,7 @@
 
 #include "io/dataset/dataset.h"
 #include "io/dataset/stored_images.h"
+#include "io/util/file_kind.h"
 
 namespace simclr {
 
@@ -30,7 +31,11 @@ struct OpenOptions {
   std::string labels;  // FILE[:PART], an array of the data's own file, or "none"
   std::optional<PixelRange> pixel_range;
   ChannelAxis channel_axis = ChannelAxis::kAuto;
-  std::string axes;  // see formats/axes.h
+  std::string axes;                   // see formats/axes.h
+  std::optional<ImageKinds> formats;  // the only ones to take from a folder or a tar shard
+  std::string image_root;             // this and the next two are for a table as the data set
+  std::string path_template;
+  std::string label_column;
   TrainingData training;
   int64_t decode_limit = int64_t{4} << 30;  // see OpenContext
   ReadPolicy policy;

@@ -37,6 +37,12 @@ void add_files(Paths files, std::string part, const std::string& where, bool of_
                Inference& inference);
 void add_file(const std::string& path, const std::string& part, Inference& inference);
 
+// table_data.cpp. The rows that meet the conditions, which may be empty.
+void add_table(const std::string& path, const std::string& conditions, Inference& inference);
+
+// tar_samples.cpp. The images in `field`, unless that is empty, and their labels.
+Shard find_tar_samples(const std::string& path, const std::string& field, Inference& inference);
+
 // records.cpp.
 Shard find_records(const std::string& path, const std::string& part, Inference& inference);
 

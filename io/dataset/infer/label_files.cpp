@@ -4,6 +4,7 @@
 #include "io/dataset/formats/records.h"
 #include "io/dataset/infer/inference.h"
 #include "io/dataset/infer/label_table.h"
+#include "io/dataset/infer/table_cells.h"
 
 namespace simclr {
 namespace {
@@ -30,9 +31,7 @@ StoredLabels read_label_file(const DataSource& file, std::span<Shard> shards,
                              const std::string& data, Inference& inference) {
   const auto& [path, part] = file;
   const FileKind kind = kind_of_file(path);
-  if (is_among(extension_of(path), {"xlsx", "xls", "ods", "numbers"})) {
-    refuse(path, "is a spreadsheet. Save it as \"CSV UTF-8\".");
-  }
+  refuse_spreadsheet(path);
   int64_t images = 0;
   for (const Shard& shard : shards) images += shard.spec.count;
   TableLabels found{.in_row_order = true};

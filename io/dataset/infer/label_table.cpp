@@ -1,9 +1,11 @@
 #include "io/dataset/infer/label_table.h"
 
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
+#include "io/dataset/infer/names.h"
 #include "io/dataset/infer/table_cells.h"
 #include "io/dataset/infer/table_titles.h"
 #include "io/dataset/infer/text_labels.h"
@@ -24,8 +26,10 @@ using Indices = std::vector<int64_t>;
 struct Matching {
   int64_t key_column = kNone;  // of the images' names or numbers
   Titles titles;
-  Indices rows;    // that label an image, rising
-  Indices images;  // one for each of them
+  Indices rows;               // that label an image, rising
+  Indices images;             // one for each of them
+  bool lists_images = false;  // the table is the data set, and its other rows are other splits
+  Indices never_labels;       // unless they are asked for
 };
 
 // Nothing unless all are whole numbers, and no two are alike.
@@ -211,8 +215,8 @@ class LabelReader {
         refuse(where_, "its column '{}' is empty for these images. Fill it, or use --labels none.",
                title(column));
       }
-      if (unused || (column == matching_.key_column && (!in_row_order_ || wanted.empty())))
-        continue;
+      const bool may_label = (in_row_order_ || matching_.lists_images) && !wanted.empty();
+      if (unused || (column == matching_.key_column && !may_label)) continue;
       columns.push_back(column);
       names.push_back(name_of(column));
     }
@@ -233,7 +237,8 @@ class LabelReader {
     // pandas writes its index under no title.
     const bool titled = !without([&](int64_t column) { return title(column).empty(); }).empty();
     columns = without([&](int64_t column) {
-      return (titled && title(column).empty()) || is_image_name(table_.cell(rows_[0], column)) ||
+      return std::ranges::count(matching_.never_labels, column) > 0 ||
+             (titled && title(column).empty()) || is_image_name(table_.cell(rows_[0], column)) ||
              (matching_.key_column == kNone &&
               is_among(lower_case(title(column)), {"id", "file", "filename", "path", "image_id"}));
     });
@@ -327,7 +332,7 @@ class LabelReader {
       if (row > matching_.titles.row && !std::ranges::binary_search(rows_, row))
         unmatched.push_back(row);
     }
-    if (in_row_order_ || unmatched.empty()) return "";
+    if (in_row_order_ || matching_.lists_images || unmatched.empty()) return "";
     return fmt::format(" Rows that name none of the images: {}, from line {}.", unmatched.size(),
                        table_.line(unmatched[0]));
   }
@@ -345,8 +350,9 @@ class LabelReader {
                distinct(values).size() == values.size()) {
       result.warnings.push_back(fmt::format(
           "{}: column {} gives every image a class of its own. If it does not hold the labels, "
-          "name another with :COLUMN after the file.",
-          where_, result.column));
+          "name another with {}.",
+          where_, result.column,
+          matching_.lists_images ? "--label-column" : ":COLUMN after the file"));
     }
   }
 
@@ -370,12 +376,49 @@ bool follows_folders(const Indices& labels, const ImagesToLabel& images) {
 
 }  // namespace
 
+TableLabels read_listed_labels(const ListedImages& list, const std::string& where,
+                               const std::string& column, const ImagesToLabel& images) {
+  Matching matching{list.path_column,      list.titles,       list.rows, Indices(images.count),
+                    /*lists_images=*/true, list.other_columns};
+  std::iota(matching.images.begin(), matching.images.end(), 0);
+  Indices candidates;
+  for (int64_t each = 0; each < list.table.columns(); ++each) {
+    const std::string_view title = list.titles.of(each);
+    const bool divides = std::ranges::any_of(words_of(title), [](const std::string& word) {
+      return is_among(word, {"fold", "kfold", "split", "set", "subset", "partition", "patient"});
+    });
+    const bool is_filled = std::ranges::any_of(list.rows, [&](int64_t row) {
+      const std::string_view cell = list.table.cell(row, each);
+      return !cell.empty() && !is_image_name(cell);
+    });
+    if (!titles_labels(title) && (divides || titles_names(title)))
+      matching.never_labels.push_back(each);
+    if (is_filled && each != list.path_column) candidates.push_back(each);
+  }
+  const Indices usual = titled_as_labels(list.titles, candidates);
+  const std::string wanted =
+      column.empty() && usual.size() == 1 ? std::to_string(usual[0] + 1) : column;
+  try {
+    return LabelReader(list.table, std::move(matching), false, where).read(wanted, images);
+  } catch (const InputError& error) {
+    // Pre-training needs no labels, so a table of other things is no mistake.
+    if (wanted.empty() && usual.empty()) return {};
+    if (wanted.empty()) {
+      return {.warnings = {fmt::format("{}: its columns {} and {} may each hold the labels, so "
+                                       "none are read. Choose with --label-column.",
+                                       where, list.titles.of(usual[0]), list.titles.of(usual[1]))}};
+    }
+    std::string message = error.what();
+    constexpr std::string_view kOtherCure = "with :NAME after the file";
+    if (const size_t at = message.find(kOtherCure); at != message.npos)
+      message.replace(at, kOtherCure.size(), "with --label-column, or none with --labels none");
+    throw InputError(message);
+  }
+}
+
 TableLabels parse_label_table(std::string_view text, const std::string& where,
                               const std::string& column, const ImagesToLabel& images) {
-  if (text.find('\0') != text.npos) {
-    refuse(where, "is not a table in UTF-8 text. Save it as \"CSV UTF-8\".");
-  }
-  if (text.starts_with("\ufeff")) text.remove_prefix(3);
+  text = checked_table_text(text, where);
   const std::string first_image = images.path(0);
   const bool named = !first_image.empty();
   const CellTable table = split_into_cells(text, column, images.count);

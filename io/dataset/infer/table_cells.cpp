@@ -5,6 +5,7 @@
 
 #include "io/dataset/labels/image_index.h"
 #include "io/dataset/labels/numbers.h"
+#include "io/util/refuse.h"
 #include "io/util/text.h"
 
 namespace simclr {
@@ -71,6 +72,17 @@ bool has_columns(const CellTable& table) {
 }
 
 }  // namespace
+
+void refuse_spreadsheet(const std::string& path) {
+  if (is_among(extension_of(path), {"xlsx", "xls", "ods", "numbers"}))
+    refuse(path, "is a spreadsheet. Save it as \"CSV UTF-8\".");
+}
+
+std::string_view checked_table_text(std::string_view text, const std::string& where) {
+  if (text.find('\0') != text.npos)
+    refuse(where, "is not a table in UTF-8 text. Save it as \"CSV UTF-8\".");
+  return text.substr(text.starts_with("\ufeff") ? 3 : 0);
+}
 
 CellTable split_at_blanks(std::string_view text) {
   CellTable runs(text, ' ', Gaps::kRuns);

@@ -7,8 +7,8 @@ namespace simclr {
 
 bool is_image_name(std::string_view name) {
   return is_among(extension_of(name),
-                  {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "dcm", "ppm", "pgm", "bmp",
-                   "gif", "webp", "npy", "npz", "h5", "hdf5", "mat"});
+                  {"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "dcm", "dicom", "ppm", "pgm",
+                   "bmp", "gif", "webp", "npy", "npz", "h5", "hdf5", "mat"});
 }
 
 std::vector<ImageIndex> ImageIndex::shortest(const ImagesToLabel& images, bool folders) {

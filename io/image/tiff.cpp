@@ -1,0 +1,379 @@
+// TIFF through libtiff, which decompresses strips and tiles and puts them into this machine's byte
+// order. The samples keep their stored type.
+#include <fmt/format.h>
+#include <tiffio.h>
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "io/image/decoders.h"
+#include "io/image/orientation.h"
+#include "io/image/tiff_stack.h"
+#include "io/util/limits.h"
+
+namespace simclr {
+namespace {
+
+[[noreturn]] void refuse_tiff(std::string_view kind) {
+  throw UnreadableImage(fmt::format("is a TIFF {}, which is not read", kind));
+}
+
+// libtiff's handle on bytes in memory, with its first error.
+class TiffFile {
+ public:
+  explicit TiffFile(std::span<const std::byte> bytes) : bytes_(bytes) {
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
+        TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
+    if (!options) throw std::bad_alloc();
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), kMaxReadBytes);
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, this);
+    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, this);
+    handle_.reset(TIFFClientOpenExt(
+        "", "rc", this, read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, seek,
+        [](thandle_t) { return 0; }, size, map, [](thandle_t, void*, toff_t) {}, options.get()));
+    check(handle_ != nullptr);
+  }
+  TiffFile(const TiffFile&) = delete;
+  TiffFile& operator=(const TiffFile&) = delete;
+  ~TiffFile() = default;
+
+  TIFF* get() const { return handle_.get(); }
+
+  void check(bool succeeded) const {
+    if (succeeded && error_[0] == '\0') return;
+    throw UnreadableImage(
+        fmt::format("is a damaged TIFF ({})", error_[0] == '\0' ? "it is inconsistent" : error_));
+  }
+
+  template <typename Value>
+  Value field(uint32_t tag, Value otherwise) const {
+    TIFFGetField(get(), tag, &otherwise);
+    return otherwise;
+  }
+
+  // A tag that this version of libtiff does not know comes with its length.
+  std::string text(uint32_t tag) const {
+    const TIFFField* known = TIFFFindField(get(), tag, TIFF_ASCII);
+    if (known == nullptr) return {};
+    if (TIFFFieldPassCount(known) == 0) return field<const char*>(tag, "");
+    uint32_t length = 0;
+    const char* letters = "";
+    TIFFGetField(get(), tag, &length, &letters);
+    return {letters, length};
+  }
+
+ private:
+  static TiffFile& self(thandle_t handle) { return *static_cast<TiffFile*>(handle); }
+
+  static tmsize_t read(thandle_t handle, void* out, tmsize_t count) {
+    TiffFile& file = self(handle);
+    const auto rest = file.bytes_.subspan(std::min(file.position_, size(handle)));
+    count = std::min<tmsize_t>(count, std::ssize(rest));
+    std::copy_n(rest.begin(), count, static_cast<std::byte*>(out));
+    file.position_ += count;
+    return count;
+  }
+  static toff_t seek(thandle_t handle, toff_t offset, int whence) {
+    toff_t& position = self(handle).position_;
+    position = offset + (whence == SEEK_SET ? 0 : whence == SEEK_CUR ? position : size(handle));
+    return position;
+  }
+  static toff_t size(thandle_t handle) { return self(handle).bytes_.size(); }
+  static int map(thandle_t handle, void** start, toff_t* length) {
+    *start = const_cast<std::byte*>(self(handle).bytes_.data());  // it is opened only to read
+    *length = size(handle);
+    return 1;
+  }
+
+  [[gnu::format(printf, 4, 0)]] static int on_error(TIFF* /*tiff*/, void* handle,
+                                                    const char* /*module*/, const char* format,
+                                                    va_list values) {
+    char(&error)[256] = self(handle).error_;
+    if (error[0] == '\0') std::vsnprintf(error, sizeof error, format, values);
+    return 1;
+  }
+  // Most warnings are of private tags. These are of a tag or of pixels that were lost.
+  [[gnu::format(printf, 4, 0)]] static int on_warning(TIFF* tiff, void* handle, const char* module,
+                                                      const char* format, va_list values) {
+    const std::string_view text = format;
+    const bool is_loss = text.starts_with("IO error") || text.starts_with("Discarding") ||
+                         (module != nullptr && std::string_view(module) == "JPEGLib");
+    return is_loss ? on_error(tiff, handle, module, format, values) : 1;
+  }
+
+  std::span<const std::byte> bytes_;
+  toff_t position_ = 0;
+  char error_[256] = {};
+  std::unique_ptr<TIFF, void (*)(TIFF*)> handle_{nullptr, TIFFClose};
+};
+
+// What the pages of one image must agree in.
+struct PageFormat {
+  explicit PageFormat(const TiffFile& file)
+      : height(file.field<uint32_t>(TIFFTAG_IMAGELENGTH, 0)),
+        width(file.field<uint32_t>(TIFFTAG_IMAGEWIDTH, 0)),
+        samples(file.field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1)),
+        bits(file.field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1)),
+        number(file.field<uint16_t>(TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_UINT)),
+        photometric(file.field<uint16_t>(TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK)),
+        planar(file.field<uint16_t>(TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG) ==
+               PLANARCONFIG_SEPARATE) {}
+
+  ElementType type() const {
+    using Kind = ElementType::Kind;
+    const bool whole_bytes = bits == 8 || bits == 16 || bits == 32 || bits == 64;
+    if (number == SAMPLEFORMAT_IEEEFP && whole_bytes && bits > 8) return {Kind::kFloat, bits / 8};
+    if (number == SAMPLEFORMAT_INT && whole_bytes) return {Kind::kSigned, bits / 8};
+    if (number == SAMPLEFORMAT_UINT || number == SAMPLEFORMAT_VOID) {
+      if (whole_bytes || (bits > 0 && bits < 16)) return {Kind::kUnsigned, (bits + 7) / 8};
+    }
+    refuse_tiff(number > SAMPLEFORMAT_VOID ? "of complex numbers"
+                                           : fmt::format("of {}-bit samples", bits));
+  }
+
+  // Not every writer marks its overviews, but they have the image's proportions, up to rounding.
+  bool is_overview_of(const PageFormat& full) const {
+    return height < full.height && width < full.width && full.width <= kMaxImageSide &&
+           full.height <= kMaxImageSide &&
+           std::abs(height * full.width - width * full.height) <= full.width + full.height;
+  }
+
+  bool operator==(const PageFormat&) const = default;
+
+  int64_t height;
+  int64_t width;
+  int samples;
+  int bits;
+  int number;
+  int photometric;
+  bool planar;
+};
+
+// The offsets of the pages that are neither overviews nor masks.
+std::vector<uint64_t> full_pages(const TiffFile& file) {
+  std::vector<uint64_t> pages;
+  std::optional<PageFormat> first;
+  while (true) {
+    const PageFormat page(file);
+    const auto role = file.field<uint32_t>(TIFFTAG_SUBFILETYPE, 0);
+    if ((role & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0 &&
+        !(first && page.is_overview_of(*first))) {
+      if (!first) first = page;
+      if (page != *first) refuse_tiff("whose pages differ in size or type");
+      pages.push_back(TIFFCurrentDirOffset(file.get()));
+    }
+    if (TIFFLastDirectory(file.get()) != 0) break;
+    file.check(TIFFReadDirectory(file.get()) != 0);
+  }
+  if (pages.empty()) refuse_tiff("whose pages are all thumbnails, as in a camera's raw file");
+  return pages;
+}
+
+// GDAL writes it as text, which is not always exact.
+std::optional<double> no_data_of(const TiffFile& file, const ElementType& type) {
+  const std::string text = file.text(TIFFTAG_GDAL_NODATA);
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (end == text.c_str()) return std::nullopt;
+  if (type != kFloat32 || !std::isfinite(value)) return value;
+  if (std::abs(value) > 0.99999 * FLT_MAX) return std::copysign(double{FLT_MAX}, value);
+  return static_cast<float>(value);
+}
+
+class TiffDecoder {
+ public:
+  TiffDecoder(std::span<const std::byte> encoded, StoredImage& image)
+      : file_(encoded), pages_(full_pages(file_)), page_(turn_to(pages_[0])), image_(image) {}
+
+  void decode(Detail detail) {
+    if (file_.field<uint32_t>(TIFFTAG_IMAGEDEPTH, 1) > 1) refuse_tiff("that holds a volume");
+    const std::string description = file_.text(TIFFTAG_IMAGEDESCRIPTION);
+    const std::vector<int64_t> order =
+        pages_of_channels(description, std::ssize(pages_), page_.samples);
+    const int orientation = file_.field<uint16_t>(TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
+    const bool rendered = needs_rendering(description);
+    const int64_t channels = rendered ? 4 : std::ssize(order) * page_.samples;
+    const bool planes = !rendered && (page_.planar || order.size() > 1);
+    const PixelLayout stored = planes
+                                   ? PixelLayout::planar(page_.height, page_.width, channels)
+                                   : PixelLayout::interleaved(page_.height, page_.width, channels);
+    image_.type = rendered ? kUint8 : page_.type();
+    image_.has_padding = rendered;
+    image_.full_range = image_.type == kUint8 && (rendered || page_.bits < 8 || channels == 3);
+    image_.layout = upright(stored, orientation);
+    image_.no_data = rendered ? std::nullopt : no_data_of(file_, image_.type);
+    if (detail == Detail::kHeader) return;
+
+    image_.allocate();
+    if (rendered) return render(orientation);
+    std::byte* out = image_.values.data();
+    const int planes_a_page = page_.planar ? page_.samples : 1;
+    for (const int64_t page : order) {
+      turn_to(pages_[page]);
+      for (int plane = 0; plane < planes_a_page; ++plane) {
+        read_plane(plane, out);
+        out += image_.values.size() / (order.size() * planes_a_page);
+      }
+    }
+    if (page_.photometric == PHOTOMETRIC_MINISWHITE || page_.bits < 8) make_white_highest();
+  }
+
+ private:
+  PageFormat turn_to(uint64_t offset) const {
+    if (TIFFCurrentDirOffset(file_.get()) != offset)
+      file_.check(TIFFSetSubDirectory(file_.get(), offset) != 0);
+    const auto compression = file_.field<uint16_t>(TIFFTAG_COMPRESSION, COMPRESSION_NONE);
+    if (TIFFIsCODECConfigured(compression) == 0) {
+      const TIFFCodec* codec = TIFFFindCODEC(compression);
+      if (codec == nullptr) refuse_tiff(fmt::format("with compression {}", compression));
+      throw MissingDecoder(fmt::format(
+          "is a TIFF with {} compression, which this libtiff lacks. Save it with Deflate or LZW",
+          codec->name));
+    }
+    return PageFormat(file_);
+  }
+
+  // Whether the samples are not the pixels' intensities.
+  bool needs_rendering(std::string_view description) const {
+    switch (page_.photometric) {
+      case PHOTOMETRIC_MINISWHITE:
+        if (page_.type().kind != ElementType::Kind::kUnsigned)
+          refuse_tiff("of signed values in which the lowest is white");
+        return false;
+      case PHOTOMETRIC_MINISBLACK:
+      case PHOTOMETRIC_RGB:
+        return false;
+      case PHOTOMETRIC_PALETTE:
+        if (describes_microscopy(description)) return false;
+        [[fallthrough]];
+      case PHOTOMETRIC_SEPARATED:
+      case PHOTOMETRIC_YCBCR:
+        if (pages_.size() == 1 && page_.bits <= 8) return true;
+        [[fallthrough]];
+      default:
+        refuse_tiff(
+            fmt::format("of {}-bit samples in colour space {}", page_.bits, page_.photometric));
+    }
+  }
+
+  // Asked for the file's own orientation, libtiff flips nothing.
+  void render(int orientation) const {
+    auto* pixels = reinterpret_cast<uint32_t*>(image_.values.data());
+    file_.check(TIFFReadRGBAImageOriented(file_.get(), page_.width, page_.height, pixels,
+                                          orientation, /*stop on error*/ 1) != 0);
+  }
+
+  // A strip is a tile as wide as the image, except that the last is not padded.
+  void read_plane(int plane, std::byte* out) {
+    TIFF* tiff = file_.get();
+    const bool tiled = TIFFIsTiled(tiff) != 0;
+    const int64_t width = tiled ? file_.field<uint32_t>(TIFFTAG_TILEWIDTH, 0) : page_.width;
+    const int64_t height =
+        tiled ? file_.field<uint32_t>(TIFFTAG_TILELENGTH, 0)
+              : std::min<int64_t>(file_.field<uint32_t>(TIFFTAG_ROWSPERSTRIP, ~0U), page_.height);
+    file_.check(width > 0 && height > 0 && width <= kMaxImageSide && height <= kMaxImageSide);
+    const int64_t samples = page_.planar ? 1 : page_.samples;
+    const int64_t block_row = (width * samples * page_.bits + 7) / 8;
+    const int64_t pixel = samples * image_.type.bytes;
+    if (height * block_row > kMaxReadBytes) refuse_tiff("with tiles above the limit of 2 GiB");
+    const bool in_place = !tiled && page_.bits % 8 == 0;
+    if (!in_place) block_.resize(height * block_row);
+
+    for (int64_t top = 0; top < page_.height; top += height) {
+      for (int64_t left = 0; left < page_.width; left += width) {
+        const int64_t rows = std::min(height, page_.height - top);
+        std::byte* corner = out + (top * page_.width + left) * pixel;
+        const std::span<std::byte> block(in_place ? corner : block_.data(),
+                                         (tiled ? height : rows) * block_row);
+        read_block(
+            tiled ? TIFFComputeTile(tiff, left, top, 0, plane) : TIFFComputeStrip(tiff, top, plane),
+            block);
+        for (int64_t y = 0; y < rows && !in_place; ++y) {
+          copy_samples(&block[y * block_row], std::min(width, page_.width - left) * samples,
+                       corner + y * page_.width * pixel);
+        }
+      }
+    }
+  }
+
+  void read_block(uint32_t index, std::span<std::byte> block) const {
+    TIFF* tiff = file_.get();
+    if (TIFFGetStrileOffset(tiff, index) == 0 && TIFFGetStrileByteCount(tiff, index) == 0)
+      return fill_unwritten(block);
+    const auto read = TIFFIsTiled(tiff) != 0 ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+    file_.check(read(tiff, index, block.data(), std::ssize(block)) == std::ssize(block));
+  }
+
+  // A sparse GeoTIFF leaves out the blocks that hold only the no-data value, or else zeros.
+  void fill_unwritten(std::span<std::byte> block) const {
+    file_.check(true);
+    const double value = page_.bits % 8 == 0 ? image_.no_data.value_or(0) : 0;
+    const auto fill = [&](auto element) {
+      // This takes an integer's low bytes.
+      const int64_t bytes = image_.type.bytes;
+      for (int64_t at = 0; at < std::ssize(block); at += bytes)
+        std::memcpy(&block[at], &element, std::min(bytes, std::ssize(block) - at));
+    };
+    if (image_.type.is_integer()) return fill(std::abs(value) < 0x1p63 ? std::llround(value) : 0);
+    if (image_.type.bytes == 2) return fill(to_fp16(static_cast<float>(value)));
+    if (image_.type.bytes == 4) return fill(static_cast<float>(value));
+    fill(value);
+  }
+
+  // Samples that do not fill their bytes are packed from the highest bit.
+  void copy_samples(const std::byte* in, int64_t count, std::byte* out) const {
+    if (page_.bits % 8 == 0) {
+      std::copy_n(in, count * image_.type.bytes, out);
+      return;
+    }
+    uint32_t pending = 0;
+    int pending_bits = 0;
+    for (int64_t i = 0; i < count; ++i, out += image_.type.bytes) {
+      for (; pending_bits < page_.bits; pending_bits += 8)
+        pending = pending << 8 | std::to_integer<uint32_t>(*in++);
+      pending_bits -= page_.bits;
+      const uint16_t sample = pending >> pending_bits & ((1U << page_.bits) - 1);
+      std::memcpy(out, &sample, image_.type.bytes);
+    }
+  }
+
+  // And fewer than 8 bits are stretched to 8.
+  void make_white_highest() const {
+    const uint64_t highest = ~uint64_t{0} >> (64 - page_.bits);
+    const auto mapped = [&](uint64_t sample) {
+      if (page_.photometric == PHOTOMETRIC_MINISWHITE) sample = highest - sample;
+      return page_.bits < 8 ? sample * 255 / highest : sample;
+    };
+    for (size_t at = 0; at < image_.values.size(); at += image_.type.bytes) {
+      uint64_t sample = 0;
+      std::memcpy(&sample, &image_.values[at], image_.type.bytes);
+      sample = mapped(sample);
+      std::memcpy(&image_.values[at], &sample, image_.type.bytes);
+    }
+    if (std::optional<double>& mark = image_.no_data;
+        mark && *mark >= 0 && *mark < std::exp2(page_.bits)) {
+      mark = mapped(static_cast<uint64_t>(*mark));
+    }
+  }
+
+  TiffFile file_;
+  std::vector<uint64_t> pages_;
+  PageFormat page_;
+  StoredImage& image_;
+  std::vector<std::byte> block_;
+};
+
+static_assert(std::endian::native == std::endian::little);
+
+}  // namespace
+
+void decode_tiff(std::span<const std::byte> encoded, Detail detail, StoredImage& image) {
+  TiffDecoder(encoded, image).decode(detail);
+}
+
+}  // namespace simclr
