@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/math/host_device.h"
+
 namespace simclr {
 
 enum class DType : uint8_t { kF32, kBF16, kF16, kU8, kU16 };
@@ -47,7 +49,13 @@ struct Tensor {
 // Channel counts are multiples of this. Only the views are narrower.
 inline constexpr int kChannelMultiple = 8;
 
-// Views are R, G, B and a fourth channel of zeros, so that a pixel is one aligned word.
+// Views of up to four channels are padded with zeros to this, so that a pixel is one aligned word.
 inline constexpr int kViewChannels = 4;
+
+// With its padding, which is all zeros.
+SIMCLR_HOST_DEVICE int view_channels(int channels) {
+  if (channels <= kViewChannels) return kViewChannels;
+  return (channels + kChannelMultiple - 1) / kChannelMultiple * kChannelMultiple;
+}
 
 }  // namespace simclr

@@ -4,8 +4,9 @@
 // loads serves four sums.
 #pragma once
 
-#include "kernels/cuda/augment_pixels.cuh"
+#include "kernels/cuda/augment_colours.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/math/resample.h"
 
 namespace simclr::cuda {
 
@@ -33,22 +34,23 @@ struct Extent {
 };
 
 // A rectangle of pixels in shared memory.
+template <class Value>
 struct HeldPixels {
   uint32_t start;
   int height;
   int width;
 
   // The pitch is odd, which puts the same column of neighbouring rows in different banks.
-  SIMCLR_HOST_DEVICE uint32_t row_bytes() const { return (width | 1) * sizeof(Rgb); }
+  SIMCLR_HOST_DEVICE uint32_t row_bytes() const { return (width | 1) * sizeof(Value); }
   SIMCLR_HOST_DEVICE uint32_t offset(int row, int column) const {
-    return start + row * row_bytes() + column * static_cast<uint32_t>(sizeof(Rgb));
+    return start + row * row_bytes() + column * static_cast<uint32_t>(sizeof(Value));
   }
   SIMCLR_HOST_DEVICE uint32_t end() const { return offset(height - 1, width); }
 
-  SIMCLR_DEVICE Rgb load(int row, int column) const {
-    return ptx::load_shared<Rgb>(offset(row, column));
+  SIMCLR_DEVICE Value load(int row, int column) const {
+    return ptx::load_shared<Value>(offset(row, column));
   }
-  SIMCLR_DEVICE void store(int row, int column, Rgb pixel) const {
+  SIMCLR_DEVICE void store(int row, int column, Value pixel) const {
     ptx::store_shared(offset(row, column), pixel);
   }
 };
@@ -72,10 +74,11 @@ SIMCLR_DEVICE void for_each_position(int height, int width, const Visit& visit) 
 
 // The held pixels are mirrored about their edges. Where an edge is not the image's, they must
 // therefore reach the radius beyond the pixels that are wanted.
+template <class Value>
 class SharedBlur {
  public:
   // `weights` is the offset of kBlurWeightBytes in shared memory.
-  SIMCLR_DEVICE SharedBlur(const HeldPixels& held, uint32_t weights, Gaussian gaussian)
+  SIMCLR_DEVICE SharedBlur(const HeldPixels<Value>& held, uint32_t weights, Gaussian gaussian)
       : held_(held), weights_(weights), sigma_(gaussian.sigma), radius_(gaussian.radius) {}
 
   // The whole block calls this once it has stored the pixels, and needs a thread for each column
@@ -103,7 +106,7 @@ class SharedBlur {
 
  private:
   struct Run {
-    Rgb pixels[kBlurRun];
+    Value pixels[kBlurRun];
   };
 
   // From `first` on, in a line of `length` pixels that lie `stride` bytes apart. A run may stick
@@ -115,7 +118,7 @@ class SharedBlur {
     for (int tap = 0; tap < 2 * radius_ + kBlurRun; ++tap) {
       const int mirrored = reflect(first - radius_ + tap, length);
       const int index = mirrored > 0 ? mirrored : 0;
-      const auto pixel = ptx::load_shared<Rgb>(line + index * stride);
+      const auto pixel = ptx::load_shared<Value>(line + index * stride);
 #pragma unroll
       for (int i = kBlurRun - 1; i > 0; --i) weights[i] = weights[i - 1];
       weights[0] = ptx::load_shared<float>(weights_ + tap * sizeof(float));
@@ -136,7 +139,7 @@ class SharedBlur {
       const int row = top + own_row;
       const bool has_run = own_row < round_rows && row < held_.height;
       Run sums = {};
-      if (has_run) sums = blurred(held_.offset(row, 0), sizeof(Rgb), held_.width, column);
+      if (has_run) sums = blurred(held_.offset(row, 0), sizeof(Value), held_.width, column);
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < kBlurRun; ++i) {
@@ -147,7 +150,7 @@ class SharedBlur {
     }
   }
 
-  HeldPixels held_;
+  HeldPixels<Value> held_;
   uint32_t weights_;
   float sigma_;
   int radius_;

@@ -65,10 +65,11 @@ __global__ void __launch_bounds__(kSweepThreads)
   }
 }
 
+template <class Element>
 __global__ void __launch_bounds__(kSweepThreads)
     max_pool_backward_kernel(const Sweep sweep, const PixelGrid input, const PixelGrid output,
-                             const float* out_gradient, const uint8_t* taps, const float* y,
-                             const BackwardCoefficients coefficients, float* dy) {
+                             const Element* out_gradient, const uint8_t* taps, const Element* y,
+                             const BackwardCoefficients coefficients, Element* dy) {
   const SweepThread thread(sweep);
   const BackwardGroup norm = coefficients.of(thread);
   for (int pixel = thread.first; pixel < thread.end; pixel += thread.stride) {
@@ -142,10 +143,13 @@ void enqueue(Queue& queue, const StemBackward& op) {
   if (supports_stem(queue.target(), op.shape)) return enqueue_stem(queue, op);
   const NormBackward& norm = op.norm;
   const Sweep sweep = plan_sweep(queue.target(), norm.dy.shape);
-  launch<max_pool_backward_kernel>(
-      queue, BackwardCoefficients::launch_of(sweep), sweep, grid_of(norm.dy.shape),
-      grid_of(norm.gradient.shape), norm.gradient.as<const float>(), op.taps.data(),
-      norm.input.y.as<const float>(), BackwardCoefficients(norm), norm.dy.as<float>());
+  with_element(norm.dy.type, [&](auto element) {
+    using Element = decltype(element);
+    launch<max_pool_backward_kernel<Element>>(
+        queue, BackwardCoefficients::launch_of(sweep), sweep, grid_of(norm.dy.shape),
+        grid_of(norm.gradient.shape), norm.gradient.as<const Element>(), op.taps.data(),
+        norm.input.y.as<const Element>(), BackwardCoefficients(norm), norm.dy.as<Element>());
+  });
   enqueue(queue, op.from_stored_dy());
 }
 

@@ -273,6 +273,9 @@ std::vector<Check> self_test_checks(int multiprocessors) {
   checks.push_back({"stem's backward pass", [=](Trial& trial) {
                       try_stem_backward(trial, {{3 * scale, 19, 35, kViewChannels}, 72, 7, 2});
                     }});
+  checks.push_back({"many-channel stem's backward pass", [=](Trial& trial) {
+                      try_stem_backward(trial, {{3 * scale, 9, 7, 8}, 16, 7, 2});
+                    }});
   std::ranges::move(augmentation_checks(scale), std::back_inserter(checks));
   const int rows = 66 + 8 * scale;
   checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, rows, 128, false, true); }});

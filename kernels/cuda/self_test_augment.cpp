@@ -1,5 +1,6 @@
 // The self-test of augmentation.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cuda/self_test.h"
 
@@ -10,11 +11,13 @@ namespace {
 constexpr int kTiledSize = 140;
 
 // Some crops are larger than a view of 35 px, and some smaller.
-void try_views(Trial& trial, DType pixels, int count, int size, int blur_size) {
-  const Shape images{2, 40, 36, 3};
-  const Shape views{count, size, size, kViewChannels};
+void try_views(Trial& trial, DType pixels, int count, int size, int blur_size,
+               AugmentKind kind = {}) {
+  const Shape images{2, 40, 36, kind.rgb ? 3 : 5};
+  const Shape views{count, size, size, view_channels(images.c)};
   std::vector<AugmentParams> params;
   AugmentParams aug{.brightness = 1.2F, .contrast = 0.7F, .saturation = 1.4F, .hue = 0.1F};
+  for (int c = 0; c < images.c; ++c) aug.channels[c] = {0.8F + 0.1F * c, 1.3F - 0.2F * c};
   for (int i = 0; i < count; ++i) {
     aug.image = i % images.n;
     aug.top = aug.left = i % 9;
@@ -25,12 +28,15 @@ void try_views(Trial& trial, DType pixels, int count, int size, int blur_size) {
     aug.flip = i % 3 == 0;
     aug.jitter = i % 4 != 3;
     aug.gray = i % 5 == 4;
+    if (kind.rotates) aug.rotation = {std::cos(1.0F + i), std::sin(1.0F + i)};
     params.push_back(aug);
   }
   void* samples = trial.input(trial.random_bytes(images.elements() * size_of(pixels))).data();
-  trial.backend().prepare(Augment{.images = {.shape = images}, .views = {.shape = views}});
+  trial.backend().prepare(
+      Augment{.images = {.shape = images}, .kind = kind, .views = {.shape = views}});
   trial.backend().run(Augment{.images = {samples, pixels, images},
                               .params = trial.input(params),
+                              .kind = kind,
                               .blur_size = blur_size,
                               .views = trial.output("views", views)});
 }
@@ -44,6 +50,15 @@ std::vector<Check> augmentation_checks(int multiprocessors) {
                       [=](Trial& trial) { try_views(trial, pixels, 4 + multiprocessors, 35, 9); }});
     checks.push_back({"augmentation in tiles", [=](Trial& trial) {
                         try_views(trial, pixels, 1, kTiledSize, pixels == DType::kU8 ? 3 : 1);
+                      }});
+  }
+  for (const bool rgb : {true, false}) {
+    const std::string name = rgb ? "rotation" : "augmentation of five channels";
+    checks.push_back({name, [=](Trial& trial) {
+                        try_views(trial, DType::kU16, 2 + multiprocessors, 19, 5, {rgb, true});
+                      }});
+    checks.push_back({name + " in tiles", [=](Trial& trial) {
+                        try_views(trial, DType::kU8, 1, kTiledSize, 1, {rgb, true});
                       }});
   }
   return checks;

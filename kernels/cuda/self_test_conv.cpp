@@ -68,6 +68,7 @@ void try_variant(Trial& trial, const ConvVariant& variant, const ConvProblem& pr
 std::vector<std::pair<const char*, ConvShape>> convolutions(int scale) {
   return {{"7x7 stem", {{2 * scale, 19, 35, kViewChannels}, 72, 7, 2}},
           {"3x3 stem", {{2 * scale, 9, 7, kViewChannels}, 16, 3, 1}},
+          {"many-channel stem", {{2 * scale, 11, 9, 8}, 16, 7, 2}},
           {"short-K", {{131 * scale, 1, 1, 40}, 72, 1, 1}},
           {"wide", {{135 * scale, 1, 1, 200}, 200, 1, 1}},
           {"narrow", {{29 * scale, 3, 3, 24}, 24, 3, 1}},

@@ -23,6 +23,9 @@ SIMCLR_HOST_DEVICE Rgb blend(Rgb p, float other, float factor) {
   return {clamp_unit(factor * p.r + base), clamp_unit(factor * p.g + base),
           clamp_unit(factor * p.b + base)};
 }
+SIMCLR_HOST_DEVICE float blend(float value, float other, float factor) {
+  return clamp_unit(factor * value + (1.0F - factor) * other);
+}
 
 // How far below the maximum a channel lies, as a share of the chroma, when the hue is `sixths`
 // (from -6 to 12) past the point where that channel starts to fall.

@@ -1,9 +1,9 @@
-// One axis of the resize and of the blur.
+// Where the resize, the rotation and the blur take a pixel from.
 #pragma once
 
 #include <cmath>
 
-#include "kernels/math/host_device.h"
+#include "kernels/math/augment_params.h"
 
 namespace simclr {
 
@@ -70,6 +70,25 @@ class ResizeAxis {
 
 SIMCLR_HOST_DEVICE ResizeWindow resize_window(int output, int source_size, int output_size) {
   return ResizeAxis(source_size, output_size).window(output);
+}
+
+// The two by two pixels that a rotated one blends. Those outside the view are black, and `first` is
+// from -1 to the view's size.
+struct RotatedPixel {
+  ResizePair down;
+  ResizePair across;
+};
+
+SIMCLR_HOST_DEVICE RotatedPixel rotated_from(Rotation rotation, int row, int column, int size) {
+  const float centre = 0.5F * static_cast<float>(size - 1);
+  const float y = static_cast<float>(row) - centre;
+  const float x = static_cast<float>(column) - centre;
+  const auto pair = [&](float offset) {
+    const float position = fminf(fmaxf(centre + offset, -1.0F), static_cast<float>(size));
+    return ResizePair{static_cast<int>(floorf(position)), position - floorf(position)};
+  };
+  return {pair(rotation.sine * x + rotation.cosine * y),
+          pair(rotation.cosine * x - rotation.sine * y)};
 }
 
 // Not normalised.

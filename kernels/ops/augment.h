@@ -8,14 +8,26 @@
 
 namespace simclr {
 
-// Crop, resize, flip, jitter, grey, blur, then (value - mean) / stddev; all in floating point.
+// What all views of a batch have in common.
+struct AugmentKind {
+  bool rgb = true;  // or else each channel is jittered on its own
+  bool rotates = false;
+};
+
+// Crop, resize, flip, rotate, jitter, grey, blur, then (value - mean) / stddev; all in floating
+// point.
 struct Augment {
-  Tensor images;  // [images, H, W, 3]; kU8 or kU16, whose full range is 0..1
+  Tensor images;  // [images, H, W, C]; kU8 or kU16, whose full range is 0..1
   std::span<const AugmentParams> params;  // one per view
-  int blur_size = 1;                      // odd, and blur_size / 2 < S
-  std::array<float, 3> mean{0, 0, 0};
-  std::array<float, 3> stddev{1, 1, 1};
-  Tensor views;  // out: [views, S, S, kViewChannels]
+  AugmentKind kind;
+  int blur_size = 1;  // odd, and blur_size / 2 < S
+  std::array<float, kMaxChannels> mean{};
+  std::array<float, kMaxChannels> stddev = [] {
+    std::array<float, kMaxChannels> ones{};
+    ones.fill(1);
+    return ones;
+  }();
+  Tensor views;  // out: [views, S, S, view_channels(C)]
 
   static constexpr const char* kName = "augment";
   OpCost cost() const { return {0, bytes_of(images, views)}; }

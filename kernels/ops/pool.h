@@ -28,8 +28,8 @@ struct MaxPool {
 SIMCLR_DECLARE_KERNELS(MaxPool)
 
 // From the gradient at a MaxPool's output, through the norm, to the weight gradient of the
-// convolution of the views before it. With 16-bit activations, a GPU stores neither the unpooled
-// gradient nor dy.
+// convolution of the views before it. With 16-bit activations and up to four channels, a GPU stores
+// neither the unpooled gradient nor dy.
 struct StemBackward {
   ConvShape shape;
   Tensor x;
@@ -42,7 +42,8 @@ struct StemBackward {
 
   static constexpr const char* kName = "stem backward";
   OpCost cost() const {
-    const double stored = x.type == DType::kF32 ? 2 * bytes_of(norm.dy) : 0;
+    const double stored =
+        x.type == DType::kF32 || shape.input.c != kViewChannels ? 2 * bytes_of(norm.dy) : 0;
     return {shape.flops(),
             bytes_of(x, norm.gradient, norm.input.y, taps, weight_gradient) + stored};
   }

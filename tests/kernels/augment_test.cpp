@@ -1,6 +1,7 @@
 // The views against the reference.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "tests/kernels/rig.h"
 
@@ -8,8 +9,9 @@ namespace simclr::test {
 namespace {
 
 TEST_P(Operation, Augment) {
-  for (const auto& [shape, pixels, size, blur_size, views] : view_cases()) {
-    SCOPED_TRACE(::testing::Message() << shape.h << "x" << shape.w << " to " << size);
+  for (const auto& [shape, pixels, size, blur_size, views, kind] : view_cases()) {
+    SCOPED_TRACE(::testing::Message()
+                 << shape.h << "x" << shape.w << "x" << shape.c << " to " << size);
     const double white = pixels == DType::kU8 ? 255 : 65535;
     Values images(shape.elements());
     for (double& value : images)
@@ -35,23 +37,33 @@ TEST_P(Operation, Augment) {
       aug.vertical_flip = i % 5 == 0;
       aug.jitter = uniform(0, 1) < 0.85 || i < 2;
       aug.gray = uniform(0, 1) < 0.2;
+      for (ChannelJitter& channel : aug.channels)
+        channel = {static_cast<float>(uniform(0.2, 1.8)), static_cast<float>(uniform(0.2, 1.8))};
+      const double angle = i % 4 == 3 ? i / 4 * std::numbers::pi / 2 : uniform(-4, 4);
+      if (kind.rotates)
+        aug.rotation = {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
       params[i] = aug;
     }
-    const Augment op{.images = input(shape, pixels, images),
-                     .params = input<AugmentParams>(params),
-                     .blur_size = blur_size,
-                     .mean = {0.4F, 0.5F, 0.3F},
-                     .stddev = {0.5F, 1, 2},
-                     .views = output({views + 1, size, size, kViewChannels}, type())};
-    backend().prepare(Augment{.images = {.shape = shape}, .views = {.shape = op.views.shape}});
+    Augment op{.images = input(shape, pixels, images),
+               .params = input<AugmentParams>(params),
+               .kind = kind,
+               .blur_size = blur_size,
+               .views = output({views + 1, size, size, view_channels(shape.c)}, type())};
+    for (int c = 0; c < shape.c; ++c) {
+      op.mean[c] = uniform(0.3, 0.5);
+      op.stddev[c] = uniform(0.5, 2);
+    }
+    backend().prepare(
+        Augment{.images = {.shape = shape}, .kind = kind, .views = {.shape = op.views.shape}});
     backend().run(op);
 
     Values want;
     for (const AugmentParams& each : params) {
-      const Values view = reference::view(shape, scaled(images, 1 / white), each, size, blur_size);
+      const Values view =
+          reference::view(shape, scaled(images, 1 / white), each, size, blur_size, kind.rgb);
       for (size_t i = 0; i < view.size(); ++i) {
-        want.push_back((view[i] - op.mean[i % 3]) / op.stddev[i % 3]);
-        if (i % 3 == 2) want.push_back(0);
+        want.push_back((view[i] - op.mean[i % shape.c]) / op.stddev[i % shape.c]);
+        if ((i + 1) % shape.c == 0) want.insert(want.end(), op.views.shape.c - shape.c, 0);
       }
     }
     // The jitter's factors can magnify the resize's fp32 error sixfold.

@@ -28,6 +28,9 @@ inline std::vector<ConvShape> conv_cases() {
       {{1, 20, 24, kViewChannels}, 72, 7, 2},
       {{3, 3, 2, kViewChannels}, 16, 7, 2},
       {{3, 9, 7, kViewChannels}, 24, 3, 1},
+      {{2, 19, 17, 8}, 72, 7, 2},
+      {{3, 3, 2, 24}, 16, 7, 2},
+      {{1, 9, 10, 32}, 8, 7, 2},
       {{3, 7, 5, 8}, 8, 3, 1},
       {{2, 9, 8, 24}, 40, 3, 1},
       {{5, 3, 3, 64}, 72, 3, 1},
@@ -144,6 +147,7 @@ struct ViewCase {
   int size;
   int blur_size;
   int views = 24;  // one for each order of the jitter
+  AugmentKind kind;
 };
 
 inline std::vector<ViewCase> view_cases() {
@@ -159,7 +163,16 @@ inline std::vector<ViewCase> view_cases() {
           // Four tiles on a T4, and one on the others.
           {{2, 30, 40, 3}, DType::kU16, 75, 7, 2},
           // Nine tiles on a T4, and four on the others.
-          {{2, 20, 24, 3}, DType::kU8, 139, 9, 2}};
+          {{2, 20, 24, 3}, DType::kU8, 139, 9, 2},
+          // Rotated, and then with channels that are jittered on their own.
+          {{2, 9, 14, 3}, DType::kU8, 12, 3, 12, {true, true}},
+          {{1, 20, 24, 3}, DType::kU16, 75, 7, 2, {true, true}},
+          {{2, 9, 14, 1}, DType::kU16, 11, 5, 24, {false, false}},
+          {{2, 9, 7, 3}, DType::kU8, 8, 3, 6, {false, false}},
+          {{2, 9, 7, 4}, DType::kU8, 1, 1, 6, {false, true}},
+          {{2, 25, 19, 9}, DType::kU16, 7, 3, 12, {false, true}},
+          {{2, 6, 5, 32}, DType::kU8, 6, 3, 6, {false, true}},
+          {{2, 20, 24, 5}, DType::kU16, 121, 5, 2, {false, true}}};
 }
 
 }  // namespace simclr::test

@@ -14,18 +14,14 @@ namespace {
   return describe(s.input) << " to " << s.filters << ", size " << s.size << ", stride " << s.stride;
 }
 
-bool reads_views(const ConvShape& shape) { return shape.input.c == kViewChannels; }
-
-Values as_input_of(const ConvShape& shape, Values x) {
-  for (size_t i = kViewChannels - 1; reads_views(shape) && i < x.size(); i += kViewChannels)
-    x[i] = 0;
-  return x;
+bool reads_views(const ConvShape& shape) {
+  return shape.input.c == kViewChannels || shape.size == 7;
 }
 
 TEST_P(Operation, ConvForward) {
   for (const ConvShape& shape : conv_cases()) {
     SCOPED_TRACE(describe(shape));
-    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values x = random(shape.input.elements(), type());
     const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
     const Values y = reference::conv(shape, x, weights);
     ConvForward op{shape, input(shape.input, type(), x), input(shape.weights(), type(), weights),
@@ -74,7 +70,7 @@ TEST_P(Operation, FoldedConv) {
   int variant = 0;
   for (const ConvShape& shape : conv_cases()) {
     SCOPED_TRACE(describe(shape));
-    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values x = random(shape.input.elements(), type());
     const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
     const Values bias = random(shape.filters, DType::kF32);
     FoldedConv op{.shape = shape,
@@ -99,7 +95,7 @@ TEST_P(Operation, FoldedConv) {
 TEST_P(Operation, ConvWeightGradient) {
   for (const ConvShape& shape : conv_cases()) {
     SCOPED_TRACE(describe(shape));
-    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values x = random(shape.input.elements(), type());
     const Values dy = random(shape.output().elements(), type());
     const ConvWeightGradient op{shape, input(shape.input, type(), x),
                                 input(shape.output(), type(), dy),
@@ -321,14 +317,15 @@ TEST_P(Operation, MaxPool) {
 }
 
 TEST_P(FusedNorm, InTheStemsBackwardPass) {
-  for (const ConvShape& shape : {ConvShape{{2, 13, 11, kViewChannels}, 8, 7, 2},
-                                 ConvShape{{3, 3, 2, kViewChannels}, 16, 7, 2},
-                                 ConvShape{{1, 32, 64, kViewChannels}, 16, 7, 2},
-                                 ConvShape{{3, 19, 37, kViewChannels}, 72, 7, 2}}) {
+  for (const ConvShape& shape :
+       {ConvShape{{2, 13, 11, kViewChannels}, 8, 7, 2},
+        ConvShape{{3, 3, 2, kViewChannels}, 16, 7, 2},
+        ConvShape{{1, 32, 64, kViewChannels}, 16, 7, 2},
+        ConvShape{{3, 19, 37, kViewChannels}, 72, 7, 2}, ConvShape{{2, 13, 11, 16}, 8, 7, 2}}) {
     SCOPED_TRACE(describe(shape));
     const Shape out = shape.output();
     const Shape pooled = max_pooled(out);
-    const Values x = as_input_of(shape, random(shape.input.elements(), type()));
+    const Values x = random(shape.input.elements(), type());
     const Values y = random(out.elements(), type(), 0.5, 2);
     const Values gamma = random(out.c, DType::kF32);
     const Values beta = random(out.c, DType::kF32);

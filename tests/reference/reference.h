@@ -83,7 +83,8 @@ void update(const UpdateRule& rule, const UpdateScalars& scalars, int step, cons
 
 // ---- views.cpp ----
 
-// From images in 0..1 to one view, [size, size, 3], before normalisation.
-Values view(Shape shape, const Values& images, const AugmentParams& aug, int size, int blur_size);
+// From images in 0..1 to one view, [size, size, channels], before normalisation.
+Values view(Shape shape, const Values& images, const AugmentParams& aug, int size, int blur_size,
+            bool rgb);
 
 }  // namespace simclr::reference

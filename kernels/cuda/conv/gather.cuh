@@ -206,18 +206,22 @@ __global__ void __launch_bounds__(kTileThreads, Mainloop::kResident)
   }
 }
 
+template <class Mainloop, class Epilogue>
+Launch gather_launch(const GatherPlan& plan) {
+  return {dim3(plan.parts() * plan.column_tiles), kTileThreads,
+          std::max(+Mainloop::kSharedBytes,
+                   EpilogueTile::kBlockBytes + sum_table_bytes(Epilogue::kKinds, kTileThreads))};
+}
+
 template <class Instructions, Major kWeightMajor, class Epilogue>
 void launch_gather(const Queue& queue, const GatherPlan& plan, const Tensor& source,
                    const Tensor& weights, const typename Epilogue::Arguments& arguments) {
   using Element = typename Instructions::Element;
   const auto launch_tile = [&](auto kind) {
     using Mainloop = GemmMainloop<Instructions, decltype(kind)::value, Major::kK, kWeightMajor>;
-    const int shared_bytes =
-        std::max(+Mainloop::kSharedBytes,
-                 EpilogueTile::kBlockBytes + sum_table_bytes(Epilogue::kKinds, kTileThreads));
     launch<conv_gather_kernel<Mainloop, kWeightMajor, Epilogue, Element>>(
-        queue, {dim3(plan.parts() * plan.column_tiles), kTileThreads, shared_bytes}, plan,
-        source.as<const Element>(), weights.as<const Element>(), arguments);
+        queue, gather_launch<Mainloop, Epilogue>(plan), plan, source.as<const Element>(),
+        weights.as<const Element>(), arguments);
   };
   if (plan.tile == TileKind::k128x128) return launch_tile(TileConstant<TileKind::k128x128>{});
   if (plan.tile == TileKind::k128x64) return launch_tile(TileConstant<TileKind::k128x64>{});

@@ -64,9 +64,25 @@ ConvPlan stem_weight_gradient(const Target& target, const ConvShape& shape, int 
           }};
 }
 
-bool supports_tile(const Target& target, const ConvShape& shape, TileKind tile) {
+bool supports_window(const Target& target, const ConvShape& shape) {
+  return target.type != DType::kF32 && shape.input.c != kViewChannels && shape.size > 1 &&
+         shape.input.c <= kTileK;
+}
+
+ConvPlan window_forward(const Target& target, const ConvShape& shape, int /*splits*/) {
+  const WindowPlan plan = plan_window(target, shape);
+  return {.scratch_bytes = channel_parts_bytes(kForwardSums, shape.filters, plan.gather.parts()),
+          .forward = [plan](Queue& queue, const ConvForward& op, const Folding& folding) {
+            enqueue_window(queue, plan, op, folding);
+          }};
+}
+
+// The weight gradient's columns run straight through the taps, so it takes any number of them.
+bool supports_tile(const Target& target, const ConvProblem& problem, TileKind tile) {
+  const ConvShape& shape = problem.shape;
   return target.type != DType::kF32 && shape.input.c != kViewChannels &&
-         shape.size * shape.size <= kMostTaps && (tile != TileKind::k256x64 || !target.turing());
+         (shape.size * shape.size <= kMostTaps || problem.pass == ConvPass::kWeightGradient) &&
+         (tile != TileKind::k256x64 || !target.turing());
 }
 
 ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits,

@@ -32,6 +32,14 @@ bool supports_stem(const Target& target, const ConvShape& shape);
 ConvPlan stem_forward(const Target& target, const ConvShape& shape, int splits);
 ConvPlan stem_weight_gradient(const Target& target, const ConvShape& shape, int splits);
 
+// ---- conv/window.cu ----
+
+void enqueue_window(Queue& queue, const WindowPlan& plan, const ConvForward& op,
+                    const Folding& folding);
+
+bool supports_window(const Target& target, const ConvShape& shape);
+ConvPlan window_forward(const Target& target, const ConvShape& shape, int splits);
+
 // ---- conv/forward.cu, conv/input_gradient.cu and conv/weight_gradient.cu ----
 
 void enqueue_tiled(Queue& queue, const GatherPlan& plan, const ConvForward& op,
@@ -47,7 +55,7 @@ struct TiledKernels {
   BlockNeeds block;
 };
 
-bool supports_tile(const Target& target, const ConvShape& shape, TileKind tile);
+bool supports_tile(const Target& target, const ConvProblem& problem, TileKind tile);
 ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits,
                     const TiledKernels& kernels);
 
@@ -61,7 +69,7 @@ template <ConvPass kPass, TileKind kTile>
 constexpr ConvVariant tiled_variant() {
   return {tiled_id(kTile), kPass,
           [](const Target& target, const ConvShape& shape) {
-            return supports_tile(target, shape, kTile);
+            return supports_tile(target, {kPass, shape}, kTile);
           },
           [](const Target& target, const ConvShape& shape, int splits) {
             return tiled_plan(

@@ -11,7 +11,7 @@ bool supports_patch(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   // On a smaller map, at least half of every tile would be wasted.
   const bool fills_tiles = std::min(shape.input.h, shape.input.w) > kPatchTileSide / 2;
-  return !target.turing() && supports_tile(target, shape, TileKind::k128x64) && shape.size == 3 &&
+  return !target.turing() && supports_tile(target, problem, TileKind::k128x64) && shape.size == 3 &&
          shape.stride == 1 && fills_tiles &&
          plan_patch(target, problem).source_channels <= kPatchChannels;
 }

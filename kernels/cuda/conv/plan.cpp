@@ -65,7 +65,7 @@ bool is_cheaper_by_position(const GatherPlan& plan, int tile_rows) {
 }
 
 GatherPlan begin_gather(Shape source, Shape out, int size) {
-  if (size * size > kMostTaps) throw std::invalid_argument("a 7x7 filter is for views only");
+  if (size * size > kMostTaps) throw std::invalid_argument("a 7x7 filter has too many taps");
   return {.images = source.n,
           .source_channels = source.c,
           .channels = out.c,
@@ -133,6 +133,14 @@ GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape,
     }
   }
   return with_tiles(target, plan, tile);
+}
+
+WindowPlan plan_window(const Target& target, const ConvShape& shape) {
+  GatherPlan gather = begin_gather(shape.input, shape.output(), 1);
+  gather.source_stride = shape.stride;
+  gather.classes[gather.class_count++] = {.grid = gather.out};
+  return {with_tiles(target, gather, kWindowTile), shape.size, FastDivmod(shape.input.c),
+          FastDivmod(shape.size * shape.input.c)};
 }
 
 ConvGeometry geometry_of(const ConvShape& shape) {

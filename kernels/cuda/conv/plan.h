@@ -99,6 +99,20 @@ GatherPlan plan_forward(const Target& target, const ConvShape& shape,
 GatherPlan plan_input_gradient(const Target& target, const ConvShape& shape,
                                std::optional<TileKind> tile = {});
 
+// A forward pass whose K runs straight through the filter's window. `gather` has no taps.
+struct WindowPlan {
+  GatherPlan gather;
+  int size = 0;
+  FastDivmod channels;
+  FastDivmod row_length;  // size * channels
+
+  SIMCLR_HOST_DEVICE int length() const { return size * row_length.value(); }
+};
+
+inline constexpr TileKind kWindowTile = TileKind::k128x64;
+
+WindowPlan plan_window(const Target& target, const ConvShape& shape);
+
 // ---- Weight gradient ----
 
 // What the kernels need of a ConvShape.

@@ -18,7 +18,7 @@ int source_channels(const ConvProblem& problem) {
 
 bool supports_pointwise(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
-  return !target.turing() && supports_tile(target, shape, TileKind::k128x64) && shape.size == 1 &&
+  return !target.turing() && supports_tile(target, problem, TileKind::k128x64) && shape.size == 1 &&
          shape.stride == 1 && source_channels(problem) <= kMostSourceChannels;
 }
 

@@ -27,7 +27,7 @@ struct ConvProblem {
 
   // Views need no input gradient.
   constexpr bool exists() const {
-    return pass != ConvPass::kInputGradient || shape.input.c != kViewChannels;
+    return pass != ConvPass::kInputGradient || (shape.input.c != kViewChannels && shape.size != 7);
   }
 
   bool operator==(const ConvProblem&) const = default;

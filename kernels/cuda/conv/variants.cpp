@@ -22,6 +22,7 @@ constexpr ConvVariant kVariants[] = {
     {"plain", kWeightGradient, supports_plain, plain_weight_gradient},
     {"stem", kForward, supports_stem, stem_forward},
     {"stem", kWeightGradient, supports_stem, stem_weight_gradient},
+    {"window", kForward, supports_window, window_forward},
     tiled_variant<kForward, k128x128>(),
     tiled_variant<kForward, k256x64>(),
     tiled_variant<kForward, k128x64>(),
@@ -49,6 +50,11 @@ std::string_view default_id(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   if (supports_plain(target, shape)) return "plain";
   if (supports_stem(target, shape)) return "stem";
+  // The tiled kernel would pad each tap to a whole step.
+  if (problem.pass == kForward && supports_window(target, shape) &&
+      (shape.input.c < kTileK || shape.size * shape.size > kMostTaps)) {
+    return "window";
+  }
   if (problem.pass == kForward) return tiled_id(plan_forward(target, shape).tile);
   if (problem.pass == kInputGradient) return tiled_id(plan_input_gradient(target, shape).tile);
   return tiled_id(plan_weight_gradient(target, shape).tile);

@@ -19,7 +19,7 @@ template <ConvPass kPass, TileKind kTile>
 constexpr ConvVariant wgmma_variant() {
   return {wgmma_id(kTile), kPass,
           [](const Target& target, const ConvShape& shape) {
-            return target.has_wgmma && supports_tile(target, shape, kTile);
+            return target.has_wgmma && supports_tile(target, {kPass, shape}, kTile);
           },
           [](const Target& target, const ConvShape& shape, int splits) {
             return tiled_plan(target, {kPass, shape}, kTile, splits,
