@@ -45,13 +45,14 @@ void make_views(const Dataset& dataset, const BatchSource& source, int64_t steps
   Memory memory(*backend);
   BatchLoader loader(memory, dataset, source);
   const int size = source.views[0].size;
-  const Tensor views = memory.tensor(
-      Use::kInput, {source.most_images * source.views[0].count(), size, size, kViewChannels});
+  const Tensor views =
+      memory.tensor(Use::kInput, {source.most_images * source.views[0].count(), size, size,
+                                  view_channels(dataset.format().channels)});
   for (int64_t step = 0; step < steps; ++step) {
     before_step(step);
     if (step == 0) loader.start(0, steps);
     const Batch batch = loader.next();
-    backend->run(ViewFormat().operation(batch.images, batch.params[0], views));
+    backend->run(ViewFormat().operation(batch.images, batch.kind, batch.params[0], views));
     loader.release();
   }
 }

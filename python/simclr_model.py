@@ -2,9 +2,12 @@
 
     from simclr_model import load
     model = load("encoder.safetensors")   # in eval mode; needs torch and safetensors
-    features = model(images)              # [N, 3, H, W], normalised by model.mean and model.std
+    features = model(images)              # [N, C, H, W], normalised by model.mean and model.std
 
-`model.pixel_range` is the stored values that were 0 and 1 in training, where the file says.
+`model.pixel_range` is the stored values that were 0 and 1 in training, where the file says
+and the channels share them; `model.pixel_ranges` has such a pair for each channel.
+`model.channels` is the stored channels that were chosen, in order, or None for plain RGB.
+`model.resize` is how whole images became squares: "crop", "pad" or "squash".
 A file exported --with-head also gives `model.head`.
 """
 
@@ -56,9 +59,9 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, arch: str, width: int = 64, stem: str = "imagenet") -> None:
+    def __init__(self, arch: str, width: int = 64, stem: str = "imagenet", in_chans: int = 3) -> None:
         super().__init__()
-        self.conv1 = conv(3, width, 3) if stem == "cifar" else conv(3, width, 7, 2)
+        self.conv1 = conv(in_chans, width, 3) if stem == "cifar" else conv(in_chans, width, 7, 2)
         self.bn1 = nn.BatchNorm2d(width)
         self.maxpool = nn.Identity() if stem == "cifar" else nn.MaxPool2d(3, 2, 1)
         self.features = width
@@ -71,9 +74,12 @@ class ResNet(nn.Module):
                 self.features = block.filters
             self.add_module(f"layer{stage + 1}", layer)
         self.head: nn.Module = nn.Identity()
-        self.mean = [0.0] * 3
-        self.std = [1.0] * 3
+        self.mean = [0.0] * in_chans
+        self.std = [1.0] * in_chans
         self.pixel_range: list[float] | None = None
+        self.pixel_ranges: list[list[float]] | None = None
+        self.channels: list[int] | None = None
+        self.resize = "crop"
 
     def forward(self, images: Tensor) -> Tensor:
         x: Tensor = self.maxpool(self.bn1(self.conv1(images)).relu_())
@@ -105,7 +111,7 @@ def load(path: str | Path) -> ResNet:
 
     with safe_open(path, "pt") as file:
         about = file.metadata()
-    model = ResNet(about["arch"], int(about["width"]), about["stem"])
+    model = ResNet(about["arch"], int(about["width"]), about["stem"], int(about.get("in_chans", 3)))
     if "head" in about:
         hidden, size = int(about["proj_hidden"]), int(about["proj_dim"])
         layers = int(about.get("head_layers", 2))
@@ -114,5 +120,12 @@ def load(path: str | Path) -> ResNet:
     model.std = [float(value) for value in about["std"].split(",")]
     if "pixel_range" in about:
         model.pixel_range = [float(value) for value in about["pixel_range"].split(",")]
+        model.pixel_ranges = [list(model.pixel_range) for _ in model.mean]
+    if "pixel_ranges" in about:
+        ends = [float(value) for value in about["pixel_ranges"].split(",")]
+        model.pixel_ranges = [ends[first : first + 2] for first in range(0, len(ends), 2)]
+    if "channels" in about:
+        model.channels = [int(number) for number in about["channels"].split(",")]
+    model.resize = about.get("resize", "crop")
     model.load_state_dict(load_file(path), strict=True)
     return model.eval()

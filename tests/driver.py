@@ -191,12 +191,12 @@ def assert_same_run(run, other):
     assert untimed_rows(run) == untimed_rows(other) != []
 
 
-def pictures(count, height, width=None, seed=0):
+def pictures(count, height, width=None, seed=0, channels=3):
     """Smooth and noisy at once, and unlike each other."""
     width = width or height
     random = np.random.default_rng(seed)
     y, x = np.mgrid[:height, :width] / max(height, width)
-    a, b, phase = random.uniform(-9, 9, (3, count, 1, 1, 3))
+    a, b, phase = random.uniform(-9, 9, (3, count, 1, 1, channels))
     waves = np.sin(a * x[..., None] + b * y[..., None] + phase)
     noise = random.normal(0, 12, waves.shape)
     return np.clip(128 + 100 * waves + noise, 0, 255).astype(np.uint8)

@@ -97,10 +97,6 @@ std::string describe_seconds(double seconds) {
                      : fmt::format("{}s", whole);
 }
 
-std::string counted(long long count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string shell_quoted(std::string_view word) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "io/util/describe_bytes.h"
+#include "io/util/text.h"
 
 namespace simclr {
 
@@ -52,8 +53,6 @@ void guard_standard_streams();
 
 // As in "2h 05m".
 std::string describe_seconds(double seconds);
-// As in "1 rank" and "2 ranks".
-std::string counted(long long count, std::string_view noun);
 // For a command that the user may paste.
 std::string shell_quoted(std::string_view word);
 

@@ -199,16 +199,22 @@ Option& OptionSet::number(std::string name, double& field, Range range, std::str
       [&field] { return field; });
 }
 
-Option& OptionSet::colour(std::string name, std::array<double, 3>& field, Range range,
-                          std::string help) {
+Option& OptionSet::per_channel(std::string name, ChannelValues& field, Range range,
+                               std::string help) {
   const auto parse = [&field, range](const std::string& text) {
-    const std::vector<std::string_view> parts = split(text, ',');
-    if (parts.size() != 1 && parts.size() != 3)
-      throw InputError("three numbers as R,G,B, or one for all");
-    for (size_t c = 0; c < 3; ++c) field[c] = parse_real(parts[c % parts.size()], range);
+    std::vector<double> values;
+    if (text != "auto") {
+      for (const std::string_view part : split(text, ','))
+        values.push_back(parse_real(part, range));
+    }
+    if (values.size() > kMaxChannels)
+      throw InputError(fmt::format("at most {} numbers, one for each channel", kMaxChannels));
+    field = ChannelValues(values);
   };
-  return add(std::move(name), "R,G,B", std::move(help), parse,
-             [&field] { return std::vector<double>(field.begin(), field.end()); });
+  return add(std::move(name), "LIST", std::move(help), parse, [&field]() -> Option::Value {
+    if (field.is_auto()) return field.text();
+    return std::vector(field.values().begin(), field.values().end());
+  });
 }
 
 Option& OptionSet::duration(std::string name, double& seconds, std::string help) {

@@ -13,6 +13,8 @@
 #include <variant>
 #include <vector>
 
+#include "app/cli/channel_values.h"
+
 namespace simclr {
 
 // Later sources win.
@@ -66,7 +68,7 @@ class OptionSet {
   Option& number(std::string name, int& field, Range range, std::string help);
   Option& number(std::string name, int64_t& field, Range range, std::string help);
   Option& number(std::string name, double& field, Range range, std::string help);
-  Option& colour(std::string name, std::array<double, 3>& field, Range range, std::string help);
+  Option& per_channel(std::string name, ChannelValues& field, Range range, std::string help);
   Option& duration(std::string name, double& seconds, std::string help);
 
   // names[i] stands for the enumerator of value i.

@@ -59,6 +59,7 @@ BatchSource FeatureReader::batch_source(const Views& views) const {
                        return std::vector(begin + first,
                                           begin + std::min(first + pass_images_, list_.size()));
                      }};
+  source.resize = format_.resize;
   if (!views.random) return source;
   source.random = [random = views.random](int64_t /*round*/, int64_t image, int view) {
     return random(image, view);
@@ -84,7 +85,7 @@ int64_t FeatureReader::host_bytes() const {
 FeatureBlock FeatureReader::run_pass(const Batch& batch, int64_t first) const {
   Backend& backend = *context_.device.backend;
   const auto views = static_cast<int>(batch.params[0].size());
-  backend.run(format_.operation(batch.images, batch.params[0], network_.views(views)));
+  backend.run(format_.operation(batch.images, batch.kind, batch.params[0], network_.views(views)));
   const Tensor out = network_.run(views, output_);
 
   const auto labels = std::span(list_.labels).subspan(first, batch.indices.size());

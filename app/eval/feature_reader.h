@@ -55,7 +55,7 @@ class FeatureReader {
   struct Views {
     InferenceNetwork::Output output = InferenceNetwork::Output::kFeatures;
     std::vector<AugmentConfig> augment{AugmentConfig()};
-    SlotFiller::Random random;  // without it, a view is the image's centre crop
+    SlotFiller::Random random;  // without it, a view is of the whole image
   };
 
   // Allocates and prepares all that reading will need on the device.

@@ -44,7 +44,7 @@ Digest digest_of(int64_t index, const Image& image, const std::optional<ImageFor
   }
   const std::string_view bytes(reinterpret_cast<const char*>(pixels.data()), pixels.size());
   return {index, std::hash<std::string_view>()(bytes),
-          !bytes.starts_with(bytes.substr(3 * image.format.bits / 8))};
+          !bytes.starts_with(bytes.substr(image.format.channels * image.format.bits / 8))};
 }
 
 // Collective. By rising hash, on every rank.

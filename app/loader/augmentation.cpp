@@ -32,15 +32,25 @@ AugmentParams random_crop(double min_scale, RandomStream& random, int height, in
                  std::min(width, rounded(height * kWidestRatio)));
 }
 
+Rotation random_rotation(Rotate rotate, double turns) {
+  constexpr Rotation kQuarters[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
+  if (rotate == Rotate::kNone) return {};
+  if (rotate == Rotate::kQuarter) return kQuarters[static_cast<int>(4 * turns)];
+  const double angle = 2 * std::numbers::pi * turns;
+  return {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
+}
+
 }  // namespace
 
-Augment ViewFormat::operation(const Tensor& images, std::span<const AugmentParams> params,
-                              const Tensor& views) const {
+Augment ViewFormat::operation(const Tensor& images, AugmentKind kind,
+                              std::span<const AugmentParams> params, const Tensor& views) const {
   // The blur's kernel is odd, and near a tenth of the side.
-  Augment op{images, params, views.shape.h / 10 | 1};
+  Augment op{images, params, kind, views.shape.h / 10 | 1};
   op.views = views;
-  std::copy(mean.begin(), mean.end(), op.mean.begin());
-  std::copy(stddev.begin(), stddev.end(), op.stddev.begin());
+  for (int c = 0; c < images.shape.c; ++c) {
+    op.mean[c] = static_cast<float>(mean[c]);
+    op.stddev[c] = static_cast<float>(stddev[c]);
+  }
   return op;
 }
 
@@ -54,9 +64,10 @@ AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream ra
 
   params.jitter = random.chance(config.jitter_probability) && config.jitter_strength > 0;
   const double spread = 0.8 * config.jitter_strength;
-  for (float* factor : {&params.brightness, &params.contrast, &params.saturation}) {
-    *factor = static_cast<float>(random.uniform(std::max(0.0, 1 - spread), 1 + spread));
-  }
+  const auto factor = [&] {
+    return static_cast<float>(random.uniform(std::max(0.0, 1 - spread), 1 + spread));
+  };
+  for (float* each : {&params.brightness, &params.contrast, &params.saturation}) *each = factor();
   params.hue = static_cast<float>(0.2 * config.jitter_strength * random.uniform(-1, 1));
   for (int i = kJitterSteps - 1; i > 0; --i)
     std::swap(params.order[i], params.order[random.below(i + 1)]);
@@ -64,12 +75,34 @@ AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream ra
   params.gray = random.chance(config.gray_probability);
   const auto sigma = static_cast<float>(random.uniform(0.1, 2));
   params.blur_sigma = random.chance(config.blur_probability) ? sigma : 0;
+
+  // The rest come last, so they can be left out.
+  if (config.rotate == Rotate::kNone && config.jitters_colours()) return params;
+  params.rotation = random_rotation(config.rotate, random.uniform());
+  if (config.jitters_colours() || !params.jitter) return params;
+  for (ChannelJitter& channel : params.channels) {
+    channel = config.jitter_channels == JitterChannels::kShared
+                  ? ChannelJitter{params.brightness, params.contrast}
+                  : ChannelJitter{factor(), factor()};
+  }
   return params;
 }
 
-AugmentParams center_crop_params(int height, int width) {
+AugmentParams whole_image_params(Resize how, int height, int width) {
+  if (how != Resize::kCrop) return {.height = height, .width = width};
   const int side = std::min(height, width);
   return centred(height, width, side, side);
+}
+
+AugmentKind kind_of(std::span<const ViewGroup> groups, int channels) {
+  AugmentKind kind{.rgb = channels == 3};
+  for (const ViewGroup& group : groups) {
+    for (const AugmentConfig& view : group.views) {
+      kind.rgb &= view.jitters_colours();
+      kind.rotates |= view.rotate != Rotate::kNone;
+    }
+  }
+  return kind;
 }
 
 }  // namespace simclr

@@ -8,10 +8,10 @@ BatchLoader::BatchLoader(Memory& memory, const Dataset& dataset, BatchSource sou
     : backend_(memory.backend()),
       dataset_(dataset),
       source_(std::move(source)),
-      filler_(dataset, source_.views) {
+      filler_(dataset, source_.views, source_.random ? Resize::kCrop : source_.resize) {
   const ImageFormat& format = filler_.slot_format();
   const Shape shape{source_.most_images * filler_.slots_per_image(), format.height, format.width,
-                    3};
+                    format.channels};
   const DType type = format.bits == 8 ? DType::kU8 : DType::kU16;
   const int views = source_.most_images * filler_.views_per_image();
   for (Slot& slot : host_) {
@@ -25,8 +25,11 @@ BatchLoader::BatchLoader(Memory& memory, const Dataset& dataset, BatchSource sou
     if (source_.with_labels) slot.labels = memory.array<int32_t>(Use::kInput, source_.most_images);
   }
   for (const ViewGroup& group : source_.views) {
-    const Shape made{source_.most_images * group.count(), group.size, group.size, kViewChannels};
-    backend_.prepare(Augment{.images = {.shape = shape}, .views = {.shape = made}});
+    const Shape made{source_.most_images * group.count(), group.size, group.size,
+                     view_channels(format.channels)};
+    backend_.prepare(Augment{.images = {.shape = shape},
+                             .kind = kind_of(source_.views, format.channels),
+                             .views = {.shape = made}});
   }
 }
 
@@ -53,7 +56,8 @@ void BatchLoader::fill(int64_t step, Slot& slot) {
 
 Batch BatchLoader::device_batch(int slot, int images) const {
   const Slot& device = device_[slot];
-  Batch batch{.images = device.images, .slot = slot};
+  Batch batch{
+      .images = device.images, .kind = kind_of(source_.views, device.images.shape.c), .slot = slot};
   batch.images.shape.n = images * filler_.slots_per_image();
   std::span<const AugmentParams> rest = device.params;
   for (const ViewGroup& group : source_.views) {

@@ -21,12 +21,14 @@ struct BatchSource {
   int most_images = 0;
   std::vector<ViewGroup> views;
   std::function<std::vector<int64_t>(int64_t step)> images;                   // at least one
-  std::function<RandomStream(int64_t step, int64_t image, int view)> random;  // or centre crops
+  std::function<RandomStream(int64_t step, int64_t image, int view)> random;  // or whole images
   bool with_labels = false;
+  Resize resize = Resize::kCrop;  // of whole images
 };
 
 struct Batch {
   Tensor images;
+  AugmentKind kind;
   // For each view group. An image's views follow each other.
   std::vector<std::span<const AugmentParams>> params;
   std::span<const int32_t> labels;   // if asked for; kNoLabel also for an image that was replaced

@@ -6,6 +6,7 @@
 #include <exception>
 #include <sstream>
 
+#include "app/loader/pixel_options.h"
 #include "app/runtime/thread_plan.h"
 #include "io/dataset/formats/axes.h"
 #include "io/dataset/infer/image_table.h"
@@ -64,20 +65,6 @@ void check_unless_empty(Option& option, std::function<void(const std::string&)> 
 
 }  // namespace
 
-PixelRange parse_pixel_range(const std::string& text) {
-  const size_t dots = text.find("..");
-  std::istringstream words(dots == std::string::npos
-                               ? text
-                               : fmt::format("{},{}", text.substr(0, dots), text.substr(dots + 2)));
-  PixelRange range;
-  char comma = 0;
-  if (!(words >> range.low >> comma >> range.high) || comma != ',' || words >> comma ||
-      range.low >= range.high || !std::isfinite(range.high - range.low)) {
-    throw InputError("two rising numbers, as in 0,4095");
-  }
-  return range;
-}
-
 Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help) {
   Option& option = options.path(std::move(name), field, "FILE[:PART]", std::move(help));
   // A run's record makes paths absolute, which would spoil "none" or the name of an array.
@@ -94,14 +81,21 @@ void DataOptions::declare(OptionSet& options) {
                  "Where the labels are: a label file, the name of an array in the data file, or "
                  "none to skip them. PART selects an array or a column")
       .by_default("detected from the data");
+  check_unless_empty(
+      options
+          .text("channels", channels, "LIST",
+                "Stored channels that the network sees, in this order: all, or up to 32 numbers "
+                "from 0, as in 3,2,1 or 0-7,11")
+          .by_default("those of the training data; else 1 to 4 become RGB, and more are all used"),
+      parse_channels);
   Option& range = options
                       .text("pixel-range", pixel_range, "LOW,HIGH",
                             "Stored pixel values that map to black and white. Values outside this "
-                            "range are clipped")
+                            "range are clipped. With --channels, each may have its own pair")
                       .by_default("that of the training data, or estimated from a sample");
-  check_unless_empty(range, parse_pixel_range);
+  check_unless_empty(range, parse_pixel_ranges);
   options.choice("channel-axis", channel_axis, kChannelAxisNames,
-                 "Position of the colour channel axis in an image array");
+                 "Position of the channel axis in an image array");
   Option& order = options
                       .text("axes", axes, "ORDER",
                             "Order of an image array's axes as stored, such as NHWC, or HW for one "
@@ -157,7 +151,8 @@ Dataset DataOptions::open(const World& world, Console& console, const std::strin
                       .training = std::move(training),
                       .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
                       .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
-  if (!pixel_range.empty()) options.pixel_range = parse_pixel_range(pixel_range);
+  if (!pixel_range.empty()) options.pixel_ranges = parse_pixel_ranges(pixel_range);
+  if (!channels.empty()) options.channels = parse_channels(channels);
   if (!formats.empty()) options.formats = parse_formats(formats);
   if (reader_threads == 0) {
     options.policy.threads = std::min(plan_threads(world).cores, kMostReaderThreads);

@@ -13,9 +13,6 @@ namespace simclr {
 // An option whose value is as that of --labels.
 Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help);
 
-// LOW,HIGH or LOW..HIGH. Throws InputError.
-PixelRange parse_pixel_range(const std::string& text);
-
 // What it is, and below that how it is read.
 void announce_data(Console& console, std::string_view title, const Dataset& dataset);
 
@@ -27,6 +24,7 @@ struct DataOptions {
                TrainingData training = {}) const;
 
   std::string labels;
+  std::string channels;
   std::string pixel_range;
   ChannelAxis channel_axis = ChannelAxis::kAuto;
   std::string axes;

@@ -21,15 +21,17 @@ int most_reduction(const AugmentParams& crop, int view_size) {
 
 }  // namespace
 
-SlotFiller::SlotFiller(const Dataset& dataset, std::vector<ViewGroup> groups)
-    : reader_(dataset), groups_(std::move(groups)), slot_(dataset.format()) {
+SlotFiller::SlotFiller(const Dataset& dataset, std::vector<ViewGroup> groups, Resize resize)
+    : reader_(dataset), groups_(std::move(groups)), resize_(resize), slot_(dataset.format()) {
   int view_size = 0;
   for (const ViewGroup& group : groups_) {
     views_per_image_ += group.count();
     view_size = std::max(view_size, group.size);
     reduces_ &= std::ranges::all_of(group.views, &AugmentConfig::reduce_jpegs);
   }
-  whole_images_ = is_moderate(slot_, view_size) && !dataset.sizes_may_vary();
+  const bool pads = resize == Resize::kPad && slot_.height != slot_.width;
+  if (pads) slot_.height = slot_.width = std::max(slot_.height, slot_.width);
+  whole_images_ = is_moderate(slot_, view_size) && !dataset.sizes_may_vary() && !pads;
   if (whole_images_) return;
   // Every crop of files of one size fits, so that they give the views of their packed copy.
   if (!is_moderate(slot_, view_size)) slot_.height = slot_.width = 0;
@@ -52,7 +54,7 @@ std::vector<ReadWarning> SlotFiller::fill(std::span<const int64_t> indices, cons
               random ? sample_augment_params(group.views[view],
                                              random(indices[position], first_view + view), height,
                                              width)
-                     : center_crop_params(height, width));
+                     : whole_image_params(resize_, height, width));
       }
       first_view += group.count();
     }
@@ -63,7 +65,11 @@ std::vector<ReadWarning> SlotFiller::fill(std::span<const int64_t> indices, cons
         image.reduced_from.value_or(ImageSize{image.format.height, image.format.width});
     for_views(position, full.height, full.width, [&](int64_t number, int size, AugmentParams view) {
       view.image = static_cast<int32_t>(whole_images_ ? position : number);
-      if (!whole_images_) crop_into_slot(image, size, view, slot(number));
+      if (resize_ == Resize::kPad && full.height != full.width) {
+        pad_into_slot(image, size, view, slot(number));
+      } else if (!whole_images_) {
+        crop_into_slot(image, size, view, slot(number));
+      }
       params[number] = view;
     });
   };
@@ -92,12 +98,19 @@ void SlotFiller::crop_into_slot(const Image& image, int view_size, AugmentParams
   if (image.reduced_from) {
     part = rescaled(part, *image.reduced_from, {image.format.height, image.format.width});
   }
-  const ImageFormat kept{part.height <= slot_.height ? part.height : view_size,
-                         part.width <= slot_.width ? part.width : view_size, slot_.bits};
+  const ImageFormat kept = slot_.with_size(part.height <= slot_.height ? part.height : view_size,
+                                           part.width <= slot_.width ? part.width : view_size);
   resize_crop(image, part, kept, slot_.width, slot);
   crop.top = crop.left = 0;
   crop.height = kept.height;
   crop.width = kept.width;
+}
+
+void SlotFiller::pad_into_slot(const Image& image, int view_size, AugmentParams& crop,
+                               std::span<std::byte> slot) const {
+  const int side = std::max(image.format.height, image.format.width);
+  crop.height = crop.width = side <= std::min(slot_.height, slot_.width) ? side : view_size;
+  resize_whole(image, Resize::kPad, slot_.with_size(crop.height, crop.width), slot_.width, slot);
 }
 
 }  // namespace simclr

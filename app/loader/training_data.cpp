@@ -1,12 +1,15 @@
 #include "app/loader/training_data.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/cli/config_file.h"
-#include "app/loader/data_options.h"
+#include "app/loader/pixel_options.h"
+#include "app/runtime/world.h"
 #include "io/dataset/spec_json.h"
 #include "io/run/checkpoint.h"
 #include "io/util/file_system.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -16,8 +19,9 @@ constexpr const char* kRangeKey = "pixel_range";
 
 TrainingData legacy_data(const std::string& range, const std::string& where) {
   try {
-    return {.legacy = true,
-            .legacy_range = range.empty() ? std::nullopt : std::optional(parse_pixel_range(range))};
+    return {
+        .legacy = true,
+        .legacy_range = range.empty() ? std::nullopt : std::optional(parse_pixel_ranges(range)[0])};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: the pixel range must be {}", where, error.what()));
   }
@@ -30,6 +34,7 @@ TrainingData trained_on(const Dataset& dataset) {
   return {.spec = DatasetSpec{.shards = spec.shards,
                               .pixels = spec.pixels,
                               .labels = {{}, spec.labels.class_names, spec.labels.class_numbers}},
+          .channels = dataset.format().channels,
           .legacy_rules = spec.legacy_rules};
 }
 
@@ -76,10 +81,36 @@ void write_training_data(const TrainingData& data, std::map<std::string, std::st
   // Weights from elsewhere get an empty record, which tells them from an older release's.
   const DatasetSpec& spec = data.spec.value_or(DatasetSpec());
   metadata[kRecordKey] = to_record(spec);
-  const std::optional<TypedRange> pixels = spec.pixels.unpacked_range();
-  if (pixels && !spec.shards.empty()) metadata[kRangeKey] = to_text(pixels->range);
+  if (spec.shards.empty()) return;
+  const PixelSpec& pixels = spec.pixels;
+  if (!pixels.bands.empty())
+    metadata["channels"] = fmt::format("{}", fmt::join(pixels.source_numbers(), ","));
+  std::vector<PixelRange> ranges;
+  for (int c = 0; c < pixels.format.channels; ++c) {
+    const std::optional<TypedRange> source = pixels.scale(c).unpacked_range();
+    if (!source) return;
+    ranges.push_back(source->range);
+  }
+  if (std::ranges::count(ranges, ranges[0]) == std::ssize(ranges)) {
+    metadata[kRangeKey] = to_text(ranges[0]);
+  } else {
+    metadata["pixel_ranges"] = to_text(ranges);
+  }
 }
 
-std::string to_text(const PixelRange& range) { return fmt::format("{},{}", range.low, range.high); }
+void check_channels(const Dataset& dataset, std::string_view option, int wanted) {
+  const PixelSpec& pixels = dataset.spec().pixels;
+  if (pixels.format.channels == wanted) return;
+  throw AgreedInputError(fmt::format(
+      "the encoder takes {}, but {} gives {}{}. {}", counted(wanted, "channel"), option,
+      pixels.format.channels,
+      pixels.format.channels == pixels.channels
+          ? ""
+          : fmt::format(" from the {} stored", pixels.channels),
+      wanted == 3 ? "Choose three with --channels, or adapt the encoder with trainer train --init"
+                  : "Choose as many with --channels, in the order of training"));
+}
+
+std::string to_text(const PixelRange& range) { return to_text(std::span(&range, 1)); }
 
 }  // namespace simclr

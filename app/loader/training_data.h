@@ -23,6 +23,9 @@ TrainingData resumed_data(const RunFolder& folder);
 TrainingData read_training_data(const std::map<std::string, std::string>& metadata);
 void write_training_data(const TrainingData& data, std::map<std::string, std::string>& metadata);
 
+// Throws AgreedInputError unless the data, which `option` names, suits an encoder's input.
+void check_channels(const Dataset& dataset, std::string_view option, int wanted);
+
 // As --pixel-range takes it.
 std::string to_text(const PixelRange& range);
 

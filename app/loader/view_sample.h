@@ -11,8 +11,11 @@ namespace simclr {
 struct ViewSample {
   ViewFormat format;
   int images = 0;
-  int views = 0;              // per image
-  std::vector<float> pixels;  // [view, image, size, size, 3], as the network gets them
+  int views = 0;  // per image
+  int channels = 3;
+  bool rgb = true;
+  std::vector<float> pixels;  // [view, image, size, size, channels], as the network gets them
+  std::vector<float> angles;  // [view, image], in degrees counter-clockwise; none without --rotate
   std::vector<int64_t> indices;
   std::vector<ReadWarning> read_warnings;
 };
@@ -21,15 +24,17 @@ struct ViewSample {
 ViewSample sample_views(Backend& backend, const Dataset& dataset, const BatchSource& source,
                         ViewFormat format, int group = 0);
 
-// The first 32 images, eight to a row, with the views of each below one another.
+// The first images, with the views of each below one another. Channels that are not RGB stand side
+// by side in grey. A row has eight squares, or as many as one image needs.
 struct ContactSheet {
   explicit ContactSheet(const ViewSample& sample);
+
+  // How many it shows of this data.
+  static int most_images(const Dataset& dataset);
 
   int height;
   int width;
   std::vector<uint8_t> pixels;  // [height, width, 3]
 };
-
-inline constexpr int kContactSheetImages = 32;
 
 }  // namespace simclr

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "app/nn/resnet.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -87,7 +88,8 @@ void Architecture::set_name(std::string_view name) {
 }
 
 std::string Architecture::describe() const {
-  return fmt::format("{}, width {}, {} stem", name(), width, name_of(stem, kStemNames));
+  return fmt::format("{}, width {}, {} stem{}", name(), width, name_of(stem, kStemNames),
+                     channels == 3 ? "" : " for " + counted(channels, "channel"));
 }
 
 std::unique_ptr<Encoder> Architecture::make_encoder(ParameterStore& store) const {

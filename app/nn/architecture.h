@@ -47,6 +47,7 @@ struct Architecture {
   int features() const;
 
   EncoderId encoder{};
+  int channels = 3;  // of its input, which the data decides
   int width = 64;
   Stem stem = Stem::kAuto;
   HeadConfig head;

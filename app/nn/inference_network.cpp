@@ -21,7 +21,8 @@ int InferenceNetwork::usual_views(const Architecture& architecture, int view_siz
   constexpr int64_t kMostViews = 512;
   const int64_t budget =
       on_gpu && type != DType::kF32 ? 1 << 26 : 1 << 24;  // elements of one buffer
-  const int64_t largest = Network(architecture).encoder->largest_activation(view_size);
+  const int64_t largest = std::max(Network(architecture).encoder->largest_activation(view_size),
+                                   int64_t{view_size} * view_size * architecture.channels);
   return static_cast<int>(std::clamp<int64_t>(budget / largest, 2, kMostViews));
 }
 
@@ -41,7 +42,7 @@ void InferenceNetwork::prepare(int count, Output output) const {
 }
 
 Tensor InferenceNetwork::views(int count) const {
-  return network_.views.reshaped({count, view_size(), view_size(), kViewChannels});
+  return network_.views.reshaped({count, view_size(), view_size(), network_.views.shape.c});
 }
 
 Tensor InferenceNetwork::run(Backend& backend, int count, Output output) const {

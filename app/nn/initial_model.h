@@ -6,8 +6,8 @@
 namespace simclr {
 
 // Before the options are resolved. The model, from the file at `path`, decides those of the network
-// and of its input normalisation that were not given. Throws AgreedInputError where its encoder
-// contradicts one that was.
+// and of its input normalisation that were not given. An RGB model is adapted to `want`'s
+// channels. Throws AgreedInputError where its encoder contradicts the data or a given option.
 void adopt_initial_model(TrainedModel& model, const std::string& path, const OptionSet& options,
                          Architecture& want, ViewFormat& format);
 

@@ -71,7 +71,7 @@ class Module {
   virtual void fold(Weights& /*weights*/) const {}
 };
 
-// From views of [N, S, S, kViewChannels] to features of [N, 1, 1, features()].
+// From views of [N, S, S, view_channels(C)] to features of [N, 1, 1, features()].
 class Encoder : public Module {
  public:
   virtual int features() const = 0;

@@ -9,10 +9,11 @@ namespace simclr {
 struct Network {
   explicit Network(const Architecture& architecture)
       : encoder(architecture.make_encoder(store)),
-        head(store, "head", encoder->features(), architecture.head) {}
+        head(store, "head", encoder->features(), architecture.head),
+        channels(architecture.channels) {}
 
   void plan(Memory& memory, int most_views, int view_size, Mode mode) {
-    views = memory.tensor(Use::kInput, {most_views, view_size, view_size, kViewChannels});
+    views = memory.tensor(Use::kInput, {most_views, view_size, view_size, view_channels(channels)});
     features = encoder->plan(memory, views, mode);
     head.plan(memory, features, mode);
   }
@@ -20,6 +21,7 @@ struct Network {
   ParameterStore store;
   std::unique_ptr<Encoder> encoder;
   Mlp head;
+  int channels;
   Tensor views;  // the caller fills this before a pass
   Tensor features;
 };

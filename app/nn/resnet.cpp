@@ -21,13 +21,13 @@ ParamSpec conv_weight(const std::string& module, int filters, int channels, int 
 
 class ResNet final : public Encoder {
  public:
-  ResNet(ParameterStore& store, const ResNetDepth& depth, int width, Stem stem)
+  ResNet(ParameterStore& store, const ResNetDepth& depth, int inputs, int width, Stem stem)
       : bottleneck_(depth.bottleneck),
         pools_(stem != Stem::kCifar),
         width_(width),
         channels_(width) {
-    ParamSpec first = conv_weight("conv1", width, 3, pools_ ? 7 : 3);
-    first.stored_inputs = kViewChannels;
+    ParamSpec first = conv_weight("conv1", width, inputs, pools_ ? 7 : 3);
+    first.stored_inputs = view_channels(inputs);
     blocks_.emplace_back(std::vector{ConvBn(store, first, "bn1", pools_ ? 2 : 1)},
                          pools_ ? Ending::kMaxPool : Ending::kRelu);
     for (int stage = 0; stage < 4; ++stage) {
@@ -160,7 +160,7 @@ class ResNet final : public Encoder {
 std::unique_ptr<Encoder> make_resnet(ParameterStore& store, const Architecture& architecture) {
   return std::make_unique<ResNet>(
       store, *std::ranges::find(kResNetDepths, architecture.name(), &ResNetDepth::name),
-      architecture.width, architecture.stem);
+      architecture.channels, architecture.width, architecture.stem);
 }
 
 }  // namespace simclr

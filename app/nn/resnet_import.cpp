@@ -67,19 +67,18 @@ bool names_encoder_part(std::string_view module) {
 }
 
 // The buffers of a Normalize module, or a batch norm over the colours.
-bool normalizes_pixels(const NamedTensor& tensor) {
-  const size_t count = tensor.values.size();
-  return (count == 3 || (count == 1 && !has_word(tensor.name, {"running"}))) &&
+bool normalizes_pixels(const NamedTensor& tensor, int64_t channels) {
+  const int64_t count = std::ssize(tensor.values);
+  return (count == 3 || count == channels || (count == 1 && !has_word(tensor.name, {"running"}))) &&
          has_word(tensor.name, {"mean*", "std*", "mu", "sigma"}) && !names_head(tensor.name);
 }
 
-// A convolution from a few channels to the three that the encoder takes, or a norm's scale for
-// them.
-bool adapts_pixels(const NamedTensor& tensor) {
+// A convolution from a few channels to those that the encoder takes, or a norm's scale for them.
+bool adapts_pixels(const NamedTensor& tensor, int64_t channels) {
   const std::vector<int64_t>& shape = tensor.shape;
-  const bool is_layer =
-      shape.size() == 4 ? shape[1] <= 16 : shape.size() == 1 && tensor.name.ends_with("weight");
-  return is_layer && shape[0] == 3 && !names_head(tensor.name);
+  const bool is_layer = shape.size() == 4 ? shape[1] <= kMaxChannels
+                                          : shape.size() == 1 && tensor.name.ends_with("weight");
+  return is_layer && shape[0] == channels && !names_head(tensor.name);
 }
 
 struct FoundEncoder {
@@ -226,11 +225,16 @@ ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
     return std::ranges::any_of(
         encoders, [&](const FoundEncoder& other) { return other.prefix.starts_with(start); });
   };
+  int64_t channels = 3;
+  for (const auto& [name, tensor] : file.tensors) {
+    if (name.starts_with(prefix) && own_name(name) == "conv1.weight" && tensor.shape.size() == 4)
+      channels = tensor.shape[1];
+  }
   for (auto& [name, tensor] : file.tensors) {
     if (name.ends_with("num_batches_tracked")) continue;
     if (!name.starts_with(prefix)) {
-      if (normalizes_pixels(tensor) || adapts_pixels(tensor) || name.ends_with("gem.p") ||
-          name.ends_with("pool.p") || comes_before(name, prefix))
+      if (normalizes_pixels(tensor, channels) || adapts_pixels(tensor, channels) ||
+          name.ends_with("gem.p") || name.ends_with("pool.p") || comes_before(name, prefix))
         upstream_.push_back(name);
     } else if (!holds_another_encoder(module_of(own_name(name)))) {
       tensors_[own_name(name)] = std::move(tensor);
@@ -259,7 +263,12 @@ Architecture ImportedResNet::architecture() const {
         fmt::format("{} has {} filters, but the width must be a multiple of 8, up to 1024",
                     stem->second.name, shape[0]));
   }
-  Architecture architecture{.width = static_cast<int>(shape[0]),
+  if (shape[1] < 1 || shape[1] > kMaxChannels) {
+    throw InputError(fmt::format("{} takes {} channels, but a network takes 1 to {}",
+                                 stem->second.name, shape[1], kMaxChannels));
+  }
+  Architecture architecture{.channels = static_cast<int>(shape[1]),
+                            .width = static_cast<int>(shape[0]),
                             .stem = shape[2] == 3 ? Stem::kCifar : Stem::kImageNet,
                             .head = {.kind = Head::kLinear, .layers = 1}};
   if (architecture.stem == Stem::kImageNet && lacks_max_pool_) {

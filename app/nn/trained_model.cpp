@@ -1,7 +1,6 @@
 #include "app/nn/trained_model.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "app/nn/network.h"
 #include "app/nn/resnet_import.h"
@@ -10,16 +9,21 @@
 namespace simclr {
 namespace {
 
-// What torchvision's and timm's ImageNet weights expect.
-constexpr ViewFormat kImageNetFormat{0, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+// For RGB, what torchvision's and timm's ImageNet weights expect. Other weights have no convention.
+ViewFormat usual_format(int channels) {
+  if (channels != 3) return {};
+  return {0, ChannelValues(std::array{0.485, 0.456, 0.406}),
+          ChannelValues(std::array{0.229, 0.224, 0.225})};
+}
 
 // Only our own files have a head: in others, "head." is a classifier.
 void read_own_metadata(const std::map<std::string, std::string>& metadata, TrainedModel& model) {
   OptionSet options;
   HeadConfig& head = model.architecture.head;
   options.number("image_size", model.format.size, at_least(0, kLargestView), "");
-  options.colour("mean", model.format.mean, at_least(0, 1), "");
-  options.colour("std", model.format.stddev, above(0), "");
+  options.per_channel("mean", model.format.mean, at_least(0, 1), "");
+  options.per_channel("std", model.format.stddev, above(0), "");
+  options.choice("resize", model.format.resize, kResizeNames, "");
   options.choice("head", head.kind, kHeadNames, "");
   options.number("head_layers", head.layers, at_least(2, kMostHeadLayers), "");
   options.number("proj_dim", head.outputs, at_least(1, kMostClasses), "");
@@ -41,8 +45,13 @@ TrainedModel import_model(const std::filesystem::path& path, Console& console) {
   try {
     const std::map<std::string, std::string> metadata = file.metadata;
     const ImportedResNet resnet(std::move(file), console);
-    TrainedModel model{resnet.architecture(), kImageNetFormat, {}, false};
+    TrainedModel model{.architecture = resnet.architecture(), .has_head = false};
+    const int channels = model.architecture.channels;
+    model.format = usual_format(channels);
     if (metadata.contains("stem")) read_own_metadata(metadata, model);
+    model.format.mean.fit(channels, "its metadata mean");
+    model.format.stddev.fit(channels, "its metadata std");
+    model.data.channels = channels;
     model.weights = resnet.weights(model.architecture, model.has_head);
     return model;
   } catch (const InputError& error) {
@@ -57,8 +66,11 @@ void export_model(const std::filesystem::path& path, const TrainedModel& model, 
                                 {"width", std::to_string(architecture.width)},
                                 {"stem", std::string(name_of(architecture.stem, kStemNames))},
                                 {"image_size", std::to_string(model.format.size)},
-                                {"mean", fmt::format("{}", fmt::join(model.format.mean, ","))},
-                                {"std", fmt::format("{}", fmt::join(model.format.stddev, ","))}}};
+                                {"mean", model.format.mean.text()},
+                                {"std", model.format.stddev.text()}}};
+  if (architecture.channels != 3) file.metadata["in_chans"] = std::to_string(architecture.channels);
+  if (model.format.resize != Resize::kCrop)
+    file.metadata["resize"] = name_of(model.format.resize, kResizeNames);
   if (with_head) {
     const HeadConfig& head = architecture.head;
     file.metadata["head"] = name_of(head.kind, kHeadNames);

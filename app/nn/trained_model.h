@@ -17,6 +17,7 @@ struct TrainedModel {
   bool has_head = true;
   bool head_is_classifier = false;  // as fine-tuning leaves it, and so no projection head
   TrainingData data;
+  bool was_rgb = false;  // its stem has been adapted to other channels
 };
 
 // Throws InputError.

@@ -15,6 +15,7 @@ struct FineTuningOptions {
   double weight_decay = 1e-4;
   double crop_min_scale = 0.5;
   double flip_probability = 0.5;
+  Rotate rotate = Rotate::kNone;
   int64_t seed = 0;
   StepTuning tuning{.overlap_bn = Switch::kOff};  // it has no option to give that memory back
 

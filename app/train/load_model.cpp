@@ -28,12 +28,15 @@ TrainedModel load_model(const fs::path& path, Console& console) {
   } else {
     return import_model(path, console);
   }
-  return {.architecture = state->config.architecture,
-          .format = state->config.format,
-          .weights = std::move(state->weights),
-          .head_is_classifier = state->config.objective == fine_tuning_objective(),
-          .data = trained_on(state->data_record,
-                             is_folder(path) ? RunFolder(path).checkpoint(state->step) : path)};
+  TrainedModel model{
+      .architecture = state->config.architecture,
+      .format = state->config.format,
+      .weights = std::move(state->weights),
+      .head_is_classifier = state->config.objective == fine_tuning_objective(),
+      .data = trained_on(state->data_record,
+                         is_folder(path) ? RunFolder(path).checkpoint(state->step) : path)};
+  model.data.channels = model.architecture.channels;
+  return model;
 }
 
 TrainedModel load_model_on_root(const World& world, Console& console, const fs::path& path) {

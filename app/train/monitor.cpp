@@ -13,7 +13,9 @@ Dataset open_validation_data(const World& world, Console& console, const TrainOp
   DataOptions reading = options.reading;
   reading.labels = options.validation.labels;
   try {
-    return reading.open(world, console, options.validation.data, trained_on(training));
+    Dataset dataset = reading.open(world, console, options.validation.data, trained_on(training));
+    check_channels(dataset, "it", training.format().channels);
+    return dataset;
   } catch (const AgreedInputError& error) {
     const bool of_labels = std::string_view(error.what()).find("--labels") != std::string::npos;
     throw AgreedInputError(fmt::format("--val-data: {}{}", error.what(),

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "app/nn/network.h"
+#include "io/dataset/spec_json.h"
 #include "io/run/checkpoint.h"
 
 namespace simclr {
@@ -39,7 +40,10 @@ int64_t state_bytes(const TrainConfig& config) {
 }
 
 void save_state(const std::filesystem::path& path, const SavedState& state) {
-  const CheckpointHeader header{.step = state.step,
+  const bool has_bands =
+      !state.data_record.empty() && !from_record(state.data_record).pixels.bands.empty();
+  const CheckpointHeader header{.version = state.config.fits_first_format() && !has_bands ? 1 : 2,
+                                .step = state.step,
                                 .steps_per_epoch = state.steps_per_epoch,
                                 .batches_tracked = state.weights.batches_tracked,
                                 .updates = state.optimizer.updates,

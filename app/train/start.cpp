@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "app/loader/normalization.h"
 #include "app/nn/initial_model.h"
 #include "app/train/train_options.h"
 
@@ -16,8 +17,15 @@ Weights starting_weights(const TrainConfig& config, const std::optional<TrainedM
   const bool keeps_head = has_same_head(*initial, config.architecture);
   copy_weights(*initial, keeps_head, weights);
   console.say(fmt::format("Starting from the encoder of --init, under {} head; mean {}, std {}",
-                          keeps_head ? "its own" : "a new", fmt::join(config.format.mean, ","),
-                          fmt::join(config.format.stddev, ",")));
+                          keeps_head ? "its own" : "a new", config.format.mean.text(),
+                          config.format.stddev.text()));
+  if (const int channels = config.architecture.channels; initial->was_rgb) {
+    console.say(fmt::format(
+        "Its RGB stem is adapted to {} as timm does: {}", counted(channels, "channel"),
+        channels == 1
+            ? "the three colours' filters are summed"
+            : fmt::format("the colours' filters are repeated, and scaled by 3/{}", channels)));
+  }
   return weights;
 }
 
@@ -55,6 +63,11 @@ Start find_start(RunRecords& records, Console& console, const TrainConfig& confi
     state.config.batch_size = saved->config.batch_size;
   }
   if (!options.given("warmup-epochs")) state.config.warmup_epochs = saved->config.warmup_epochs;
+  if (ViewFormat& format = state.config.format;
+      format.was_measured && is_nearly_same(format, saved->config.format)) {
+    format.mean = saved->config.format.mean;
+    format.stddev = saved->config.format.stddev;
+  }
   check_same_run(*saved, state, records.folder());
   if (state.config.epochs > saved->config.epochs) {
     console.say(fmt::format(

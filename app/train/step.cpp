@@ -43,9 +43,9 @@ void Step::run(Backend& backend, Collectives& collectives, const Batch& batch,
 
 void Step::forward(const Context& context, const Pass& pass, const Batch& batch) const {
   const Network& network = networks_[pass.group];
-  context.backend.run(
-      format_.operation(batch.images, batch.params[pass.group].subspan(pass.first_view, pass.views),
-                        context.used(network.views)));
+  context.backend.run(format_.operation(
+      batch.images, batch.kind, batch.params[pass.group].subspan(pass.first_view, pass.views),
+      context.used(network.views)));
   network.encoder->forward(context);
   network.head.forward(context);
 }

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "app/cli/config_file.h"
+#include "app/loader/normalization.h"
 
 namespace simclr {
 namespace {
@@ -36,6 +37,10 @@ void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augmen
                  "Probability of a random horizontal flip");
   options.number("vflip-prob", augment.vertical_flip_probability, kProbability,
                  "Probability of a random vertical flip");
+  options
+      .choice("rotate", augment.rotate, kRotateNames,
+              "Random rotation of each view: by quarter turns, or by any angle with black corners")
+      .is_implied = [&augment] { return augment.rotate == Rotate::kNone; };
   options.number("jitter-prob", augment.jitter_probability, kProbability,
                  "Probability of applying colour jitter");
   options
@@ -43,18 +48,24 @@ void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augmen
               "Strength s of the colour jitter: brightness, contrast and saturation vary by up to "
               "0.8 s, and hue by up to 0.2 s")
       .by_default("1, or 0.5 under 64 px");
+  options
+      .choice("jitter-channels", augment.jitter_channels, kJitterChannelsNames,
+              "Jitter three channels as colours (rgb), or only each channel's brightness and "
+              "contrast, by separate or shared factors. auto means rgb for RGB data, and separate "
+              "for any other")
+      .is_implied = [&augment] { return augment.jitter_channels == JitterChannels::kAuto; };
   options.number("gray-prob", augment.gray_probability, kProbability,
-                 "Probability of converting a view to grayscale");
+                 "Probability of converting an RGB view to grayscale");
   options
       .number("blur-prob", augment.blur_probability, kProbability,
               "Probability of applying a Gaussian blur")
       .by_default("0.5, or 0 under 64 px");
-  options.colour(
-      "mean", format.mean, at_least(0, 1),
-      "Per-channel mean for normalisation, subtracted from pixels after they are scaled to 0..1");
-  options.colour(
-      "std", format.stddev, at_least(1e-3, 10),
-      "Per-channel standard deviation that pixels are divided by, after --mean is subtracted");
+  declare_normalization(options, format);
+  options
+      .choice("resize", format.resize, kResizeNames,
+              "How a whole image becomes a square for validation, eval and embed: by a centre "
+              "crop, by black margins, or by stretching")
+      .is_implied = [&format] { return format.resize == Resize::kCrop; };
 }
 
 void declare_update(OptionSet& options, TrainConfig& config) {
@@ -98,6 +109,10 @@ int usual_view_size(const ImageFormat& data) {
 void TrainConfig::declare(OptionSet& options, bool for_checkpoint) {
   options.group("Model");
   architecture.declare(options, for_checkpoint ? kMostClasses : kLargestProjection);
+  if (for_checkpoint) {
+    options.number("input-channels", architecture.channels, at_least(1, kMaxChannels), "")
+        .is_implied = [this] { return architecture.channels == 3; };
+  }
   options.choice("sync-bn", sync_bn, kScopeNames,
                  "Synchronise batch norm statistics over all ranks (world), within each node, or "
                  "not at all (rank)");
@@ -146,12 +161,18 @@ void TrainConfig::resolve(const OptionSet& options, const ImageFormat& data) {
     throw InputError("--micro-batch decides what batch norm sees, so it needs --sync-bn world");
   }
   if (format.size == 0) format.size = usual_view_size(data);
+  format.fit(architecture.channels);
   const bool small = format.size < kSmallImage;
   architecture.resolve(options, small);
   if (small && is_open("jitter-strength")) augment.jitter_strength = 0.5;
   if (small && is_open("blur-prob")) augment.blur_probability = 0;
   if (is_open("lr")) lr = kDefaultLrs[static_cast<int>(optimizer)];
   if (is_open("warmup-epochs")) warmup_epochs = std::min(epochs / 10.0, 10.0);
+}
+
+bool TrainConfig::fits_first_format() const {
+  return architecture.channels == 3 && format.resize == Resize::kCrop &&
+         augment.rotate == Rotate::kNone && augment.jitter_channels == JitterChannels::kAuto;
 }
 
 std::string TrainConfig::to_toml() const { return write_config(Declared(*this).options); }

@@ -15,6 +15,8 @@ struct TrainConfig {
   // Fills in the defaults that depend on the data or on other options. Throws InputError.
   void resolve(const OptionSet& options, const ImageFormat& data);
 
+  // Whether it has none of the options that need checkpoint format 2.
+  bool fits_first_format() const;
   // As a checkpoint records it. Parsing throws InputError.
   std::string to_toml() const;
   static TrainConfig from_toml(const std::string& text, const std::string& origin);

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "app/loader/normalization.h"
+#include "app/nn/initial_model.h"
+
 namespace simclr {
 namespace {
 
@@ -125,11 +128,28 @@ Dataset TrainOptions::open_data(const World& world, Console& console, const Opti
     config.batch_size = static_cast<int>(batch);
   }
   if (data.empty()) {
+    if (options.given("channels")) throw AgreedInputError("--channels needs --data");
     console.say("No --data was given, so this is a trial on built-in generated images.");
     return generated_dataset(std::max(kDemoImages, config.batch_size),
                              options.given("image-size") ? config.format.size : kDemoImageSize);
   }
   return reading.open(world, console, data, std::move(training));
+}
+
+void TrainOptions::fit_to_data(const World& world, const OptionSet& options, const Dataset& dataset,
+                               TrainedModel* initial) {
+  const int channels = config.architecture.channels = dataset.format().channels;
+  if (initial != nullptr)
+    adopt_initial_model(*initial, init, options, config.architecture, config.format);
+  JitterChannels& jitter = config.augment.jitter_channels;
+  if (jitter == JitterChannels::kRgb && channels != 3) {
+    throw AgreedInputError(
+        fmt::format("--jitter-channels rgb needs three channels, and --data gives {}", channels));
+  }
+  const bool is_rgb = dataset.spec().pixels.rgb;
+  if (is_rgb && jitter == JitterChannels::kRgb) jitter = JitterChannels::kAuto;
+  if (!is_rgb && jitter == JitterChannels::kAuto) jitter = JitterChannels::kSeparate;
+  settle_normalization(world, dataset, config.format);
 }
 
 }  // namespace simclr

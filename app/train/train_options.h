@@ -2,6 +2,7 @@
 #pragma once
 
 #include "app/loader/data_options.h"
+#include "app/nn/trained_model.h"
 #include "app/runtime/device_options.h"
 #include "app/train/run_options.h"
 #include "app/train/step.h"
@@ -16,6 +17,11 @@ struct TrainOptions {
   // Collective. Without --data the images are generated, and the run's defaults are small.
   Dataset open_data(const World& world, Console& console, const OptionSet& options,
                     TrainingData training);
+
+  // Collective. Settles the options that follow from the data's channels and from the model of
+  // --init, if there is one.
+  void fit_to_data(const World& world, const OptionSet& options, const Dataset& dataset,
+                   TrainedModel* initial);
 
   int ranks_of_job(const World& world) const {
     return planned_ranks > 0 ? planned_ranks : world.size();

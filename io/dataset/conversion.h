@@ -8,8 +8,8 @@
 
 namespace simclr {
 
-// Stored images as 8- or 16-bit RGB.
-std::shared_ptr<const ImageSource> convert_to_rgb(StoredImagesPointer stored,
+// Stored images as 8- or 16-bit RGB, or as the chosen channels.
+std::shared_ptr<const ImageSource> convert_images(StoredImagesPointer stored,
                                                   const PixelSpec& pixels);
 
 }  // namespace simclr

@@ -10,6 +10,7 @@
 #include "io/image/resize.h"
 #include "io/util/permutation.h"
 #include "io/util/sample.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -30,10 +31,10 @@ std::string Dataset::description() const {
   const ImageFormat& images = format();
   const size_t classes = labels().class_names.size();
   return fmt::format(
-      "{} images, {}, {}-bit, {}: {}", size(),
+      "{} images, {}, {}{}-bit, {}: {}", size(),
       images.mixed_sizes() ? "mixed sizes" : fmt::format("{}x{}", images.width, images.height),
-      images.bits, labels().values.empty() ? "no labels" : fmt::format("{} classes", classes),
-      spec_.origin);
+      spec_.pixels.rgb ? "" : counted(images.channels, "channel") + ", ", images.bits,
+      labels().values.empty() ? "no labels" : fmt::format("{} classes", classes), spec_.origin);
 }
 
 std::string Dataset::fingerprint() const {
@@ -80,11 +81,16 @@ int64_t Dataset::read(int64_t index, Image& image, std::vector<ReadWarning>* rea
   }
   const int64_t used = read_or_replace(index, image, *read_warnings);
   if (image.clipped) {
+    const PixelSpec& pixels = spec_.pixels;
+    const PixelRange& range = pixels.scale(*image.clipped).range;
     read_warnings->push_back(
         {ReadWarning::Kind::kClipped, used,
-         fmt::format("{}: has values outside the pixel range, {:g} to {:g}, and "
-                     "they are clipped. Set --pixel-range LOW,HIGH.",
-                     images_->where(used), spec_.pixels.range.low, spec_.pixels.range.high)});
+         fmt::format(
+             "{}: has values outside the pixel range{}, {:g} to {:g}, and "
+             "they are clipped. Set --pixel-range LOW,HIGH.",
+             images_->where(used),
+             pixels.rgb ? "" : fmt::format(" of channel {}", pixels.bands[*image.clipped].channel),
+             range.low, range.high)});
   }
   return used;
 }
@@ -106,11 +112,13 @@ void Dataset::read(std::span<const int64_t> indices, std::span<std::byte> pixels
   }
 }
 
-ReadWarning Dataset::resized(int64_t index, const ImageFormat& own) const {
+ReadWarning Dataset::resized(int64_t index, const ImageFormat& own, Resize how) const {
+  constexpr std::string_view kDone[] = {"its centre is resized", "it is padded and resized",
+                                        "it is squashed"};
   return {
       ReadWarning::Kind::kResized, index,
-      fmt::format("{}: is {}x{}, and its centre is resized to the others' {}x{}.",
-                  images_->where(index), own.width, own.height, format().width, format().height)};
+      fmt::format("{}: is {}x{}, and {} to the others' {}x{}.", images_->where(index), own.width,
+                  own.height, kDone[static_cast<int>(how)], format().width, format().height)};
 }
 
 }  // namespace simclr

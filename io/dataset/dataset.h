@@ -65,13 +65,13 @@ class Dataset {
   int64_t read(int64_t index, Image& image,
                std::vector<ReadWarning>* read_warnings = nullptr) const;
 
-  // Fills dense [indices.size(), height, width, 3]; not for mixed sizes. An image of another size
-  // than the sample's is resized.
+  // Fills dense [indices.size(), height, width, channels]; not for mixed sizes. An image of another
+  // size than the sample's is resized.
   void read(std::span<const int64_t> indices, std::span<std::byte> pixels,
             std::vector<ReadWarning>* read_warnings = nullptr) const;
 
   // For an image whose size is not the one that the sample showed.
-  ReadWarning resized(int64_t index, const ImageFormat& own) const;
+  ReadWarning resized(int64_t index, const ImageFormat& own, Resize how = Resize::kCrop) const;
 
  private:
   int64_t read_or_replace(int64_t index, Image& image,

@@ -117,8 +117,9 @@ Dataset generated_dataset(int64_t count, int size) {
                 .class_names = {kShapeNames.begin(), kShapeNames.end()}};
   for (int64_t i = 0; i < count; ++i) labels.values[i] = static_cast<int32_t>(i % kShapes);
   const ImageFormat format{size, size};
-  return {std::make_shared<GeneratedImages>(count, format),
-          {.origin = "built-in generated images", .pixels = {format}, .labels = std::move(labels)}};
+  DatasetSpec spec{.origin = "built-in generated images", .labels = std::move(labels)};
+  spec.pixels.format = format;
+  return {std::make_shared<GeneratedImages>(count, format), std::move(spec)};
 }
 
 }  // namespace simclr

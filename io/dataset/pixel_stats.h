@@ -30,7 +30,7 @@ struct PixelStats {
   std::optional<ElementType> other_type;
   bool full_range = true;  // the format defines it
 
-  // Of the colour channels of the images whose type is of that kind.
+  // Of the measured channels of the images whose type is of that kind.
   std::vector<ImageStats> images;
   std::vector<double> values;  // sorted: a few thousand of each image, and its extremes
   std::array<Extremes, 3> colours;
@@ -45,8 +45,45 @@ struct PixelStats {
   bool is_on_8_bit_levels(const PixelRange& range) const;
 };
 
-// With `one_type`, only images of the deepest type count. Throws InputError if no sampled image can
-// be read, or one is not finite.
-PixelStats measure_pixels(const StoredImages& images, bool one_type);
+struct ChannelChoice {
+  std::vector<int> channels;  // none if grey or colour images become RGB
+  bool rgb = true;
+};
+
+class PixelSample {
+ public:
+  // Reads the headers. Throws InputError if none can be read.
+  explicit PixelSample(const StoredImages& images);
+
+  // Without any values.
+  const PixelStats& headers() const { return stats_; }
+
+  // One result for RGB, or else one for each chosen channel. With `one_type`, only images of the
+  // deepest type count. Throws InputError if no sampled image can be read, one is not finite, or
+  // many lack a channel.
+  std::vector<PixelStats> measure(const ChannelChoice& choice, bool one_type);
+
+ private:
+  struct Header {
+    int64_t index;
+    StoredImage image;  // without its values
+  };
+
+  bool read(int64_t index, Detail detail);
+  [[noreturn]] void refuse_unreadable() const;
+  void summarize_headers();
+  std::optional<std::vector<int>> places_of(const StoredImage& image,
+                                            const ChannelChoice& choice) const;
+  void check_channels(const ChannelChoice& choice) const;
+  std::vector<PixelStats> measure_up_to(int64_t most_values, const ChannelChoice& choice,
+                                        bool one_type);
+
+  const StoredImages& images_;
+  StoredImage image_;
+  std::string first_failure_;
+  std::vector<Header> headers_;
+  PixelStats stats_;
+  int64_t largest_image_ = 1;  // in values
+};
 
 }  // namespace simclr

@@ -1,6 +1,9 @@
 #include "io/dataset/pixel_warnings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <map>
 
 namespace simclr {
 namespace {
@@ -10,25 +13,55 @@ bool is_constant(const PixelRange& seen, const PixelRange& range) {
   return std::min(seen.high, range.high) - std::max(seen.low, range.low) < range.width() / 256;
 }
 
-// Empty if the images are fine.
-std::string what_is_constant(const StoredImages& images, const PixelStats& stats,
-                             const PixelSpec& pixels) {
-  const PixelRange seen = stats.extremes();
-  if (seen == PixelRange{0, 0})
-    return "all sampled images are zeros. Check that the data was really written";
+// This and the next two are empty if the images are fine.
+std::string what_is_blank(const StoredImages& images, std::span<const PixelStats> all,
+                          const PixelSpec& pixels) {
+  bool are_zeros = true;
+  std::map<int64_t, bool> is_blank;
+  for (size_t c = 0; c < all.size(); ++c) {
+    are_zeros &= all[c].extremes() == PixelRange{0, 0};
+    for (const ImageStats& image : all[c].images) {
+      is_blank.try_emplace(image.index, true).first->second &=
+          is_constant(image.all, pixels.scale(c).range);
+    }
+  }
+  if (are_zeros) return "all sampled images are zeros. Check that the data was really written";
   std::vector<int64_t> blank;
-  for (const ImageStats& image : stats.images) {
-    if (is_constant(image.all, pixels.range)) blank.push_back(image.index);
+  for (const auto& [index, is] : is_blank) {
+    if (is) blank.push_back(index);
   }
   // A few blank tiles are ordinary, but not at the end, where an interrupted writer leaves them.
-  const bool ends_blank = blank.size() > 1 && blank.end()[-2] == stats.images.end()[-2].index;
-  if (10 * blank.size() >= stats.images.size() || ends_blank) {
-    return fmt::format(
-        "{} of the {} sampled images are blank, or nearly so in the pixel range, such as {}. Check "
-        "that they "
-        "were written, and on the others' scale",
-        blank.size(), stats.images.size(), images.where(blank[0]));
+  const bool ends_blank =
+      blank.size() > 1 && blank.end()[-2] == std::next(is_blank.rbegin())->first;
+  if (10 * blank.size() < is_blank.size() && !ends_blank) return {};
+  return fmt::format(
+      "{} of the {} sampled images are blank, or nearly so in the pixel range, such as {}. Check "
+      "that they were written, and on the others' scale",
+      blank.size(), is_blank.size(), images.where(blank[0]));
+}
+
+std::string which_bands_are_flat(std::span<const PixelStats> all, const PixelSpec& pixels) {
+  std::vector<int> constant;
+  std::vector<int> faint;
+  for (size_t c = 0; c < all.size(); ++c) {
+    const Band& band = pixels.bands[c];
+    if (is_constant(all[c].extremes(), band.range)) constant.push_back(band.channel);
+    if (band.spread < 0.1) faint.push_back(band.channel);
   }
+  if (!constant.empty()) {
+    return fmt::format(
+        "these channels are constant in their pixel range: {}. Check that they were written, or "
+        "leave them out with --channels",
+        fmt::join(constant, ", "));
+  }
+  if (faint.empty()) return {};
+  return fmt::format(
+      "these channels span under a tenth of their pixel range, so they have little contrast: {}. "
+      "Set --pixel-range LOW,HIGH,LOW,HIGH,... with a pair for each channel, or --std auto",
+      fmt::join(faint, ", "));
+}
+
+std::string what_is_flat(const PixelStats& stats, const PixelSpec& pixels) {
   if (pixels.spread < 0.1) {
     return fmt::format(
         "its values span {:.1f}% of the pixel range, {:g} to {:g}, so the images have little "
@@ -57,8 +90,9 @@ std::string what_is_constant(const StoredImages& images, const PixelStats& stats
 
 }  // namespace
 
-void warn_of_what_is_not_seen(const StoredImages& images, const PixelStats& stats,
+void warn_of_what_is_not_seen(const StoredImages& images, std::span<const PixelStats> all,
                               DatasetSpec& spec) {
+  const PixelStats& stats = all[0];
   // The formats of files define the scales of 8 and 16 bits.
   const Storage storage = spec.shards[0].storage;
   const bool are_files = storage == Storage::kImageFiles || storage == Storage::kTarMembers;
@@ -73,10 +107,15 @@ void warn_of_what_is_not_seen(const StoredImages& images, const PixelStats& stat
   if (stats.ignored.width() > 0) {
     spec.warnings.push_back(fmt::format(
         "{}: its {} channel is not constant, but is not read. If it is a band, or an "
-        "alpha plane that holds the picture, store it as one of three channels.",
+        "alpha plane that holds the picture, give --channels all.",
         images.where(stats.image_with_ignored), stats.channels == 2 ? "second" : "fourth"));
   }
-  if (const std::string cause = what_is_constant(images, stats, spec.pixels); !cause.empty()) {
+  std::string cause = what_is_blank(images, all, spec.pixels);
+  if (cause.empty()) {
+    cause =
+        all.size() == 1 ? what_is_flat(stats, spec.pixels) : which_bands_are_flat(all, spec.pixels);
+  }
+  if (!cause.empty()) {
     spec.warnings.push_back(fmt::format("{}: {}.", spec.origin, cause));
   }
 }

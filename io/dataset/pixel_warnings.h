@@ -5,7 +5,8 @@
 namespace simclr {
 
 // Adds a warning for what the sample shows to be dropped, blank or constant under `spec.pixels`.
-void warn_of_what_is_not_seen(const StoredImages& images, const PixelStats& stats,
+// `all` is as PixelSample::measure() gives it.
+void warn_of_what_is_not_seen(const StoredImages& images, std::span<const PixelStats> all,
                               DatasetSpec& spec);
 
 }  // namespace simclr

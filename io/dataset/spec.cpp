@@ -1,8 +1,11 @@
 #include "io/dataset/spec.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -11,11 +14,14 @@ std::string place(const std::string& file, const std::string& part) {
   return part.empty() ? file : fmt::format("{}:{}", file, part);
 }
 
-std::string describe_images(const ShardSpec& shard, int channels) {
+std::string describe_images(const ShardSpec& shard, const PixelSpec& pixels) {
   constexpr std::string_view kContents[] = {"grey", "grey and an ignored channel", "RGB",
                                             "RGB and an ignored channel"};
   const std::string array = place(shard.path, shard.array);
-  const std::string axes = fmt::format("read as {}, {}", shard.axes, kContents[channels - 1]);
+  const std::string axes =
+      fmt::format("read as {}, {}", shard.axes,
+                  pixels.bands.empty() ? std::string(kContents[pixels.channels - 1])
+                                       : counted(pixels.channels, "channel"));
   std::string items;  // a record has none
   if (shard.items && !(*shard.items)[0].empty()) {
     items = fmt::format(", from {} to {}", (*shard.items)[0], (*shard.items)[shard.count - 1]);
@@ -51,9 +57,51 @@ std::string describe_images(const ShardSpec& shard, int channels) {
   }
 }
 
+std::string describe_range(const PixelScale& scale) {
+  std::string text = fmt::format("from {:g} to {:g}", scale.range.low, scale.range.high);
+  if (!scale.packed_from) return text;
+  const auto [type, range] = *scale.unpacked_range();
+  return fmt::format("{} ({} from {:g} to {:g} before packing)", text, type.name(), range.low,
+                     range.high);
+}
+
+void describe_pixels(const PixelSpec& pixels, std::vector<std::string>& lines) {
+  constexpr std::string_view kOrigins[] = {"as given",
+                                           "as the format defines it",
+                                           "judged from a sample",
+                                           "judged from the training split",
+                                           "as for the training data",
+                                           "as the run began"};
+  std::vector<int> channels;
+  bool differ = false;
+  for (const Band& band : pixels.bands) {
+    channels.push_back(band.channel);
+    differ |= describe_range(band) != describe_range(pixels.bands[0]);
+  }
+  if (!channels.empty()) {
+    lines.push_back(fmt::format(
+        "Channels: {} of the {} stored{}{} (--channels overrides this).", fmt::join(channels, ","),
+        pixels.channels,
+        pixels.channels == pixels.source_channels && channels == pixels.source_numbers()
+            ? ""
+            : fmt::format(", which were {} of {} before packing",
+                          fmt::join(pixels.source_numbers(), ","), pixels.source_channels),
+        pixels.rgb ? ", as RGB" : ""));
+  }
+  lines.push_back(
+      fmt::format("Pixels: {} {}, {}, kept at {} bits{}.", pixels.type.name(),
+                  differ ? "with a range for each channel" : describe_range(pixels),
+                  kOrigins[static_cast<int>(pixels.origin)], pixels.format.bits,
+                  pixels.origin == RangeOrigin::kGiven ? "" : " (--pixel-range overrides this)"));
+  for (const Band& band : pixels.bands) {
+    if (differ)
+      lines.push_back(fmt::format("  channel {}: {}", band.channel, describe_range(band)));
+  }
+}
+
 }  // namespace
 
-std::optional<TypedRange> PixelSpec::unpacked_range() const {
+std::optional<TypedRange> PixelScale::unpacked_range() const {
   if (!packed) return TypedRange{type, range};
   if (!packed_from) return std::nullopt;
   const PixelRange& whole = packed_from->range;
@@ -63,23 +111,11 @@ std::optional<TypedRange> PixelSpec::unpacked_range() const {
                      std::lerp(whole.low, whole.high, range.high / white)}};
 }
 
-std::string describe(const PixelSpec& pixels) {
-  constexpr std::string_view kOrigins[] = {"as given",
-                                           "as the format defines it",
-                                           "judged from a sample",
-                                           "judged from the training split",
-                                           "as for the training data",
-                                           "as the run began"};
-  std::string before;
-  if (pixels.packed_from) {
-    const auto [type, range] = *pixels.unpacked_range();
-    before =
-        fmt::format(" ({} from {:g} to {:g} before packing)", type.name(), range.low, range.high);
-  }
-  return fmt::format("Pixels: {} from {:g} to {:g}{}, {}, kept at {} bits{}.", pixels.type.name(),
-                     pixels.range.low, pixels.range.high, before,
-                     kOrigins[static_cast<int>(pixels.origin)], pixels.format.bits,
-                     pixels.origin == RangeOrigin::kGiven ? "" : " (--pixel-range overrides this)");
+std::vector<int> PixelSpec::source_numbers() const {
+  std::vector<int> numbers;
+  numbers.reserve(bands.size());
+  for (const Band& band : bands) numbers.push_back(band.source_channel);
+  return numbers;
 }
 
 std::vector<std::string> describe(const DatasetSpec& spec) {
@@ -90,8 +126,8 @@ std::vector<std::string> describe(const DatasetSpec& spec) {
     lines.push_back(fmt::format("Files: {}, from {} to {} (a quoted pattern chooses others).",
                                 spec.shards.size(), first.path, spec.shards.back().path));
   }
-  lines.push_back(fmt::format("Images: {}.", describe_images(first, spec.pixels.channels)));
-  lines.push_back(describe(spec.pixels));
+  lines.push_back(fmt::format("Images: {}.", describe_images(first, spec.pixels)));
+  describe_pixels(spec.pixels, lines);
   const auto labelled = std::find_if(spec.shards.begin(), spec.shards.end(), [](const auto& shard) {
     return !shard.label_file.empty() || !shard.label_part.empty();
   });

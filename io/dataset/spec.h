@@ -69,10 +69,9 @@ struct TypedRange {
 
 enum class RangeOrigin : uint8_t { kGiven, kFormat, kSample, kTrainingSplit, kTrainingData, kRun };
 
-struct PixelSpec {
-  ImageFormat format;  // what the images are converted to
-  int channels = 3;    // the most that are stored
-  ElementType type;    // the deepest in the sample
+// How stored values become levels from black to white.
+struct PixelScale {
+  ElementType type;  // the deepest in the sample
   PixelRange range;
   RangeOrigin origin = RangeOrigin::kFormat;
   bool clips_on_purpose = false;   // the range goes back to one that the user gave
@@ -90,6 +89,27 @@ struct PixelSpec {
   std::optional<TypedRange> unpacked_range() const;
 };
 
+// One of the network's channels.
+struct Band : PixelScale {
+  int channel = 0;         // as stored
+  int source_channel = 0;  // as it was before any packing
+};
+
+// With bands, its own scale is the first one's, widened to span them all.
+struct PixelSpec : PixelScale {
+  ImageFormat format;       // what the images are converted to
+  int channels = 3;         // the most that are stored
+  int source_channels = 3;  // before any packing
+  std::vector<Band> bands;  // none if grey or colour images become RGB
+  bool rgb = true;          // its three channels are colours
+
+  // Of the network's channel.
+  const PixelScale& scale(int channel) const {
+    return bands.empty() ? static_cast<const PixelScale&>(*this) : bands[channel];
+  }
+  std::vector<int> source_numbers() const;
+};
+
 struct DatasetSpec {
   std::string origin;  // such as "STL-10 stl10_binary/train_X.bin"
   std::vector<ShardSpec> shards;
@@ -104,6 +124,5 @@ struct DatasetSpec {
 
 // For people: how the data is read, with the option that overrides each guess.
 std::vector<std::string> describe(const DatasetSpec& spec);
-std::string describe(const PixelSpec& pixels);
 
 }  // namespace simclr

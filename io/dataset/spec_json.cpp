@@ -2,9 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "io/image/stored_image.h"
 #include "io/util/bytes.h"
 #include "io/util/input_error.h"
 #include "io/util/text.h"
+#include "kernels/math/channels.h"
 
 namespace simclr {
 
@@ -51,14 +53,69 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TypedRange, type, range)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageFormat, height, width, bits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardSpec, storage, format, path, array, stored, axes, shapes,
                                    names, first, count, label_file, label_part)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PixelSpec, format, channels, type, range, origin,
-                                   clips_on_purpose, others, packed, spread, inside)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PixelScale, type, range, origin, clips_on_purpose, others,
+                                   packed, spread, inside)
 
 namespace {
 
+Json scale_json(const PixelScale& scale) {
+  Json json = scale;
+  if (scale.packed_from) json["packed_from"] = *scale.packed_from;
+  return json;
+}
+
+void read_scale(const Json& json, PixelScale& scale) {
+  json.get_to(scale);
+  if (scale.packed && json.contains("packed_from")) scale.packed_from = json["packed_from"];
+}
+
+Json pixels_json(const PixelSpec& pixels) {
+  Json json = scale_json(pixels);
+  json.update({{"format", pixels.format}, {"channels", pixels.channels}});
+  if (pixels.bands.empty()) return json;
+  json.update({{"source_channels", pixels.source_channels}, {"rgb", pixels.rgb}});
+  for (const Band& band : pixels.bands) {
+    json["bands"].push_back(scale_json(band));
+    json["bands"].back().update(
+        {{"channel", band.channel}, {"source_channel", band.source_channel}});
+  }
+  return json;
+}
+
+// Takes the count of the network's channels from the bands, and checks their numbers.
+void settle_channels(PixelSpec& pixels) {
+  if (!pixels.bands.empty()) pixels.format.channels = static_cast<int>(pixels.bands.size());
+  const bool fits = std::ranges::all_of(pixels.bands, [&](const Band& band) {
+    return band.channel >= 0 && band.channel < pixels.channels && band.source_channel >= 0 &&
+           band.source_channel < pixels.source_channels;
+  });
+  if (!fits || (pixels.format.bits != 8 && pixels.format.bits != 16) || pixels.channels < 1 ||
+      pixels.format.channels > kMaxChannels || (pixels.rgb && pixels.format.channels != 3) ||
+      (pixels.bands.empty() && pixels.channels > kMostColourChannels)) {
+    throw InputError("its depth or its channel count is impossible");
+  }
+}
+
+PixelSpec read_pixels(const Json& json) {
+  PixelSpec pixels;
+  read_scale(json, pixels);
+  json.at("format").get_to(pixels.format);
+  json.at("channels").get_to(pixels.channels);
+  pixels.source_channels = json.value("source_channels", pixels.channels);
+  pixels.rgb = json.value("rgb", true);
+  for (const Json& each : json.value("bands", Json::array())) {
+    Band& band = pixels.bands.emplace_back();
+    read_scale(each, band);
+    each.at("channel").get_to(band.channel);
+    each.at("source_channel").get_to(band.source_channel);
+  }
+  settle_channels(pixels);
+  return pixels;
+}
+
 Json common_fields(const DatasetSpec& spec) {
   Json json{{"shards", spec.shards},
-            {"pixels", spec.pixels},
+            {"pixels", pixels_json(spec.pixels)},
             {"class_names", spec.labels.class_names},
             {"class_numbers", spec.labels.class_numbers},
             {"legacy_rules", spec.legacy_rules}};
@@ -66,26 +123,18 @@ Json common_fields(const DatasetSpec& spec) {
     if (!spec.shards[i].codecs.empty()) json["shards"][i]["codecs"] = spec.shards[i].codecs;
     if (!spec.shards[i].table.empty()) json["shards"][i]["table"] = spec.shards[i].table;
   }
-  if (spec.pixels.packed_from) json["pixels"]["packed_from"] = *spec.pixels.packed_from;
   return json;
 }
 
 DatasetSpec from_common_fields(const Json& json) {
   DatasetSpec spec{
       .shards = json.at("shards"),
-      .pixels = json.at("pixels"),
+      .pixels = read_pixels(json.at("pixels")),
       .labels = {.class_names = json.at("class_names"), .class_numbers = json.at("class_numbers")},
       .legacy_rules = json.at("legacy_rules")};
   for (size_t i = 0; i < spec.shards.size(); ++i) {
     spec.shards[i].codecs = json["shards"][i].value("codecs", "");
     spec.shards[i].table = json["shards"][i].value("table", "");
-  }
-  const Json& pixels = json.at("pixels");
-  if (spec.pixels.packed && pixels.contains("packed_from"))
-    spec.pixels.packed_from = pixels["packed_from"];
-  if ((spec.pixels.format.bits != 8 && spec.pixels.format.bits != 16) || spec.pixels.channels < 1 ||
-      spec.pixels.channels > 4) {
-    throw InputError("its depth or its channel count is impossible");
   }
   return spec;
 }
@@ -171,6 +220,34 @@ std::string to_record(const DatasetSpec& spec) {
 DatasetSpec from_record(const std::string& record) { return parse(record, from_common_fields); }
 
 std::string to_record(const TypedRange& range) { return Json(range).dump(); }
+
+std::string bands_record(const PixelSpec& pixels) {
+  Json json{{"count", pixels.source_channels}, {"rgb", pixels.rgb}};
+  for (const Band& band : pixels.bands) {
+    const std::optional<TypedRange> from = band.unpacked_range();
+    json["channels"].push_back(from ? Json(*from) : Json::object());
+    json["channels"].back()["channel"] = band.source_channel;
+  }
+  return json.dump();
+}
+
+PixelSpec bands_from_record(const std::string& record) {
+  return parse(record, [](const Json& json) {
+    PixelSpec pixels;
+    pixels.channels = json.at("count").get_to(pixels.source_channels);
+    json.at("rgb").get_to(pixels.rgb);
+    for (const Json& each : json.at("channels")) {
+      Band& band = pixels.bands.emplace_back();
+      band.channel = each.at("channel").get_to(band.source_channel);
+      band.packed = !each.contains("range");
+      if (band.packed) continue;
+      each.at("type").get_to(band.type);
+      each.at("range").get_to(band.range);
+    }
+    settle_channels(pixels);
+    return pixels;
+  });
+}
 
 TypedRange range_from_record(const std::string& record) {
   return parse(record, [](const Json& json) { return json.get<TypedRange>(); });

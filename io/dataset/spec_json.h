@@ -16,9 +16,11 @@ DatasetSpec from_message(const std::string& message);
 std::string to_record(const DatasetSpec& spec);
 DatasetSpec from_record(const std::string& record);
 
-// The root attribute in which a packed file keeps PixelSpec::packed_from.
-inline constexpr const char* kPackedFromAttribute = "source_pixels";
+// What a packed file keeps of its source: the range of RGB, or else the bands. Those come back as
+// the source had them, and `packed` where their range is not known.
 std::string to_record(const TypedRange& range);
 TypedRange range_from_record(const std::string& record);
+std::string bands_record(const PixelSpec& pixels);
+PixelSpec bands_from_record(const std::string& record);
 
 }  // namespace simclr

@@ -75,6 +75,13 @@ void read_stored(const StoredImages& images, int64_t index, Detail detail, Store
   }
 }
 
+std::optional<int> place_of_channel(const StoredImage& image, int channel, int count) {
+  if (image.channels() == count) return channel;
+  if (std::max(image.channels(), count) > kMostColourChannels || channel >= (count < 3 ? 1 : 3))
+    return std::nullopt;
+  return image.layout.colours() == 1 ? 0 : channel;
+}
+
 void refuse_not_finite(const StoredImages& images, int64_t index) {
   refuse(
       images.where(index),

@@ -1,5 +1,5 @@
 // Images as their format holds them: any type, channel count and order of axes. Each reader gives
-// these, and one conversion (conversion.h) makes them RGB.
+// these, and one conversion (conversion.h) makes them what the network takes.
 #pragma once
 
 #include <cstddef>
@@ -37,6 +37,10 @@ StoredImagesPointer concatenate(std::vector<StoredImagesPointer> shards);
 
 // Reads, and completes the message of an UnreadableImage with the image's place and the cure.
 void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image);
+
+// Where an image keeps one channel of a data set whose images have `count`, if it has that one. A
+// grey image gives each colour.
+std::optional<int> place_of_channel(const StoredImage& image, int channel, int count);
 
 [[noreturn]] void refuse_not_finite(const StoredImages& images, int64_t index);
 

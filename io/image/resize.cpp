@@ -16,7 +16,7 @@
 namespace simclr {
 namespace {
 
-// Red, green, blue and a lane that is not used.
+// Up to four channels of a pixel.
 using Pixel [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
 using RoundedPixel [[gnu::vector_size(16)]] = int32_t;
 
@@ -27,28 +27,34 @@ struct Filter {
   std::vector<int> first;
   std::vector<float> weights;
 
-  Filter(int source_size, int output_size) : first(output_size) {
-    const double scale = static_cast<double>(source_size) / output_size;
+  Filter(int source_size, int output_size) : Filter(source_size, source_size, output_size) {}
+
+  // The source is centred in `padded_size` pixels, of which the others are black.
+  Filter(int source_size, int padded_size, int output_size) : first(output_size) {
+    const double scale = static_cast<double>(padded_size) / output_size;
     const double radius = std::max(scale, 1.0);
-    taps = std::min(source_size, static_cast<int>(std::ceil(2 * radius)));
+    const int margin = (padded_size - source_size) / 2;
+    const int padded_taps = std::min(padded_size, static_cast<int>(std::ceil(2 * radius)));
+    taps = std::min(source_size, padded_taps);
     weights.resize(static_cast<size_t>(taps) * output_size);
     for (int output = 0; output < output_size; ++output) {
       const double centre = scale * (output + 0.5);
-      first[output] = std::clamp<int>(std::lround(centre - radius), 0, source_size - taps);
-      float* own = &weights[static_cast<size_t>(taps) * output];
+      const auto weight = [&](int pixel) {
+        return static_cast<float>(std::max(0.0, 1 - std::abs(pixel + 0.5 - centre) / radius));
+      };
+      const int start = std::clamp<int>(std::lround(centre - radius), 0, padded_size - padded_taps);
       float sum = 0;
-      for (int tap = 0; tap < taps; ++tap) {
-        own[tap] = std::max(0.0, 1 - std::abs(first[output] + tap + 0.5 - centre) / radius);
-        sum += own[tap];
-      }
-      for (int tap = 0; tap < taps; ++tap) own[tap] /= sum;
+      for (int tap = 0; tap < padded_taps; ++tap) sum += weight(start + tap);
+      first[output] = std::clamp(start - margin, 0, source_size - taps);
+      float* own = &weights[static_cast<size_t>(taps) * output];
+      for (int tap = 0; tap < taps; ++tap) own[tap] = weight(margin + first[output] + tap) / sum;
     }
   }
 };
 
 #ifdef __x86_64__
 
-// The same products and sums as in `resize`, in the same order, for a band of 8 output rows at a
+// The same products and sums as in `blend`, in the same order, for a band of 8 output rows at a
 // time. Each row has a lane, so that blending across needs no shuffles. Highway's AVX2 target is
 // not used, because it includes FMA, which rounds differently.
 constexpr int kBand = 8;
@@ -172,9 +178,9 @@ bool resize_in_bands(const uint8_t* corner, int64_t source_pitch, const Crop& cr
   const Filter down(crop.height, target.height);
   const Filter across(crop.width, target.width);
   const std::unique_ptr<Lanes[]> line(new Lanes[samples]);
-  const auto blend = across.taps == 3   ? blend_across<3>
-                     : across.taps == 4 ? blend_across<4>
-                                        : blend_across<0>;
+  const auto blend_band = across.taps == 3   ? blend_across<3>
+                          : across.taps == 4 ? blend_across<4>
+                                             : blend_across<0>;
   const auto in_steps = [](int size, int step, auto work) {
     for (int first = 0; first < size; first += step) work(std::min(first, size - step));
   };
@@ -184,7 +190,7 @@ bool resize_in_bands(const uint8_t* corner, int64_t source_pitch, const Crop& cr
     in_steps(samples, 8 * kRun,
              [&](int first) { blend_down(rows, 3 * source_pitch, first, line.get()); });
     in_steps(target.width, 8, [&](int left) {
-      blend(line.get(), across, left, 3 * pitch, out + 3 * (pitch * top + left));
+      blend_band(line.get(), across, left, 3 * pitch, out + 3 * (pitch * top + left));
     });
   });
   return true;
@@ -192,42 +198,62 @@ bool resize_in_bands(const uint8_t* corner, int64_t source_pitch, const Crop& cr
 
 #endif
 
-template <typename Sample>
-void resize(const Sample* corner, int64_t source_pitch, const Crop& crop, const ImageFormat& target,
-            int64_t pitch, Sample* out) {
-#ifdef __x86_64__
-  if constexpr (sizeof(Sample) == 1) {
-    if (resize_in_bands(corner, source_pitch, crop, target, pitch, out)) return;
-  }
-#endif
-  const Filter down(crop.height, target.height);
-  const Filter across(crop.width, target.width);
-  const int samples = 3 * crop.width;
-  std::vector<float> storage(samples + 1);
+// `channels` is a number, or a constant that gives a usual count loops of its own.
+template <typename Sample, typename Count>
+void blend(const Sample* corner, int64_t source_pitch, int width, Count channels,
+           const Filter& down, const Filter& across, int64_t pitch, Sample* out) {
+  const int samples = channels * width;
+  std::vector<float> storage(samples + 3);
   float* line = storage.data();
-  for (int row = 0; row < target.height; ++row) {
+  for (int row = 0; row < std::ssize(down.first); ++row) {
     std::fill(storage.begin(), storage.end(), 0.0F);
     for (int tap = 0; tap < down.taps; ++tap) {
       const float weight = down.weights[row * down.taps + tap];
       if (weight == 0) continue;
-      const Sample* source = corner + 3 * source_pitch * (down.first[row] + tap);
+      const Sample* source = corner + channels * source_pitch * (down.first[row] + tap);
 #pragma omp simd
       for (int i = 0; i < samples; ++i) line[i] += weight * source[i];
     }
-    Sample* pixel = out + 3 * pitch * row;
-    const float* weight = across.weights.data();
+    Sample* pixel = out + channels * pitch * row;
+    const float* weights = across.weights.data();
     const int taps = across.taps;
     for (const int first : across.first) {
-      Pixel sum = {0.5F, 0.5F, 0.5F, 0.5F};
-      for (int tap = 0; tap < taps; ++tap) {
-        sum += *weight++ * *reinterpret_cast<const Pixel*>(line + 3 * (first + tap));
+      for (int channel = 0; channel < channels; channel += 4) {
+        Pixel sum = {0.5F, 0.5F, 0.5F, 0.5F};
+        for (int tap = 0; tap < taps; ++tap) {
+          sum += weights[tap] *
+                 *reinterpret_cast<const Pixel*>(line + channels * (first + tap) + channel);
+        }
+        const RoundedPixel rounded = __builtin_convertvector(sum, RoundedPixel);
+        for (int i = 0; i < 4; ++i) {
+          if (channel + i < channels) *pixel++ = static_cast<Sample>(rounded[i]);
+        }
       }
-      const RoundedPixel rounded = __builtin_convertvector(sum, RoundedPixel);
-      *pixel++ = static_cast<Sample>(rounded[0]);
-      *pixel++ = static_cast<Sample>(rounded[1]);
-      *pixel++ = static_cast<Sample>(rounded[2]);
+      weights += taps;
     }
   }
+}
+
+// The crop is centred in black of the size `padded`.
+template <typename Sample>
+void resize(const Sample* corner, int64_t source_pitch, const Crop& crop, const ImageSize& padded,
+            const ImageFormat& target, int64_t pitch, Sample* out) {
+#ifdef __x86_64__
+  if constexpr (sizeof(Sample) == 1) {
+    if (target.channels == 3 && padded.height == crop.height && padded.width == crop.width &&
+        resize_in_bands(corner, source_pitch, crop, target, pitch, out)) {
+      return;
+    }
+  }
+#endif
+  const Filter down(crop.height, padded.height, target.height);
+  const Filter across(crop.width, padded.width, target.width);
+  const auto blend_with = [&](auto channels) {
+    blend(corner, source_pitch, crop.width, channels, down, across, pitch, out);
+  };
+  if (target.channels == 1) return blend_with(std::integral_constant<int, 1>());
+  if (target.channels == 3) return blend_with(std::integral_constant<int, 3>());
+  blend_with(target.channels);
 }
 
 // A batch of large crops does not fit in the cache, so long rows are written past it, which saves
@@ -256,6 +282,30 @@ void copy_rows(const std::byte* from, int64_t from_stride, int rows, int64_t row
 #endif
 }
 
+void resize_padded(const Image& image, const Crop& crop, const ImageSize& padded,
+                   const ImageFormat& target, int pitch, std::span<std::byte> out) {
+  const ImageFormat& source = image.format;
+  const int64_t pixel_bytes = source.channels * source.bits / 8;
+  if (crop.top < 0 || crop.left < 0 || crop.height < 1 || crop.width < 1 ||
+      crop.top + crop.height > source.height || crop.left + crop.width > source.width ||
+      target.bits != source.bits || target.channels != source.channels || pitch < target.width ||
+      std::ssize(out) < (int64_t{pitch} * (target.height - 1) + target.width) * pixel_bytes) {
+    throw std::logic_error("a crop outside its image or its slot");
+  }
+  const std::byte* corner =
+      &image.pixels[(int64_t{crop.top} * source.width + crop.left) * pixel_bytes];
+  if (crop.height == target.height && crop.width == target.width) {
+    copy_rows(corner, source.width * pixel_bytes, crop.height, crop.width * pixel_bytes,
+              pitch * pixel_bytes, out.data());
+  } else if (source.bits == 8) {
+    resize(reinterpret_cast<const uint8_t*>(corner), source.width, crop, padded, target, pitch,
+           reinterpret_cast<uint8_t*>(out.data()));
+  } else {
+    resize(reinterpret_cast<const uint16_t*>(corner), source.width, crop, padded, target, pitch,
+           reinterpret_cast<uint16_t*>(out.data()));
+  }
+}
+
 }  // namespace
 
 Crop central_crop(const ImageFormat& image, const ImageFormat& target) {
@@ -279,26 +329,24 @@ Crop rescaled(const Crop& crop, const ImageSize& from, const ImageSize& to) {
 
 void resize_crop(const Image& image, const Crop& crop, const ImageFormat& target, int pitch,
                  std::span<std::byte> out) {
+  resize_padded(image, crop, {crop.height, crop.width}, target, pitch, out);
+}
+
+void resize_whole(const Image& image, Resize how, const ImageFormat& target, int pitch,
+                  std::span<std::byte> out) {
   const ImageFormat& source = image.format;
-  const int64_t pixel_bytes = 3 * source.bits / 8;
-  if (crop.top < 0 || crop.left < 0 || crop.height < 1 || crop.width < 1 ||
-      crop.top + crop.height > source.height || crop.left + crop.width > source.width ||
-      target.bits != source.bits || pitch < target.width ||
-      std::ssize(out) < (int64_t{pitch} * (target.height - 1) + target.width) * pixel_bytes) {
-    throw std::logic_error("a crop outside its image or its slot");
+  const Crop all{0, 0, source.height, source.width};
+  if (how != Resize::kPad) {
+    return resize_crop(image, how == Resize::kCrop ? central_crop(source, target) : all, target,
+                       pitch, out);
   }
-  const std::byte* corner =
-      &image.pixels[(int64_t{crop.top} * source.width + crop.left) * pixel_bytes];
-  if (crop.height == target.height && crop.width == target.width) {
-    copy_rows(corner, source.width * pixel_bytes, crop.height, crop.width * pixel_bytes,
-              pitch * pixel_bytes, out.data());
-  } else if (source.bits == 8) {
-    resize(reinterpret_cast<const uint8_t*>(corner), source.width, crop, target, pitch,
-           reinterpret_cast<uint8_t*>(out.data()));
-  } else {
-    resize(reinterpret_cast<const uint16_t*>(corner), source.width, crop, target, pitch,
-           reinterpret_cast<uint16_t*>(out.data()));
-  }
+  const auto padded = [](double side, double to, double from, int own) {
+    return static_cast<int>(std::clamp<double>(std::round(side * to / from), own, 1 << 30));
+  };
+  resize_padded(image, all,
+                {padded(source.width, target.height, target.width, source.height),
+                 padded(source.height, target.width, target.height, source.width)},
+                target, pitch, out);
 }
 
 }  // namespace simclr

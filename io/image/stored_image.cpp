@@ -15,7 +15,10 @@ PixelLayout checked_size(int64_t height, int64_t width, int64_t channels) {
     throw UnreadableImage(fmt::format("is {}x{}, above the limit of {} a side and {} pixels", width,
                                       height, kMaxImageSide, kMaxImagePixels));
   }
-  if (channels > 4) throw UnreadableImage(fmt::format("has {} channels, not 1 to 4", channels));
+  if (channels > kMaxStoredChannels) {
+    throw UnreadableImage(
+        fmt::format("has {} channels, above the limit of {}", channels, kMaxStoredChannels));
+  }
   return {static_cast<int>(height), static_cast<int>(width), static_cast<int>(channels)};
 }
 

@@ -26,12 +26,15 @@ class MissingDecoder : public InputError {
   using InputError::InputError;
 };
 
+// Up to this many channels are grey or RGB, and perhaps alpha, unless the user chooses among them.
+inline constexpr int kMostColourChannels = 4;
+
 // The sample (row, column, channel) is element origin + row * row_stride + ..., so a transposition
 // or an EXIF rotation is only another layout.
 struct PixelLayout {
   int height = 0;
   int width = 0;
-  int channels = 0;  // 1 grey, 3 RGB; a second or a fourth is ignored
+  int channels = 0;
   int64_t origin = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
@@ -58,6 +61,8 @@ struct StoredImage {
   NeededPart needed;         // this and the next are as in Image
   std::optional<ImageSize> reduced_from;
   std::optional<double> no_data;  // marks the samples that were not measured; it may be NaN
+
+  int channels() const { return has_padding ? 3 : layout.channels; }
 
   // Sizes `values` for the layout and the type. Throws UnreadableImage beyond the limit.
   void allocate();

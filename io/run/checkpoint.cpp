@@ -110,7 +110,7 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header,
   write_atomically(path, [&](const fs::path& temporary) {
     Hdf5File file = Hdf5File::create(temporary);
     file.set_attribute("format", std::string(kFormat));
-    file.set_attribute("format_version", kCheckpointVersion);
+    file.set_attribute("format_version", header.version);
     for_each_field(header,
                    [&](const char* name, const auto& field) { file.set_attribute(name, field); });
     file.set_attribute(kDatasetAttribute, header.dataset);
@@ -140,7 +140,7 @@ bool is_checkpoint(const fs::path& path) {
 
 CheckpointReader::CheckpointReader(const fs::path& path)
     : path_(path), file_(as_damage(path, [&] { return open_verified(path); })) {
-  const int64_t version =
+  const int64_t version = header_.version =
       as_damage(path, [&] { return file_.integer_attribute("format_version"); });
   if (version > kCheckpointVersion) {
     throw InputError(fmt::format(

@@ -11,7 +11,7 @@
 
 namespace simclr {
 
-inline constexpr int64_t kCheckpointVersion = 1;
+inline constexpr int64_t kCheckpointVersion = 2;
 
 // An older checkpoint may still be whole.
 class DamagedCheckpoint : public InputError {
@@ -20,6 +20,8 @@ class DamagedCheckpoint : public InputError {
 };
 
 struct CheckpointHeader {
+  int64_t version =
+      1;             // the lowest that can hold the run, so that older releases read what they can
   int64_t step = 0;  // steps taken
   int64_t steps_per_epoch = 0;
   int64_t batches_tracked = 0;

@@ -59,6 +59,10 @@ bool natural_less(std::string_view left, std::string_view right) {
   return a.empty() && b.empty() ? left < right : a.empty();
 }
 
+std::string counted(long long count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
 std::string listed(std::span<const std::string> names) {
   constexpr size_t kShown = 12;
   std::string text;

@@ -20,6 +20,9 @@ std::string extension_of(std::string_view path);    // in lower case, without th
 // Runs of digits compare as numbers: "part2" is before "part10".
 bool natural_less(std::string_view left, std::string_view right);
 
+// As in "1 rank" and "2 ranks".
+std::string counted(long long count, std::string_view noun);
+
 // "a, b, c", cut off after a few.
 std::string listed(std::span<const std::string> names);
 

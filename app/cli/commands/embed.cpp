@@ -112,6 +112,7 @@ class EmbedCommand final : public Command {
     });
     TrainedModel model = encoder_.load(world, console, options);
     const Dataset dataset = reading_.open(world, console, data_, model.data);
+    check_channels(dataset, "--data", model.architecture.channels);
     world.sync_errors([&] {
       if (!world.is_root()) return;
       check_not_read(out_, dataset, data_, console);
@@ -121,7 +122,7 @@ class EmbedCommand final : public Command {
     });
     Device device = open_device(world, console, hardware_);
     announce_data(console, "Data", dataset);
-    settle_views(model, dataset.format(), console);
+    settle_views(world, console, dataset, model);
 
     EvalContext context(world, console, device, hardware_);
     const InferenceNetwork encoder = load_encoder(context, model, dataset.size(), pass_images_);

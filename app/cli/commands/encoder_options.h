@@ -3,7 +3,6 @@
 
 #include "app/cli/option_set.h"
 #include "app/train/load_model.h"
-#include "io/image/image.h"
 
 namespace simclr {
 
@@ -18,7 +17,7 @@ struct EncoderOptions {
   ViewFormat format;
 };
 
-// Gives the views the data's size if they have none, and says what the encoder is.
-void settle_views(TrainedModel& model, const ImageFormat& data, Console& console);
+// Collective. Takes from the data what the views still lack, and says what the encoder is.
+void settle_views(const World& world, Console& console, const Dataset& data, TrainedModel& model);
 
 }  // namespace simclr

@@ -118,7 +118,9 @@ class EvalCommand final : public Command {
     world.sync_errors([&] { check_options(options, world.is_root()); });
     TrainedModel model = encoder_.load(world, console, options);
     const Dataset train = open(world, console, train_data_, train_labels_, model.data);
+    check_channels(train, "--train-data", model.architecture.channels);
     const Dataset test = open(world, console, test_data_, test_labels_, trained_on(train));
+    check_channels(test, "--test-data", model.architecture.channels);
     world.sync_errors([&] {
       if (!world.is_root()) return;
       if (is_resumable()) {
@@ -137,7 +139,7 @@ class EvalCommand final : public Command {
                                 {.graphs = method_ == Method::kFineTune && !tuning_.tuning.eager});
     announce_data(console, "Training data", train);
     announce_data(console, "Test data", test);
-    settle_views(model, train.format(), console);
+    settle_views(world, console, train, model);
 
     EvalContext context(world, console, device, hardware_);
     Report report{name_of(method_, kMethodNames), task.class_names};
@@ -186,6 +188,9 @@ class EvalCommand final : public Command {
                    "Smallest fraction of the image area that a random resized crop may cover");
     options.number("flip-prob", tuning_.flip_probability, kProbability,
                    "Probability of a random horizontal flip");
+    options.choice(
+        "rotate", tuning_.rotate, kRotateNames,
+        "Random rotation of each view: by quarter turns, or by any angle with black corners");
     options.path("out", out_, "F.safetensors",
                  "Save the fine-tuned encoder to this file, with its classifier as the head");
     options.flag(

@@ -51,10 +51,13 @@ class PackCommand final : public Command {
     options.path("out", out_, "F.h5", "Output HDF5 file").required();
     options
         .number("image-size", side_, at_least(1, 16'384),
-                "Centre-crop each image to a square and resize it to this many pixels per side")
+                "Resize each image to a square of this many pixels per side")
         .optional()
         .by_default(
             fmt::format("the images' own size, or {} if their sizes differ", kDefaultPackedSide));
+    options.choice(
+        "resize", resize_, kResizeNames,
+        "How an image becomes that square: by a centre crop, by black margins, or by stretching");
     reading_.declare(options);
   }
 
@@ -73,24 +76,30 @@ class PackCommand final : public Command {
     announce_data(console, "Data", dataset);
     const ImageFormat format = packed_format(dataset, side_);
     if (format != dataset.format()) {
-      console.say(fmt::format("Each image's central square is resized to {} px.", format.width));
+      constexpr std::string_view kSquares[] = {"'s central square is resized",
+                                               " is padded and resized", " is squashed"};
+      console.say(fmt::format("Each image{} to {} px.", name_of(resize_, kSquares), format.width));
     }
     ReadWarningLog read_warnings(console, dataset);
     PackProgress progress(console, dataset.size());
     catch_stop_signals();
-    pack_dataset(dataset, out_, side_, [&](int64_t done, std::span<const ReadWarning> met) {
-      if (stop_signal() != 0) throw std::runtime_error("stopped by a signal; nothing was written");
-      read_warnings.record(met);
-      progress.show(done);
-    });
-    console.say(fmt::format("Wrote {}: {}, {}x{}, {}-bit, {}", out_,
-                            counted(dataset.size(), "image"), format.width, format.height,
-                            format.bits, describe_bytes(dataset.size() * format.bytes())));
+    pack_dataset(dataset, out_, side_, resize_,
+                 [&](int64_t done, std::span<const ReadWarning> met) {
+                   if (stop_signal() != 0)
+                     throw std::runtime_error("stopped by a signal; nothing was written");
+                   read_warnings.record(met);
+                   progress.show(done);
+                 });
+    console.say(fmt::format(
+        "Wrote {}: {}, {}x{}, {}{}-bit, {}", out_, counted(dataset.size(), "image"), format.width,
+        format.height, dataset.spec().pixels.rgb ? "" : counted(format.channels, "channel") + ", ",
+        format.bits, describe_bytes(dataset.size() * format.bytes())));
   }
 
   std::string data_;
   std::string out_;
   int side_ = 0;
+  Resize resize_ = Resize::kCrop;
   DataOptions reading_;
 };
 

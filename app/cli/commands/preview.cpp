@@ -17,8 +17,11 @@ namespace {
 void write_views(const std::filesystem::path& path, const ViewSample& sample) {
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     Hdf5File file = Hdf5File::create(temporary);
-    file.write("views", std::span(sample.pixels),
-               {sample.views, sample.images, sample.format.size, sample.format.size, 3});
+    file.write(
+        "views", std::span(sample.pixels),
+        {sample.views, sample.images, sample.format.size, sample.format.size, sample.channels});
+    if (!sample.angles.empty())
+      file.write("angles", std::span(sample.angles), {sample.views, sample.images});
     file.write("indices", std::span(sample.indices), {sample.images});
     file.close();
   });
@@ -82,7 +85,8 @@ class PreviewCommand final : public Command {
     }
     const bool as_sheet = values_.out.ends_with(".png");
     const ViewSample sample =
-        first_views(backend, config, dataset, as_sheet ? kContactSheetImages : config.batch_size);
+        first_views(backend, config, dataset,
+                    as_sheet ? ContactSheet::most_images(dataset) : config.batch_size);
     ReadWarningLog(console, dataset).record(sample.read_warnings);
     if (as_sheet) {
       const ContactSheet sheet(sample);

@@ -6,7 +6,6 @@
 #include "app/cli/commands/job_note.h"
 #include "app/cli/commands/output_file.h"
 #include "app/cli/config_file.h"
-#include "app/nn/initial_model.h"
 #include "app/runtime/launch.h"
 #include "app/runtime/profiler.h"
 #include "app/runtime/stop_signals.h"
@@ -66,6 +65,16 @@ void announce_model(Console& console, const OptionSet& options, const TrainConfi
   console.say(fmt::format("Model: {}, {} head, {:.2f} M parameters, {} px views", model.describe(),
                           model.head.describe(), parameters_of(model).parameter_count() / 1e6,
                           config.format.size));
+  if (config.format.was_measured) {
+    console.say(fmt::format("Measured on a sample: --mean {} --std {}", config.format.mean.text(),
+                            config.format.stddev.text()));
+  }
+  if (const AugmentConfig& augment = config.augment; !augment.jitters_colours()) {
+    console.say(fmt::format(
+        "Jitter: brightness and contrast of each channel, by {} factors; no hue, saturation or "
+        "grayscale (--jitter-channels overrides this)",
+        name_of(augment.jitter_channels, kJitterChannelsNames)));
+  }
   if (config.objective == ObjectiveId{}) return;
   std::string line = fmt::format("Objective: {}", objective_entry(config.objective).name);
   if (config.make_objective()->spec().needs_labels) {
@@ -86,8 +95,10 @@ void announce_model(Console& console, const OptionSet& options, const TrainConfi
 ContactSheet contact_sheet(const TrainConfig& config, const Dataset& dataset) {
   constexpr int kMostPixels = 1 << 21;
   const int side = config.format.size;
-  return ContactSheet(first_views(*make_cpu_backend(1), config, dataset,
-                                  std::clamp(kMostPixels / side / side, 1, kContactSheetImages)));
+  const int squares = dataset.spec().pixels.rgb ? 1 : dataset.format().channels;
+  return ContactSheet(first_views(
+      *make_cpu_backend(1), config, dataset,
+      std::clamp(kMostPixels / side / side / squares, 1, ContactSheet::most_images(dataset))));
 }
 
 // A stale copy on one node's own disk has the right name, and often the right size.
@@ -123,9 +134,7 @@ class Job {
         initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.config.sync_bn)) {
-    if (initial_)
-      adopt_initial_model(*initial_, values.init, options, values.config.architecture,
-                          values.config.format);
+    values.fit_to_data(world, options, dataset_, initial_ ? &*initial_ : nullptr);
     world.sync_errors([&] {
       values.config.resolve(options, dataset_.format());
       values.validation.resolve(options, values.config.epochs);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "io/dataset/formats/hdf5_container.h"
+#include "io/dataset/formats/packing.h"
 #include "io/dataset/labels/written_labels.h"
 #include "io/dataset/open_context.h"
 #include "io/dataset/parallel_reader.h"
@@ -33,9 +34,9 @@ void check_room(const std::string& temporary, const std::string& path, int64_t b
 
 // Returns the index in `data` of each image that was written.
 template <typename Sample>
-std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format,
+std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format, Resize how,
                                   const PackReport& report, Hdf5File& file) {
-  file.reserve<Sample>("images", {data.size(), format.height, format.width, 3});
+  file.reserve<Sample>("images", {data.size(), format.height, format.width, format.channels});
   std::vector<int64_t> sources(data.size());
   std::iota(sources.begin(), sources.end(), 0);
   const int64_t step = std::max<int64_t>(data.reader_threads(),
@@ -56,11 +57,10 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
           sizes[position] = image.format;
           const std::span out =
               std::span(filling).subspan(position * format.samples(), format.samples());
-          resize_crop(image, central_crop(image.format, format), format, format.width,
-                      std::as_writable_bytes(out));
+          resize_whole(image, how, format, format.width, std::as_writable_bytes(out));
         });
     for (size_t i = 0; i < indices.size() && format == data.format(); ++i) {
-      if (sizes[i] != format) read_warnings.push_back(data.resized(indices[i], sizes[i]));
+      if (sizes[i] != format) read_warnings.push_back(data.resized(indices[i], sizes[i], how));
     }
     if (written.valid()) written.get();
     std::swap(filling, writing);
@@ -71,6 +71,16 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
   }
   written.get();
   return sources;
+}
+
+// RGB stays in format 1, which every release reads.
+void write_packing(const PixelSpec& pixels, Hdf5File& file) {
+  file.set_attribute(kPackedVersionAttribute, pixels.bands.empty() ? 1 : kPackedVersion);
+  if (!pixels.bands.empty()) {
+    file.set_attribute(kPackedBandsAttribute, bands_record(pixels));
+  } else if (const std::optional<TypedRange> source = pixels.unpacked_range()) {
+    file.set_attribute(kPackedFromAttribute, to_record(*source));
+  }
 }
 
 void write_labels_and_names(const Dataset& data, std::vector<int64_t> sources, Hdf5File& file) {
@@ -94,22 +104,20 @@ void write_labels_and_names(const Dataset& data, std::vector<int64_t> sources, H
 ImageFormat packed_format(const Dataset& data, int side) {
   if (side == 0 && !data.format().mixed_sizes()) return data.format();
   if (side == 0) side = kDefaultPackedSide;
-  return {side, side, data.format().bits};
+  return data.format().with_size(side, side);
 }
 
-void pack_dataset(const Dataset& data, const std::string& path, int side,
+void pack_dataset(const Dataset& data, const std::string& path, int side, Resize how,
                   const PackReport& report) {
   const ImageFormat format = packed_format(data, side);
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     check_room(temporary, path, data.size() * format.bytes());
     Hdf5File file = Hdf5File::create(temporary);
-    file.set_attribute(kPackedVersionAttribute, kPackedVersion);
-    if (const std::optional<TypedRange> source = data.spec().pixels.unpacked_range()) {
-      file.set_attribute(kPackedFromAttribute, to_record(*source));
-    }
+    write_packing(data.spec().pixels, file);
     write_labels_and_names(data,
-                           format.bits == 8 ? write_images<uint8_t>(data, format, report, file)
-                                            : write_images<uint16_t>(data, format, report, file),
+                           format.bits == 8
+                               ? write_images<uint8_t>(data, format, how, report, file)
+                               : write_images<uint16_t>(data, format, how, report, file),
                            file);
     file.close();
   });

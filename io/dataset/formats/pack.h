@@ -17,10 +17,11 @@ inline constexpr int kDefaultPackedSide = 256;
 // again if a write meets a transient error.
 using PackReport = std::function<void(int64_t images_done, std::span<const ReadWarning>)>;
 
-// Each image's central square is resized to `side`; 0 keeps a size that the images share.
+// Each image becomes a square of `side`; 0 keeps a size that the images share.
 ImageFormat packed_format(const Dataset& data, int side);
 
 // Atomically. A stand-in for an unreadable image brings its own label and name.
-void pack_dataset(const Dataset& data, const std::string& path, int side, const PackReport& report);
+void pack_dataset(const Dataset& data, const std::string& path, int side, Resize how,
+                  const PackReport& report);
 
 }  // namespace simclr

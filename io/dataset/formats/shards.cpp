@@ -4,7 +4,6 @@
 #include "io/dataset/formats/image_files.h"
 #include "io/dataset/formats/records.h"
 #include "io/dataset/formats/tar_images.h"
-#include "io/dataset/spec_json.h"
 #include "io/util/file_system.h"
 #include "io/util/text.h"
 
@@ -76,31 +75,6 @@ void join_single_images(std::vector<Shard>& shards, size_t first) {
                      .count = items->size(),
                      .items = items},
                     labels_from_text(labels, items->size())});
-}
-
-void read_packing(DatasetSpec& spec) {
-  PixelSpec& pixels = spec.pixels;
-  for (const ShardSpec& shard : spec.shards) {
-    if (shard.storage != Storage::kPixelRows) return;
-    const std::string record = open_container(shard.path)->text_attribute(kPackedFromAttribute);
-    std::optional<TypedRange> from;
-    try {
-      if (!record.empty()) from = range_from_record(record);
-    } catch (const InputError& error) {
-      refuse(shard.path, "{}. Pack the data again.", error.what());
-    }
-    if (std::exchange(pixels.packed, true) && from != pixels.packed_from) {
-      if (from && pixels.packed_from && from->range != pixels.packed_from->range) {
-        spec.warnings.push_back(
-            fmt::format("{} and {} were packed with different pixel ranges. If they are in the "
-                        "same units, pack them with one "
-                        "--pixel-range.",
-                        spec.shards[0].path, shard.path));
-      }
-      return pixels.packed_from.reset();
-    }
-    pixels.packed_from = from;
-  }
 }
 
 StoredImagesPointer open_shards(std::span<const ShardSpec> shards, OpenContext& context) {

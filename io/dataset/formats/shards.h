@@ -20,9 +20,6 @@ NameList image_paths(std::span<const Shard> shards);
 // If those from `first` on are one array each, they become one shard, which keeps no file open.
 void join_single_images(std::vector<Shard>& shards, size_t first);
 
-// Of shards whose pixels span their type's range: whether they are packed files, and from what.
-void read_packing(DatasetSpec& spec);
-
 // One after the other, each with the reader of its storage. All peers must call it.
 StoredImagesPointer open_shards(std::span<const ShardSpec> shards, OpenContext& context);
 

@@ -74,10 +74,10 @@ class ImageSearch {
     if (recorded_ != nullptr && recorded_->storage != Storage::kImageArrays) recorded_ = nullptr;
     std::vector<Candidate> singles = candidates();
     std::vector<Candidate> stacks = singles;
-    std::erase_if(singles, [](const Candidate& each) { return !could_be_one_image(*each.array); });
+    std::erase_if(singles, [&](const Candidate& each) { return !could_be_single(*each.array); });
     const bool many = singles.size() >= kManyArrays && !inference_.axes.starts_with('N');
     std::erase_if(stacks, [&](const Candidate& each) {
-      return (many && could_be_one_image(*each.array)) || !is_stack(*each.array);
+      return (many && could_be_single(*each.array)) || !is_stack(*each.array);
     });
     if (!stacks.empty() && (!many || std::any_of(stacks.begin(), stacks.end(), has_usual_name))) {
       return of_stack(choose_stack(stacks));
@@ -92,6 +92,14 @@ class ImageSearch {
  private:
   static bool has_usual_name(const Candidate& each) {
     return each.hints.role == ArrayRole::kImages;
+  }
+
+  // An image of many channels has the shape of a stack, so only its axes tell.
+  bool could_be_single(const ArrayInfo& array) const {
+    if (could_be_one_image(array)) return true;
+    if (array.rank() != 3 || !is_plain_numbers(array)) return false;
+    const std::string axes = declared_axes(array, container_.where(array.name), inference_);
+    return axes.size() == 3 && !axes.starts_with('N');
   }
 
   bool is_in_part(const ArrayInfo& array) const {
@@ -187,7 +195,7 @@ class ImageSearch {
       return each.hints.role != ArrayRole::kOtherData;
     };
     if (std::ranges::any_of(found, [&](const Candidate& each) {
-          return is_usual(each) && (could_be_one_image(*each.array) || is_stack(*each.array));
+          return is_usual(each) && (could_be_single(*each.array) || is_stack(*each.array));
         })) {
       prefer(found, is_usual);
     }

@@ -5,6 +5,7 @@
 #include "io/dataset/infer/row_sample.h"
 #include "io/image/decode.h"
 #include "io/util/sample.h"
+#include "kernels/math/channels.h"
 
 namespace simclr {
 namespace {
@@ -33,7 +34,13 @@ bool has_channels_first(const ArrayInfo& array, const std::string& where,
   const int64_t first = array.shape.end()[-3];
   const int64_t middle = array.shape.end()[-2];
   const int64_t last = array.shape.back();
-  if (first > 4 || last > 4) return last > 4 && (first <= 4 || middle == last);
+  if ((first > 4) != (last > 4)) return last > 4;
+  if (first > 4) {
+    // Many channels: the other two axes are a square, or longer than any network's channels.
+    if ((first == middle) != (middle == last)) return middle == last;
+    if ((first > kMaxChannels) != (last > kMaxChannels)) return last > kMaxChannels;
+    refuse_unclear(where, array, "channels first or last. Give --channel-axis first or last");
+  }
   if (inference.legacy()) return first == 3 && last % 2 == 0;
   if ((first == middle) != (middle == last)) return middle == last;
   if ((first == 3) != (last == 3)) return first == 3;
@@ -120,8 +127,8 @@ void check_images_come_first(const Container& container, const ArrayInfo& array)
         container.where(array.name), array,
         array.column_major
             ? "H x W x N in MATLAB (--axes NWH), or N x H x W, which must be permuted first"
-            : "[N, H, W] (--axes NHW), or have its images or bands along the last axis. Move "
-              "that axis to the front, as numpy.moveaxis does");
+            : "[N, H, W] (--axes NHW), one image of many channels (--axes HWC), or have its "
+              "images along the last axis. Move those to the front, as numpy.moveaxis does");
   }
 }
 
@@ -187,8 +194,7 @@ std::string infer_stack_axes(const Container& container, const ArrayInfo& array,
   layout_of(axes, std::span(array.shape).subspan(1));  // the limits, before anything is allocated
   return axes;
 } catch (const UnreadableImage& error) {
-  refuse(container.where(array.name),
-         "is {}, so each image {}. Store {} with up to four channels, within the limits.",
+  refuse(container.where(array.name), "is {}, so each image {}. Store {} within the limits.",
          array.describe(), error.what(),
          array.column_major ? "H x W x C x N (MATLAB reverses the axes)"
                             : "[N, H, W, C] or [N, C, H, W]");
@@ -211,7 +217,10 @@ std::string infer_file_axes(const Paths& files, const Paths& labels, Inference& 
   for (const int64_t index : spread_sample(std::ssize(files), kFilesSampled)) {
     container = open_container(files[index], kind_of_file(files[index]));
     const std::optional<ArrayInfo> array = container ? main_array(*container) : std::nullopt;
-    if (!array || array->rank() < 2 || !could_be_one_image(*array)) return {};
+    if (!array || array->rank() < 2) return {};
+    const bool could_be_planes = array->rank() == 3 && array->rows() <= kMaxChannels &&
+                                 std::min(array->shape[1], array->shape[2]) > array->rows();
+    if (!could_be_one_image(*array) && !could_be_planes) return {};
     if (!declared_axes(*array, files[index], inference).empty()) return {};
     const bool has_labels = !labels[index].empty() && extension_of(labels[index]) != "bin";
     const auto beside =
@@ -231,6 +240,14 @@ std::string infer_file_axes(const Paths& files, const Paths& labels, Inference& 
   };
   if (all([&](const ArrayInfo& each) { return each.rank() == 3 && each.rows() == last.rows(); })) {
     const bool many = std::ssize(files) >= kFilesSampled;
+    if (last.rows() > 4 && many && !could_be_one_image(last)) {
+      if (inference.options.channel_axis == ChannelAxis::kFirst)
+        return as_written("CHW", last, inference);
+      inference.warn(fmt::format(
+          "{0}: it and each other file are read as {1} grey images. Give --axes NHW to confirm "
+          "that, or CHW for one image of {1} channels.",
+          where, last.rows()));
+    }
     if (last.rows() == 1 || last.rows() > 4 || (last.rows() != 3 && !many)) return {};
     if (last.rows() == 3 &&
         (many || last.column_major || inference.options.channel_axis == ChannelAxis::kFirst)) {

@@ -17,6 +17,7 @@ enum class ChannelAxis : uint8_t { kAuto, kFirst, kLast };
 // What an encoder knows of the data that it was trained on. Only rank 0 needs it.
 struct TrainingData {
   std::optional<DatasetSpec> spec;
+  int channels = 3;  // that the encoder takes
   // It is from before descriptions were saved, so its range was judged by the rules of that time.
   bool legacy = false;
   std::optional<PixelRange> legacy_range;  // unless it was given this one
@@ -28,8 +29,9 @@ struct TrainingData {
 };
 
 struct OpenOptions {
-  std::string labels;  // FILE[:PART], an array of the data's own file, or "none"
-  std::optional<PixelRange> pixel_range;
+  std::string labels;                    // FILE[:PART], an array of the data's own file, or "none"
+  std::vector<PixelRange> pixel_ranges;  // none, one for all channels, or one for each
+  std::optional<std::vector<int>> channels;  // empty for all
   ChannelAxis channel_axis = ChannelAxis::kAuto;
   std::string axes;                   // see formats/axes.h
   std::optional<ImageKinds> formats;  // the only ones to take from a folder or a tar shard

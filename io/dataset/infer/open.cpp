@@ -40,7 +40,7 @@ Dataset open_dataset(const std::string& source, const OpenOptions& options, cons
     spec.warnings.push_back(fmt::format("There are {} more warnings like these.", more));
   }
   append(spec.warnings, sampled.warnings);
-  std::shared_ptr<const ImageSource> images = convert_to_rgb(std::move(stored), spec.pixels);
+  std::shared_ptr<const ImageSource> images = convert_images(std::move(stored), spec.pixels);
   return {std::move(images), std::move(spec), options.policy};
 }
 
