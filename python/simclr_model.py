@@ -59,7 +59,9 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, arch: str, width: int = 64, stem: str = "imagenet", in_chans: int = 3) -> None:
+    def __init__(
+        self, arch: str, width: int = 64, stem: str = "imagenet", in_chans: int = 3
+    ) -> None:
         super().__init__()
         self.conv1 = conv(in_chans, width, 3) if stem == "cifar" else conv(in_chans, width, 7, 2)
         self.bn1 = nn.BatchNorm2d(width)

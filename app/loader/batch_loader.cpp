@@ -57,7 +57,7 @@ void BatchLoader::fill(int64_t step, Slot& slot) {
 Batch BatchLoader::device_batch(int slot, int images) const {
   const Slot& device = device_[slot];
   Batch batch{
-      .images = device.images, .kind = kind_of(source_.views, device.images.shape.c), .slot = slot};
+      .images = device.images, .slot = slot, .kind = kind_of(source_.views, device.images.shape.c)};
   batch.images.shape.n = images * filler_.slots_per_image();
   std::span<const AugmentParams> rest = device.params;
   for (const ViewGroup& group : source_.views) {

@@ -28,7 +28,6 @@ struct BatchSource {
 
 struct Batch {
   Tensor images;
-  AugmentKind kind;
   // For each view group. An image's views follow each other.
   std::vector<std::span<const AugmentParams>> params;
   std::span<const int32_t> labels;   // if asked for; kNoLabel also for an image that was replaced
@@ -36,6 +35,7 @@ struct Batch {
   int slot = 0;                      // batches with the same slot have the same addresses
   std::span<const ReadWarning> read_warnings;  // for a ReadWarningLog
   ReadTime read_time;
+  AugmentKind kind;
 };
 
 class BatchLoader {

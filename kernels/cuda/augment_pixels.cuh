@@ -58,7 +58,7 @@ class ViewMaker {
       const int x = from.across.first + corner % 2;
       const float weight = (corner / 2 == 0 ? 1 - from.down.share : from.down.share) *
                            (corner % 2 == 0 ? 1 - from.across.share : from.across.share);
-      if (weight == 0 || min(x, y) < 0 || max(x, y) >= size_) continue;
+      if (weight == 0 || min(x, y) < 0 || x >= size_ || y >= size_) continue;
       add_weighted(sum, weight, upright(y, x));
     }
     return sum;

@@ -17,7 +17,7 @@ def exported(trainer, run):
 
 
 def starting_point(trainer, options):
-    """The untrained model, and the first step's views as [2, B, 3, H, W]."""
+    """The untrained model, and the first step's views as [2, B, C, H, W]."""
     trainer(*options, "--max-steps", 0, "--out", "start")
     trainer("preview", *options, "--out", "views.h5")
     with h5py.File("views.h5") as file:

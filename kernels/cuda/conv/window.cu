@@ -58,7 +58,7 @@ class WindowLoader {
 
   // A bit for each tap along one axis that is not padding. The centre never is.
   SIMCLR_DEVICE uint32_t taps_inside(int first, int extent) const {
-    return (1U << min(plan_.size, extent - first)) - (1U << max(-first, 0));
+    return (1U << min(plan_.size, extent - first)) - (1U << -min(first, 0));
   }
 
   const WindowPlan& plan_;
