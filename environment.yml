@@ -30,6 +30,7 @@ dependencies:
   - dcmtk
   - openjpeg
   - charls
+  - libdeflate
   - libarchive
   # For the tests
   - gtest

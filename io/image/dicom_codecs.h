@@ -1,22 +1,40 @@
-// JPEG 2000 and JPEG-LS, as DICOM encapsulates them. DCMTK lacks the first, and CharLS 2 is faster
-// than its own copy of CharLS.
+// The compressions of a DICOM frame. Every function throws UnreadableImage for damaged data, and
+// compares a codestream's size with the file's before it allocates anything.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <vector>
 
-#include "io/image/stored_image.h"
+#include "io/image/dicom_file.h"
 
 namespace simclr {
 
-struct Codestream {
-  std::vector<int32_t> samples;  // interleaved
-  int bits = 0;
+// Little-endian words, whose low `bits` are the codec's samples. These often differ in depth and
+// sign from what the file's header says.
+struct DicomSamples {
+  const uint8_t* words = nullptr;
+  int word_bytes = 1;
+  int bits = 8;
+  bool planar = false;
+  bool is_rgb = false;    // the codec has converted them from the file's colour space
+  bool has_sign = false;  // if the file is signed, their highest bit is the sign
+  std::unique_ptr<uint8_t[]> storage;
+
+  // Returns `words`, which are not initialised.
+  uint8_t* allocate(const PixelLayout& size) {
+    storage = std::make_unique_for_overwrite<uint8_t[]>(bytes(size));
+    words = storage.get();
+    return storage.get();
+  }
+  size_t bytes(const PixelLayout& size) const {
+    return size_t{1} * size.height * size.width * size.channels * word_bytes;
+  }
 };
 
-// Both throw UnreadableImage, and do so before decoding if the size is not that of `expected`.
-Codestream decode_jpeg_2000(std::span<const uint8_t> encoded, const PixelLayout& expected);
-Codestream decode_jpeg_ls(std::span<const uint8_t> encoded, const PixelLayout& expected);
+DicomSamples decompress_frame(const DicomFile& file);
+
+// ITU-T T.81's process 14, with any predictor.
+DicomSamples decode_lossless_jpeg(std::span<const uint8_t> jpeg, const PixelLayout& size);
 
 }  // namespace simclr

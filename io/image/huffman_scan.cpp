@@ -4,9 +4,9 @@
 #include "io/image/huffman_scan.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <utility>
+
+#include "io/image/jpeg_bits.h"
 
 namespace simclr {
 namespace {
@@ -28,41 +28,6 @@ constexpr std::array<uint8_t, 2 * DCTSIZE2> kFromZigzag = [] {
   }
   return places;
 }();
-
-// The next bits of the data, from the most significant.
-class BitWindow {
- public:
-  BitWindow(const char* data, int64_t position) : next_(data + position / 8) {
-    refill();
-    take(position % 8);
-  }
-
-  uint64_t bits() const { return bits_; }
-  int64_t position(const char* data) const { return 8 * (next_ - data) - count_; }
-
-  // To at least 56 bits.
-  void refill() {
-    uint64_t word = 0;
-    std::memcpy(&word, next_, sizeof(word));
-    if constexpr (std::endian::native == std::endian::little) word = __builtin_bswap64(word);
-    bits_ |= word >> count_;
-    next_ += 7 - count_ / 8;
-    count_ |= 56;
-  }
-
-  // The bits that are taken are the least significant of the result.
-  uint64_t take(unsigned count) {
-    const uint64_t taken = std::rotl(bits_, count);
-    bits_ <<= count;
-    count_ -= count;
-    return taken;
-  }
-
- private:
-  const char* next_;
-  uint64_t bits_ = 0;
-  uint64_t count_ = 0;
-};
 
 }  // namespace
 
@@ -109,16 +74,7 @@ HuffmanScan::HuffmanScan(const jpeg_decompress_struct& state, std::string_view b
                    {&dc_tables_[dc], &ac_tables_[ac], component});
   }
 
-  // The data end at the first 0xff that is not followed by a stuffed zero.
-  data_.reserve(bytes.size() + kScanPadding);
-  for (bool stuffed = true; stuffed;) {
-    const size_t length = std::min(bytes.find('\xff'), bytes.size());
-    stuffed = length + 1 < bytes.size() && bytes[length + 1] == 0;
-    data_.insert(data_.end(), bytes.begin(), bytes.begin() + length + stuffed);
-    if (stuffed) bytes.remove_prefix(length + 2);
-  }
-  data_bits_ = 8 * std::ssize(data_);
-  data_.resize(data_.size() + kScanPadding);
+  data_bits_ = 8 * take_unstuffed(bytes, kScanPadding, data_);
 }
 
 void HuffmanScan::decode_mcu(JBLOCKROW* blocks) {

@@ -1,116 +1,59 @@
 // TIFF through libtiff, which decompresses strips and tiles and puts them into this machine's byte
 // order. The samples keep their stored type.
 #include <fmt/format.h>
-#include <tiffio.h>
 
 #include <algorithm>
 #include <bit>
 #include <cfloat>
-#include <cstdio>
 #include <cstdlib>
 #include <memory>
 #include <string>
 
 #include "io/image/decoders.h"
 #include "io/image/orientation.h"
+#include "io/image/tiff_file.h"
 #include "io/image/tiff_stack.h"
 #include "io/util/limits.h"
 
 namespace simclr {
 namespace {
 
-[[noreturn]] void refuse_tiff(std::string_view kind) {
-  throw UnreadableImage(fmt::format("is a TIFF {}, which is not read", kind));
+std::string name_of_unread_compression(int code) {
+  switch (code) {
+    case 33003:
+    case 33004:
+    case 33005:
+    case 34712:
+      return "JPEG 2000 compression";
+    case 50002:
+    case 52546:
+      return "JPEG XL compression";
+    case 22610:
+    case 34934:
+      return "JPEG XR compression";
+    default:
+      return fmt::format("compression {}", code);
+  }
 }
 
-// libtiff's handle on bytes in memory, with its first error.
-class TiffFile {
- public:
-  explicit TiffFile(std::span<const std::byte> bytes) : bytes_(bytes) {
-    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(
-        TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
-    if (!options) throw std::bad_alloc();
-    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), kMaxReadBytes);
-    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, this);
-    handle_.reset(TIFFClientOpenExt(
-        "", "rc", this, read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, seek,
-        [](thandle_t) { return 0; }, size, map, [](thandle_t, void*, toff_t) {}, options.get()));
-    check(handle_ != nullptr);
+std::string name_of_colour_space(int photometric) {
+  switch (photometric) {
+    case PHOTOMETRIC_PALETTE:
+      return "palette colour";
+    case PHOTOMETRIC_SEPARATED:
+      return "CMYK or other inks";
+    case PHOTOMETRIC_YCBCR:
+      return "YCbCr";
+    case PHOTOMETRIC_CIELAB:
+    case PHOTOMETRIC_ICCLAB:
+    case PHOTOMETRIC_ITULAB:
+      return "Lab colour";
+    case PHOTOMETRIC_CFA:
+      return "a camera's raw mosaic";
+    default:
+      return fmt::format("photometric interpretation {}", photometric);
   }
-  TiffFile(const TiffFile&) = delete;
-  TiffFile& operator=(const TiffFile&) = delete;
-  ~TiffFile() = default;
-
-  TIFF* get() const { return handle_.get(); }
-
-  void check(bool succeeded) const {
-    if (succeeded && error_[0] == '\0') return;
-    throw UnreadableImage(
-        fmt::format("is a damaged TIFF ({})", error_[0] == '\0' ? "it is inconsistent" : error_));
-  }
-
-  template <typename Value>
-  Value field(uint32_t tag, Value otherwise) const {
-    TIFFGetField(get(), tag, &otherwise);
-    return otherwise;
-  }
-
-  // A tag that this version of libtiff does not know comes with its length.
-  std::string text(uint32_t tag) const {
-    const TIFFField* known = TIFFFindField(get(), tag, TIFF_ASCII);
-    if (known == nullptr) return {};
-    if (TIFFFieldPassCount(known) == 0) return field<const char*>(tag, "");
-    uint32_t length = 0;
-    const char* letters = "";
-    TIFFGetField(get(), tag, &length, &letters);
-    return {letters, length};
-  }
-
- private:
-  static TiffFile& self(thandle_t handle) { return *static_cast<TiffFile*>(handle); }
-
-  static tmsize_t read(thandle_t handle, void* out, tmsize_t count) {
-    TiffFile& file = self(handle);
-    const auto rest = file.bytes_.subspan(std::min(file.position_, size(handle)));
-    count = std::min<tmsize_t>(count, std::ssize(rest));
-    std::copy_n(rest.begin(), count, static_cast<std::byte*>(out));
-    file.position_ += count;
-    return count;
-  }
-  static toff_t seek(thandle_t handle, toff_t offset, int whence) {
-    toff_t& position = self(handle).position_;
-    position = offset + (whence == SEEK_SET ? 0 : whence == SEEK_CUR ? position : size(handle));
-    return position;
-  }
-  static toff_t size(thandle_t handle) { return self(handle).bytes_.size(); }
-  static int map(thandle_t handle, void** start, toff_t* length) {
-    *start = const_cast<std::byte*>(self(handle).bytes_.data());  // it is opened only to read
-    *length = size(handle);
-    return 1;
-  }
-
-  [[gnu::format(printf, 4, 0)]] static int on_error(TIFF* /*tiff*/, void* handle,
-                                                    const char* /*module*/, const char* format,
-                                                    va_list values) {
-    char(&error)[256] = self(handle).error_;
-    if (error[0] == '\0') std::vsnprintf(error, sizeof error, format, values);
-    return 1;
-  }
-  // Most warnings are of private tags. These are of a tag or of pixels that were lost.
-  [[gnu::format(printf, 4, 0)]] static int on_warning(TIFF* tiff, void* handle, const char* module,
-                                                      const char* format, va_list values) {
-    const std::string_view text = format;
-    const bool is_loss = text.starts_with("IO error") || text.starts_with("Discarding") ||
-                         (module != nullptr && std::string_view(module) == "JPEGLib");
-    return is_loss ? on_error(tiff, handle, module, format, values) : 1;
-  }
-
-  std::span<const std::byte> bytes_;
-  toff_t position_ = 0;
-  char error_[256] = {};
-  std::unique_ptr<TIFF, void (*)(TIFF*)> handle_{nullptr, TIFFClose};
-};
+}
 
 // What the pages of one image must agree in.
 struct PageFormat {
@@ -136,13 +79,6 @@ struct PageFormat {
                                            : fmt::format("of {}-bit samples", bits));
   }
 
-  // Not every writer marks its overviews, but they have the image's proportions, up to rounding.
-  bool is_overview_of(const PageFormat& full) const {
-    return height < full.height && width < full.width && full.width <= kMaxImageSide &&
-           full.height <= kMaxImageSide &&
-           std::abs(height * full.width - width * full.height) <= full.width + full.height;
-  }
-
   bool operator==(const PageFormat&) const = default;
 
   int64_t height;
@@ -161,10 +97,10 @@ std::vector<uint64_t> full_pages(const TiffFile& file) {
   while (true) {
     const PageFormat page(file);
     const auto role = file.field<uint32_t>(TIFFTAG_SUBFILETYPE, 0);
-    if ((role & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0 &&
-        !(first && page.is_overview_of(*first))) {
+    if ((role & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0) {
       if (!first) first = page;
-      if (page != *first) refuse_tiff("whose pages differ in size or type");
+      if (page != *first)
+        refuse_tiff("whose pages differ in size or type, and are not marked as overviews");
       pages.push_back(TIFFCurrentDirOffset(file.get()));
     }
     if (TIFFLastDirectory(file.get()) != 0) break;
@@ -192,6 +128,9 @@ class TiffDecoder {
 
   void decode(Detail detail) {
     if (file_.field<uint32_t>(TIFFTAG_IMAGEDEPTH, 1) > 1) refuse_tiff("that holds a volume");
+    // MetaMorph's STK lists only its first plane, and has an entry for each in this tag.
+    if (const int64_t planes = file_.count_of_private_tag(33629); planes > 1)
+      refuse_stack(planes, "planes");
     const std::string description = file_.text(TIFFTAG_IMAGEDESCRIPTION);
     const std::vector<int64_t> order =
         pages_of_channels(description, std::ssize(pages_), page_.samples);
@@ -230,20 +169,27 @@ class TiffDecoder {
     const auto compression = file_.field<uint16_t>(TIFFTAG_COMPRESSION, COMPRESSION_NONE);
     if (TIFFIsCODECConfigured(compression) == 0) {
       const TIFFCodec* codec = TIFFFindCODEC(compression);
-      if (codec == nullptr) refuse_tiff(fmt::format("with compression {}", compression));
+      if (codec == nullptr) refuse_tiff("with " + name_of_unread_compression(compression));
       throw MissingDecoder(fmt::format(
           "is a TIFF with {} compression, which this libtiff lacks. Save it with Deflate or LZW",
           codec->name));
     }
-    return PageFormat(file_);
+    if (compression != COMPRESSION_JPEG) return PageFormat(file_);
+    PageFormat page(file_);
+    if (page.bits != 8) refuse_tiff(fmt::format("with {}-bit JPEG compression", page.bits));
+    if (page.photometric == PHOTOMETRIC_YCBCR && !page.planar) {
+      file_.check(TIFFSetField(file_.get(), TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB) != 0);
+      page.photometric = PHOTOMETRIC_RGB;
+    }
+    return page;
   }
 
   // Whether the samples are not the pixels' intensities.
   bool needs_rendering(std::string_view description) const {
     switch (page_.photometric) {
       case PHOTOMETRIC_MINISWHITE:
-        if (page_.type().kind != ElementType::Kind::kUnsigned)
-          refuse_tiff("of signed values in which the lowest is white");
+        if (page_.type().kind != ElementType::Kind::kUnsigned || page_.samples > 1)
+          refuse_tiff("in which zero is white, of signed values, floats or several samples");
         return false;
       case PHOTOMETRIC_MINISBLACK:
       case PHOTOMETRIC_RGB:
@@ -253,19 +199,23 @@ class TiffDecoder {
         [[fallthrough]];
       case PHOTOMETRIC_SEPARATED:
       case PHOTOMETRIC_YCBCR:
-        if (pages_.size() == 1 && page_.bits <= 8) return true;
+        if (char cause[1024];
+            pages_.size() == 1 && page_.bits <= 8 && TIFFRGBAImageOK(file_.get(), cause) != 0)
+          return true;
         [[fallthrough]];
       default:
-        refuse_tiff(
-            fmt::format("of {}-bit samples in colour space {}", page_.bits, page_.photometric));
+        refuse_tiff(fmt::format("of {}-bit samples in {}", page_.bits,
+                                name_of_colour_space(page_.photometric)));
     }
   }
 
   // Asked for the file's own orientation, libtiff flips nothing.
-  void render(int orientation) const {
+  void render(int orientation) {
     auto* pixels = reinterpret_cast<uint32_t*>(image_.values.data());
-    file_.check(TIFFReadRGBAImageOriented(file_.get(), page_.width, page_.height, pixels,
-                                          orientation, /*stop on error*/ 1) != 0);
+    file_.read_pixels([&] {
+      return TIFFReadRGBAImageOriented(file_.get(), page_.width, page_.height, pixels, orientation,
+                                       /*stop on error*/ 1) != 0;
+    });
   }
 
   // A strip is a tile as wide as the image, except that the last is not padded.
@@ -276,19 +226,20 @@ class TiffDecoder {
     const int64_t height =
         tiled ? file_.field<uint32_t>(TIFFTAG_TILELENGTH, 0)
               : std::min<int64_t>(file_.field<uint32_t>(TIFFTAG_ROWSPERSTRIP, ~0U), page_.height);
-    file_.check(width > 0 && height > 0 && width <= kMaxImageSide && height <= kMaxImageSide);
+    file_.check(width > 0 && height > 0);
     const int64_t samples = page_.planar ? 1 : page_.samples;
     const int64_t block_row = (width * samples * page_.bits + 7) / 8;
     const int64_t pixel = samples * image_.type.bytes;
-    if (height * block_row > kMaxReadBytes) refuse_tiff("with tiles above the limit of 2 GiB");
+    if (block_row > kMaxReadBytes / height) refuse_tiff("with tiles above the limit of 2 GiB");
     const bool in_place = !tiled && page_.bits % 8 == 0;
-    if (!in_place) block_.resize(height * block_row);
+    const auto buffer =
+        std::make_unique_for_overwrite<std::byte[]>(in_place ? 0 : height * block_row);
 
     for (int64_t top = 0; top < page_.height; top += height) {
       for (int64_t left = 0; left < page_.width; left += width) {
         const int64_t rows = std::min(height, page_.height - top);
         std::byte* corner = out + (top * page_.width + left) * pixel;
-        const std::span<std::byte> block(in_place ? corner : block_.data(),
+        const std::span<std::byte> block(in_place ? corner : buffer.get(),
                                          (tiled ? height : rows) * block_row);
         read_block(
             tiled ? TIFFComputeTile(tiff, left, top, 0, plane) : TIFFComputeStrip(tiff, top, plane),
@@ -301,12 +252,13 @@ class TiffDecoder {
     }
   }
 
-  void read_block(uint32_t index, std::span<std::byte> block) const {
+  void read_block(uint32_t index, std::span<std::byte> block) {
     TIFF* tiff = file_.get();
     if (TIFFGetStrileOffset(tiff, index) == 0 && TIFFGetStrileByteCount(tiff, index) == 0)
       return fill_unwritten(block);
     const auto read = TIFFIsTiled(tiff) != 0 ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
-    file_.check(read(tiff, index, block.data(), std::ssize(block)) == std::ssize(block));
+    file_.read_pixels(
+        [&] { return read(tiff, index, block.data(), std::ssize(block)) == std::ssize(block); });
   }
 
   // A sparse GeoTIFF leaves out the blocks that hold only the no-data value, or else zeros.
@@ -365,7 +317,6 @@ class TiffDecoder {
   std::vector<uint64_t> pages_;
   PageFormat page_;
   StoredImage& image_;
-  std::vector<std::byte> block_;
 };
 
 static_assert(std::endian::native == std::endian::little);

@@ -8,6 +8,8 @@
 #include <pugixml.hpp>
 
 #include "io/image/stored_image.h"
+#include "io/util/sorted.h"
+#include "io/util/text.h"
 
 namespace simclr {
 namespace {
@@ -15,7 +17,8 @@ namespace {
 bool is_imagej(std::string_view description) { return description.starts_with("ImageJ="); }
 
 bool is_ome(std::string_view description) {
-  return description.find("openmicroscopy.org/") != description.npos;
+  return trimmed(description).starts_with('<') &&
+         description.find("openmicroscopy.org/") != description.npos;
 }
 
 struct Stack {
@@ -64,12 +67,12 @@ Stack ome_stack(std::string_view description, int64_t pages) {
   return stack;
 }
 
-[[noreturn]] void refuse_stack(int64_t count, std::string_view of) {
+}  // namespace
+
+void refuse_stack(int64_t count, std::string_view of) {
   throw UnreadableImage(fmt::format(
       "is a TIFF stack of {} {}, not one image (save each as a file of its own)", count, of));
 }
-
-}  // namespace
 
 bool describes_microscopy(std::string_view description) {
   return is_imagej(description) || is_ome(description);
@@ -86,6 +89,12 @@ std::vector<int64_t> pages_of_channels(std::string_view description, int64_t pag
     if (stack.times > 1) refuse_stack(stack.times, "time points");
     if (stack.series > 1) refuse_stack(stack.series, "series");
   }
+  // tifffile can do the same.
+  if (description.find(R"("truncated": true)") != description.npos) {
+    throw UnreadableImage(
+        "is a TIFF stack that lists only its first page, not one image (save each as a file of its "
+        "own)");
+  }
   if (pages == 1 && stack.channels <= samples) return {0};
   if (stack.channels <= samples) {
     throw UnreadableImage(fmt::format(
@@ -96,8 +105,7 @@ std::vector<int64_t> pages_of_channels(std::string_view description, int64_t pag
   std::vector<int64_t> in_order(pages);
   std::iota(in_order.begin(), in_order.end(), 0);
   if (stack.pages.empty()) stack.pages = in_order;
-  if (samples > 1 || stack.channels != pages ||
-      !std::ranges::is_permutation(stack.pages, in_order)) {
+  if (samples > 1 || stack.channels != pages || distinct(stack.pages) != in_order) {
     throw UnreadableImage(
         fmt::format("is a TIFF whose {} pages are not the {} channels that its metadata describes "
                     "(save all the channels of an image in one file)",

@@ -7,6 +7,8 @@
 
 namespace simclr {
 
+[[noreturn]] void refuse_stack(int64_t count, std::string_view of);
+
 // Such writers store measurements, so a palette only says how to display them.
 bool describes_microscopy(std::string_view description);
 

@@ -74,10 +74,11 @@ FileKind image_kind_of_extension(std::string_view extension) {
 }
 
 std::string explain_missing_library(FileKind kind) {
-  const std::string_view libraries = kind == FileKind::kWebp    ? "libwebp"
-                                     : kind == FileKind::kTiff  ? "libtiff 4.5 and pugixml"
-                                     : kind == FileKind::kDicom ? "DCMTK, OpenJPEG and CharLS"
-                                                                : "libarchive";
+  const std::string_view libraries = kind == FileKind::kWebp   ? "libwebp"
+                                     : kind == FileKind::kTiff ? "libtiff 4.5 and pugixml"
+                                     : kind == FileKind::kDicom
+                                         ? "DCMTK, OpenJPEG, CharLS and libdeflate"
+                                         : "libarchive";
   return fmt::format(
       "is {}, which needs {}, and this build is without that format. Run scripts/setup, and build "
       "again",
@@ -98,7 +99,8 @@ std::optional<int64_t> find_hdf5_signature(const File& file) {
 FileKind kind_of_bytes(std::string_view head) {
   // A tar starts with a name, and a DICOM preamble may hold a TIFF header.
   if (has_at(head, 257, "ustar\0"sv) || has_at(head, 257, "ustar  \0"sv)) return FileKind::kTar;
-  if (has_at(head, 128, "DICM\x02\0"sv) || is_bare_dicom(head)) return FileKind::kDicom;
+  if ((has_at(head, 128, "DICM") && has_at(head, 133, "\0"sv)) || is_bare_dicom(head))
+    return FileKind::kDicom;
   if (is_tiff(head)) return FileKind::kTiff;
   if (head.starts_with("RIFF") && has_at(head, 8, "WEBP")) return FileKind::kWebp;
   if (head.starts_with("\xff\xd8\xff")) return FileKind::kJpeg;
