@@ -29,7 +29,6 @@ dependencies:
   - pugixml
   - dcmtk
   - openjpeg
-  - charls
   - libdeflate
   - libarchive
   # For the tests

@@ -50,7 +50,7 @@ endfunction()
 
 simclr_optional_format(webp HEADERS webp/demux.h LIBRARIES webpdemux webp)
 simclr_optional_format(tiff HEADERS tiffio.h pugixml.hpp WITH TIFFClientOpenExt LIBRARIES tiff pugixml)
-simclr_optional_format(dicom HEADERS dcmtk/dcmjpeg/djdijg12.h charls/charls.h openjpeg.h
-  libdeflate.h SUFFIXES openjpeg-2.6 openjpeg-2.5
-  LIBRARIES dcmjpeg dcmdata oflog ofstd charls openjp2 deflate)
+simclr_optional_format(dicom HEADERS dcmtk/dcmjpeg/djdijg12.h openjpeg.h libdeflate.h
+  SUFFIXES openjpeg-2.6 openjpeg-2.5
+  LIBRARIES dcmjpeg dcmdata oflog ofstd openjp2 deflate)
 simclr_optional_format(tar HEADERS archive.h LIBRARIES archive)

@@ -6,7 +6,8 @@ if(NOT SIMCLR_WITH_TIFF)
   list(APPEND absent tiff.cpp tiff_file.cpp tiff_stack.cpp)
 endif()
 if(NOT SIMCLR_WITH_DICOM)
-  list(APPEND absent dicom.cpp dicom_codecs.cpp dicom_file.cpp dicom_lossless_jpeg.cpp)
+  list(APPEND absent dicom.cpp dicom_codecs.cpp dicom_file.cpp dicom_jpeg_ls.cpp
+    dicom_lossless_jpeg.cpp dicom_scans.cpp)
 endif()
 simclr_add_layer(simclr_image USES simclr_math simclr_util EXCLUDE ${absent}
   PRIVATE JPEG::JPEG PNG::PNG simclr::exif simclr::with_webp simclr::with_tiff simclr::with_dicom)

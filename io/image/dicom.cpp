@@ -59,7 +59,7 @@ struct SampleMeaning {
   void unpack(const DicomSamples& samples, size_t count, Out* out) const {
     if (samples.word_bytes == sizeof(Out) && std::is_integral_v<Out> && bits == 8 * sizeof(Out) &&
         highest == std::numeric_limits<Out>::max() && scale == 1) {
-      std::memcpy(out, samples.words, count * sizeof(Out));
+      std::memmove(out, samples.words, count * sizeof(Out));
     } else if (samples.word_bytes == 1) {
       unpack<uint8_t>(samples.words, count, out);
     } else if (samples.word_bytes == 2) {
@@ -140,7 +140,10 @@ void decode_dicom(std::span<const std::byte> encoded, Detail detail, StoredImage
   image.layout = PixelLayout::interleaved(height, width, channels);
   if (detail == Detail::kHeader) return;
 
-  const DicomSamples samples = decompress_frame(file);
+  DicomSamples samples = decompress_frame(file, image.values);
+  // Bytes that become bytes are unpacked where they are.
+  if (!samples.borrowed.empty() && image.type == kUint8 && file.colour != Colour::kPalette)
+    image.values = std::move(samples.borrowed);
   image.allocate();
   const size_t pixels = size_t{1} * height * width;
   auto* out = reinterpret_cast<uint8_t*>(image.values.data());

@@ -1,8 +1,7 @@
-// JPEG 2000 through OpenJPEG, JPEG-LS through CharLS, 8-bit JPEG as any JPEG file, and 12-bit JPEG
-// through DCMTK. DCMTK would fill in what is missing from RLE, so that is decoded here.
+// JPEG 2000 through OpenJPEG, 8-bit JPEG as any JPEG file, and 12-bit JPEG through DCMTK.
+// DCMTK would fill in what is missing from RLE, so that is decoded here.
 #include "io/image/dicom_codecs.h"
 
-#include <charls/charls.h>
 #include <dcmtk/config/osconfig.h>
 // After osconfig.h, as DCMTK requires.
 #include <dcmtk/dcmjpeg/djcparam.h>
@@ -12,6 +11,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "io/image/decode.h"
 #include "io/util/bytes.h"
@@ -93,13 +93,17 @@ DicomSamples decode_rle(const DicomFile& file) {
   return samples;
 }
 
-DicomSamples decode_8_bit_jpeg(const DicomFile& file) {
+DicomSamples decode_8_bit_jpeg(const DicomFile& file, std::vector<std::byte>& spare) {
   std::string jpeg(as_text(std::as_bytes(file.pixels)));
   // Without a marker libjpeg assumes YCbCr. This is Adobe's, which says RGB, and which gives way to
   // any marker of the codestream's own.
   if (file.colour == DicomFile::Colour::kRgb)
     jpeg.insert(2, std::string_view("\xff\xee\0\016Adobe\0\x64\0\0\0\0\0", 16));
-  StoredImage image;
+  jpeg.resize(jpeg.rfind("\xff\xd9") + 2);
+  // Told what is needed, and without padding, the decoder takes its faster path.
+  StoredImage image{.values = std::exchange(spare, {}), .needed = [](int height, int width) {
+                      return Need{{0, 0, height, width}};
+                    }};
   try {
     decode_image(std::as_bytes(std::span(jpeg)), Detail::kPixels, image);
   } catch (const UnreadableImage&) {
@@ -107,7 +111,8 @@ DicomSamples decode_8_bit_jpeg(const DicomFile& file) {
   }
   DicomSamples samples{.is_rgb = true};
   check_codec(image.values.size() == samples.bytes(file.layout), "JPEG", "header is wrong");
-  std::memcpy(samples.allocate(file.layout), image.values.data(), image.values.size());
+  samples.borrowed = std::move(image.values);
+  samples.words = reinterpret_cast<const uint8_t*>(samples.borrowed.data());
   return samples;
 }
 
@@ -127,37 +132,21 @@ DicomSamples decode_12_bit_jpeg(const DicomFile& file) {
 }
 
 // The frame header says which process it is, more reliably than the transfer syntax.
-DicomSamples decode_any_jpeg(const DicomFile& file) {
+DicomSamples decode_any_jpeg(const DicomFile& file, std::vector<std::byte>& spare) {
   const std::span<const uint8_t> jpeg = file.pixels;
   check_codec(as_text(std::as_bytes(jpeg)).starts_with("\xff\xd8\xff"), "JPEG", "header is wrong");
   for (size_t at = 2; at + 10 <= jpeg.size() && jpeg[at] == 0xff;
        at += jpeg[at + 1] == 0xff ? 1 : 2 + big_endian_at(jpeg, at + 2, 2)) {
-    if (jpeg[at + 1] < 0xc0 || jpeg[at + 1] > 0xc3) continue;
+    const int marker = jpeg[at + 1];
+    if ((marker < 0xc0 || marker > kLosslessFrame) && marker != kJpegLsFrame) continue;
     check_frame_size("JPEG", file.layout, big_endian_at(jpeg, at + 5, 2),
                      big_endian_at(jpeg, at + 7, 2), jpeg[at + 9]);
-    if (jpeg[at + 1] == 0xc3) return decode_lossless_jpeg(jpeg, file.layout);
+    if (marker == kLosslessFrame) return decode_lossless_jpeg(jpeg, file.layout);
+    if (marker == kJpegLsFrame) return decode_jpeg_ls(jpeg, file.layout);
     check_end_marker("JPEG", jpeg);
-    return jpeg[at + 4] == 8 ? decode_8_bit_jpeg(file) : decode_12_bit_jpeg(file);
+    return jpeg[at + 4] == 8 ? decode_8_bit_jpeg(file, spare) : decode_12_bit_jpeg(file);
   }
   throw UnreadableImage("is a damaged DICOM file (its JPEG header is wrong)");
-}
-
-DicomSamples decode_jpeg_ls(const DicomFile& file) {
-  check_end_marker("JPEG-LS", file.pixels);
-  try {
-    charls::jpegls_decoder decoder;
-    decoder.source(file.pixels.data(), file.pixels.size()).read_header();
-    const charls::frame_info frame = decoder.frame_info();
-    check_frame_size("JPEG-LS", file.layout, frame.height, frame.width, frame.component_count);
-    DicomSamples samples{.word_bytes = frame.bits_per_sample > 8 ? 2 : 1,
-                         .bits = frame.bits_per_sample,
-                         .planar = decoder.interleave_mode() == charls::interleave_mode::none,
-                         .has_sign = true};
-    decoder.decode(samples.allocate(file.layout), samples.bytes(file.layout));
-    return samples;
-  } catch (const charls::jpegls_error&) {
-    throw UnreadableImage("is a damaged DICOM file (its JPEG-LS pixels do not decode)");
-  }
 }
 
 struct OpenJpegSource {
@@ -246,14 +235,12 @@ DicomSamples decode_jpeg_2000(const DicomFile& file) {
 
 }  // namespace
 
-DicomSamples decompress_frame(const DicomFile& file) {
+DicomSamples decompress_frame(const DicomFile& file, std::vector<std::byte>& spare) {
   switch (file.coding) {
     case DicomFile::Coding::kRle:
       return decode_rle(file);
     case DicomFile::Coding::kJpeg:
-      return decode_any_jpeg(file);
-    case DicomFile::Coding::kJpegLs:
-      return decode_jpeg_ls(file);
+      return decode_any_jpeg(file, spare);
     case DicomFile::Coding::kJpeg2000:
       return decode_jpeg_2000(file);
     default:

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "io/image/dicom_file.h"
 
@@ -20,6 +21,7 @@ struct DicomSamples {
   bool is_rgb = false;    // the codec has converted them from the file's colour space
   bool has_sign = false;  // if the file is signed, their highest bit is the sign
   std::unique_ptr<uint8_t[]> storage;
+  std::vector<std::byte> borrowed;  // holds the words instead, if it is not empty
 
   // Returns `words`, which are not initialised.
   uint8_t* allocate(const PixelLayout& size) {
@@ -32,9 +34,15 @@ struct DicomSamples {
   }
 };
 
-DicomSamples decompress_frame(const DicomFile& file);
+// It may borrow the `spare` memory.
+DicomSamples decompress_frame(const DicomFile& file, std::vector<std::byte>& spare);
 
-// ITU-T T.81's process 14, with any predictor.
+// The markers that start a frame of each of the next two.
+inline constexpr int kLosslessFrame = 0xc3;
+inline constexpr int kJpegLsFrame = 0xf7;
+
+// For these, the caller compares the sizes.
 DicomSamples decode_lossless_jpeg(std::span<const uint8_t> jpeg, const PixelLayout& size);
+DicomSamples decode_jpeg_ls(std::span<const uint8_t> jpeg, const PixelLayout& size);
 
 }  // namespace simclr

@@ -42,10 +42,10 @@ constexpr TransferSyntax kTransferSyntaxes[] = {
     {.suffix = ".2", .big_endian = true},
     {".4.50", Coding::kJpeg, true},  // baseline
     {".4.51", Coding::kJpeg, true},  // extended, of up to 12 bits
-    {".4.57", Coding::kJpeg},
+    {".4.57", Coding::kJpeg},        // this and the next are lossless JPEG
     {".4.70", Coding::kJpeg},
-    {".4.80", Coding::kJpegLs},
-    {".4.81", Coding::kJpegLs, true},
+    {".4.80", Coding::kJpeg},  // this and the next are JPEG-LS
+    {".4.81", Coding::kJpeg, true},
     {".4.90", Coding::kJpeg2000},
     {".4.91", Coding::kJpeg2000, true},
     {".4.201", Coding::kJpeg2000},  // this and the next two are High-Throughput JPEG 2000

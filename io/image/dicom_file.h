@@ -19,7 +19,7 @@ void check_dicom(bool holds, std::string_view fault);
 
 class DicomFile {
  public:
-  enum class Coding : uint8_t { kNative, kRle, kJpeg, kJpegLs, kJpeg2000 };
+  enum class Coding : uint8_t { kNative, kRle, kJpeg, kJpeg2000 };  // JPEG-LS is kJpeg
   enum class Colour : uint8_t { kMonochrome1, kMonochrome2, kPalette, kRgb, kYbrFull, kYbrFull422 };
 
   // Throws UnreadableImage unless it is one image. With kHeader, the pixels may be cut short.

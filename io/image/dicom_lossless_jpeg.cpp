@@ -3,27 +3,22 @@
 // decoder is slower than Python's and makes up the pixels of a damaged scan.
 #include <algorithm>
 #include <array>
-#include <string_view>
 #include <vector>
 
-#include "io/image/dicom_codecs.h"
+#include "io/image/dicom_scans.h"
 #include "io/image/jpeg_bits.h"
-#include "io/util/bytes.h"
 
 namespace simclr {
 namespace {
 
-void check_header(bool holds) { check_dicom(holds, "its JPEG header is wrong"); }
 void check_scan(bool holds) { check_dicom(holds, "its JPEG pixels do not decode"); }
 
 // A code gives the number of bits of the difference, which follow it.
 class DifferenceTable {
  public:
-  bool is_defined() const { return defined_; }
-
   // Takes one table's counts and symbols from the front of a DHT segment.
   void define(std::span<const uint8_t>& segment) {
-    check_header(segment.size() >= 16);
+    ScanReader::check_header(segment.size() >= 16);
     const std::span counts = segment.first(16);
     segment = segment.subspan(16);
     by_prefix_ = {};
@@ -32,7 +27,7 @@ class DifferenceTable {
     for (int length = 1; length <= 16; ++length) {
       for (int i = 0; i < counts[length - 1]; ++i, segment = segment.subspan(1)) {
         const uint32_t end = next + (1U << (16 - length));
-        check_header(!segment.empty() && segment[0] <= 16 && end <= 1U << 16);
+        ScanReader::check_header(!segment.empty() && segment[0] <= 16 && end <= 1U << 16);
         // A difference of 16 bits is always 32768, and has no further bits.
         const int size = segment[0] % 16;
         const Code code{static_cast<uint8_t>(length + size), segment[0] == 16,
@@ -45,7 +40,6 @@ class DifferenceTable {
         next = end;
       }
     }
-    defined_ = true;
   }
 
   [[gnu::always_inline]] int decode(BitWindow& window) const {
@@ -79,7 +73,6 @@ class DifferenceTable {
 
   std::array<Code, 1 << kLookupBits> by_prefix_{};
   std::vector<std::pair<uint32_t, Code>> long_codes_;  // each with the first prefix after it
-  bool defined_ = false;
 };
 
 [[gnu::always_inline]] inline int predict(int predictor, int left, int above, int corner) {
@@ -101,97 +94,34 @@ class DifferenceTable {
   }
 }
 
-class LosslessJpeg {
+class LosslessJpeg final : public ScanReader {
  public:
-  LosslessJpeg(std::span<const uint8_t> jpeg, const PixelLayout& size)
-      : unread_(as_text(std::as_bytes(jpeg)).substr(2)), size_(size) {}
-
-  DicomSamples decode() && {
-    while (samples_.words == nullptr || !pending_.empty()) {
-      const int marker = take_marker();
-      check_header(unread_.size() >= 2);
-      const auto* bytes = reinterpret_cast<const uint8_t*>(unread_.data());
-      const size_t length = bytes[0] << 8 | bytes[1];
-      check_header(length >= 2 && length <= unread_.size());
-      unread_.remove_prefix(length);
-      read_segment(marker, {bytes + 2, length - 2});
-    }
-    return std::move(samples_);
-  }
+  using ScanReader::ScanReader;
 
  private:
-  struct Component {
-    int id;
-    uint16_t* plane;
-    const DifferenceTable* table = nullptr;
-  };
-
-  int take_marker() {
-    const size_t at = unread_.find_first_not_of('\xff');
-    check_dicom(at != 0 && at != unread_.npos, "its JPEG data is cut short, or a marker is wrong");
-    const int marker = static_cast<uint8_t>(unread_[at]);
-    unread_.remove_prefix(at + 1);
-    return marker;
-  }
-
-  void read_segment(int marker, std::span<const uint8_t> segment) {
-    if (marker == 0xc3) read_frame_header(segment);
-    if (marker == 0xda) read_scan(segment);
-    if (marker == 0xdd) {
-      check_header(segment.size() == 2);
-      restart_interval_ = segment[0] << 8 | segment[1];
-    }
-    while (marker == 0xc4 && !segment.empty()) {
+  void read_segment(int marker, std::span<const uint8_t> segment) override {
+    while (marker == 0xc4 && !segment.empty()) {  // DHT
       DifferenceTable& table = tables_[segment[0] % tables_.size()];
       segment = segment.subspan(1);
       table.define(segment);
     }
   }
 
-  // The caller has compared the sizes.
-  void read_frame_header(std::span<const uint8_t> header) {
-    check_header(samples_.words == nullptr && std::ssize(header) == 6 + 3 * size_.channels &&
-                 header[0] >= 2 && header[0] <= 16);
-    samples_ = {.word_bytes = 2, .bits = header[0], .planar = true};
-    auto* planes = reinterpret_cast<uint16_t*>(samples_.allocate(size_));
-    for (int i = 0; i < size_.channels; ++i) {
-      if (size_.channels > 1 && header[7 + 3 * i] != 0x11)
-        refuse_dicom("with subsampled lossless JPEG");
-      pending_.push_back({header[6 + 3 * i], planes + int64_t{i} * size_.height * size_.width});
-    }
+  int64_t rows_between_restarts() const override {
+    check_header(restart_interval_ % size_.width == 0);
+    return restart_interval_ / size_.width;
   }
 
-  void read_scan(std::span<const uint8_t> header) {
-    check_header(header.size() >= 6 && header.size() == 4 + size_t{2} * header[0]);
-    std::vector<Component> components;
-    for (int i = 0; i < header[0]; ++i) {
-      const auto found = std::ranges::find(pending_, header[1 + 2 * i], &Component::id);
-      const DifferenceTable& table = tables_[header[2 + 2 * i] / 16 % tables_.size()];
-      check_header(found != pending_.end() && table.is_defined());
-      components.push_back({found->id, found->plane, &table});
-      pending_.erase(found);
-    }
-    const int predictor = header[header.size() - 3];
-    const int point_transform = header.back() % 16;
-    check_header(predictor >= 1 && predictor <= 7 && point_transform < samples_.bits &&
-                 restart_interval_ % size_.width == 0);
-    const int rows = restart_interval_ == 0 ? size_.height : restart_interval_ / size_.width;
-    for (int top = 0; top < size_.height; top += rows) {
-      if (top > 0) check_scan(take_marker() == 0xd0 + (top / rows - 1) % 8);
-      read_interval(components, top, std::min(top + rows, size_.height), predictor,
-                    1 << (samples_.bits - point_transform - 1));
-    }
-    if (point_transform == 0) return;
-    for (const Component& component : components) {
-      for (uint16_t& sample : std::span(component.plane, size_t{1} * size_.height * size_.width))
-        sample <<= point_transform;
-    }
+  const DifferenceTable& table_of(const Component& component) const {
+    return tables_[component.table / 16 % tables_.size()];
   }
 
-  // The first row is predicted from the left, starting at `middle`, and the first column from
-  // above.
-  void read_interval(std::span<const Component> components, int top, int bottom, int predictor,
-                     int middle) {
+  // The first row is predicted from the left, and the first column from above.
+  void read_interval(std::span<const Component> components, std::span<const uint8_t, 2> settings,
+                     int top, int bottom) override {
+    const int predictor = settings[0];
+    check_header(predictor >= 1 && predictor <= 7);
+    const int middle = 1 << (bits_ - 1);
     const int width = size_.width;
     // A row cannot read further than this: a sample has at most 31 bits, and a refill looks ahead.
     const size_t padding = 4 * components.size() * width + 32;
@@ -201,15 +131,15 @@ class LosslessJpeg {
       const int64_t start = int64_t{y} * width;
       for (const Component& each : components)
         each.plane[start] =
-            (y == top ? middle : each.plane[start - width]) + each.table->decode(window);
+            (y == top ? middle : each.plane[start - width]) + table_of(each).decode(window);
       if (components.size() == 1 && (y == top || predictor == 1)) {
-        window = read_from_left(*components[0].table, window, components[0].plane + start);
+        window = read_from_left(table_of(components[0]), window, components[0].plane + start);
       } else {
         for (int x = 1; x < width; ++x) {
           for (const Component& each : components) {
             uint16_t* at = each.plane + start + x;
             *at = (y == top ? at[-1] : predict(predictor, at[-1], at[-width], at[-width - 1])) +
-                  each.table->decode(window);
+                  table_of(each).decode(window);
           }
         }
       }
@@ -230,12 +160,7 @@ class LosslessJpeg {
     return window;
   }
 
-  std::string_view unread_;
-  PixelLayout size_;
-  DicomSamples samples_;
-  std::vector<Component> pending_;  // those that no scan has held yet
   std::array<DifferenceTable, 4> tables_;
-  int restart_interval_ = 0;  // in pixels
   std::vector<char> data_;
 };
 

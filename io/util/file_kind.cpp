@@ -74,11 +74,10 @@ FileKind image_kind_of_extension(std::string_view extension) {
 }
 
 std::string explain_missing_library(FileKind kind) {
-  const std::string_view libraries = kind == FileKind::kWebp   ? "libwebp"
-                                     : kind == FileKind::kTiff ? "libtiff 4.5 and pugixml"
-                                     : kind == FileKind::kDicom
-                                         ? "DCMTK, OpenJPEG, CharLS and libdeflate"
-                                         : "libarchive";
+  const std::string_view libraries = kind == FileKind::kWebp    ? "libwebp"
+                                     : kind == FileKind::kTiff  ? "libtiff 4.5 and pugixml"
+                                     : kind == FileKind::kDicom ? "DCMTK, OpenJPEG and libdeflate"
+                                                                : "libarchive";
   return fmt::format(
       "is {}, which needs {}, and this build is without that format. Run scripts/setup, and build "
       "again",

@@ -97,9 +97,8 @@ def run_encoder(program, content, *arguments):
 
 
 def netpbm(pixels, bits):
-    header = (
-        f"P{6 if pixels.ndim == 3 else 5}\n{pixels.shape[1]} {pixels.shape[0]}\n{2**bits - 1}\n"
-    )
+    height, width, *colours = pixels.shape
+    header = f"P{6 if colours else 5}\n{width} {height}\n{2**bits - 1}\n"
     return header.encode() + unsigned(pixels, bits).astype(">u2" if bits > 8 else "u1").tobytes()
 
 

@@ -1,12 +1,14 @@
-"""A lossless JPEG-LS encoder for one scan per channel, written from ITU-T T.87, annex A.
+"""A lossless JPEG-LS encoder, written from ITU-T T.87, annex A.
 
-Every packaged encoder is CharLS, which is also the program's decoder.
+It writes what imagecodecs' CharLS cannot be asked for: any depth, interleaving by line, preset
+parameters and restart markers. CharLS must decode each result.
 """
 
 import struct
 
+import numpy as np
+
 RUN_ORDERS = [0] * 4 + [1] * 4 + [2] * 4 + [3] * 4 + [4, 4, 5, 5, 6, 6, 7, 7, *range(8, 16)]
-RESET = 64
 
 
 def default_thresholds(highest):
@@ -18,11 +20,11 @@ def default_thresholds(highest):
 
 
 class Scan:
-    def __init__(self, bits):
+    def __init__(self, bits, presets):
         self.depth = bits
         self.range = 1 << bits
         self.limit = 2 * (bits + max(8, bits))
-        self.thresholds = default_thresholds(self.range - 1)
+        *self.thresholds, self.reset = presets or [*default_thresholds(self.range - 1), 64]
         first = max(2, (self.range + 32) // 64)
         # The standard's A, B, C and N; and A, Nn and N for the two kinds of run interruption.
         self.contexts = {}
@@ -63,7 +65,7 @@ class Scan:
         self.put_golomb(2 * mapped if mapped >= 0 else -2 * mapped - 1, k, self.limit)
 
         total, bias = total + abs(error), bias + error
-        if count == RESET:
+        if count == self.reset:
             total, bias, count = total >> 1, bias >> 1, count >> 1
         count += 1
         if bias <= -count:
@@ -92,30 +94,38 @@ class Scan:
         self.put_golomb(mapped, k, self.limit - RUN_ORDERS[self.run_index] - 1)
 
         total, negatives = total + (mapped + 1 - kind >> 1), negatives + (error < 0)
-        if count == RESET:
+        if count == self.reset:
             total, negatives, count = total >> 1, negatives >> 1, count >> 1
         self.interruptions[kind] = total, negatives, count + 1
         self.run_index = max(self.run_index - 1, 0)
 
-    def encode(self, rows):
-        width = len(rows[0])
-        previous = [0] * (width + 2)  # with a sample beyond each end
-        for samples in rows:
-            row = [previous[1], *samples, samples[-1]]
-            x = 1
-            while x <= width:
-                left = row[x - 1]
-                if left == previous[x - 1] == previous[x] == previous[x + 1]:
-                    start = x
-                    while x <= width and row[x] == left:
-                        x += 1
-                    self.put_run(x - start, ends_row=x > width)
-                    if x <= width:
-                        self.put_interruption(row[x], left, previous[x])
-                else:
-                    self.put_regular(row[x], left, previous[x], previous[x - 1], previous[x + 1])
-                x += 1
-            previous = row
+    def put_row(self, samples, previous):
+        """Returns the row as `previous` is, with a sample beyond each end."""
+        width = len(samples)
+        row = [previous[1], *samples, samples[-1]]
+        x = 1
+        while x <= width:
+            left = row[x - 1]
+            if left == previous[x - 1] == previous[x] == previous[x + 1]:
+                start = x
+                while x <= width and row[x] == left:
+                    x += 1
+                self.put_run(x - start, ends_row=x > width)
+                if x <= width:
+                    self.put_interruption(row[x], left, previous[x])
+            else:
+                self.put_regular(row[x], left, previous[x], previous[x - 1], previous[x + 1])
+            x += 1
+        return row
+
+    def encode(self, pixels):
+        """The channels take turns by row, each with a run index of its own."""
+        _, width, channels = pixels.shape
+        states = [([0] * (width + 2), 0)] * channels
+        for rows in pixels.swapaxes(1, 2).tolist():
+            for channel, samples in enumerate(rows):
+                previous, self.run_index = states[channel]
+                states[channel] = self.put_row(samples, previous), self.run_index
         return self.stuffed()
 
     def stuffed(self):
@@ -128,15 +138,31 @@ class Scan:
         return bytes(data)
 
 
-def encode(pixels, bits):
-    """`pixels` are unsigned, and [H, W] or [H, W, C]."""
+def segment(marker, content):
+    return bytes([0xFF, marker]) + struct.pack(">H", len(content) + 2) + content
+
+
+def encode(pixels, bits, by_line=False, presets=None, restart=None):
+    """`pixels` are unsigned, and [H, W] or [H, W, C]. `presets` are T1, T2, T3 and RESET."""
+    import imagecodecs
+
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     height, width, channels = pixels.shape
-    data = b"\xff\xd8\xff\xf7" + struct.pack(
-        ">HBHHB", 8 + 3 * channels, bits, height, width, channels
-    )
-    data += b"".join(bytes([channel + 1, 0x11, 0]) for channel in range(channels))
-    for channel in range(channels):
-        data += b"\xff\xda" + bytes([0, 8, 1, channel + 1, 0, 0, 0, 0])
-        data += Scan(bits).encode(pixels[..., channel].tolist())
-    return data + b"\xff\xd9"
+    components = b"".join(bytes([channel + 1, 0x11, 0]) for channel in range(channels))
+    frame = struct.pack(">BHHB", bits, height, width, channels) + components
+    data = b"\xff\xd8" + segment(0xF7, frame)
+    if presets:
+        data += segment(0xF8, struct.pack(">B5H", 1, 2**bits - 1, *presets))
+    if restart:
+        data += segment(0xDD, struct.pack(">H", restart))
+    for scan in [range(channels)] if by_line else [[channel] for channel in range(channels)]:
+        listed = b"".join(bytes([channel + 1, 0]) for channel in scan)
+        data += segment(0xDA, bytes([len(scan)]) + listed + bytes([0, by_line, 0]))
+        for index, rows in enumerate(np.split(pixels, range(0, height, restart or height)[1:])):
+            data += bytes([0xFF, 0xD0 + (index - 1) % 8]) if index else b""
+            data += Scan(bits, presets).encode(rows[..., scan])
+    data += b"\xff\xd9"
+    theirs = imagecodecs.jpegls_decode(data)
+    theirs = np.moveaxis(theirs, 0, 2) if theirs.shape == (3, height, width) else theirs
+    assert np.array_equal(theirs.reshape(pixels.shape), pixels)
+    return data

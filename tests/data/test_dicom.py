@@ -227,6 +227,29 @@ def test_variants_of_the_lossless_compressions(reader, tmp_path):
     assert_packs(reader, {f"{name}.dcm": case for name, case in cases.items()}, *DEEP)
 
 
+def test_variants_of_jpeg_ls(reader):
+    """Noise would reach few contexts, and short runs only."""
+    random = np.random.default_rng(0)
+    cases = {}
+    for bits, noise, channels in itertools.product([8, 16], [0, 1, 40], [0, slice(3)]):
+        photo = smooth(1, 150, 170)[0].astype(int) * (257 if bits == 16 and noise else 1)
+        photo += random.integers(-noise, noise + 1, photo.shape)
+        photo[40:90], photo[100:, 20:150] = 0, 200
+        pixels = photo.clip(0, 2**bits - 1).astype(f"u{bits // 8}")[..., channels].copy()
+        frames = [imagecodecs.jpegls_encode(pixels, level=near) for near in (0, 1, 5)]
+        if noise == 1:
+            by_line = {"by_line": pixels.ndim == 3, "restart": 16 if bits == 8 else None}
+            frames.append(jpeg_ls.encode(pixels, bits, presets=[2, 9, 30, 31], **by_line))
+        if noise == 1 and bits == 8 and pixels.ndim == 2:
+            frames += [jpeg_ls.encode(pixels >> 8 - few, few) for few in (2, 5)]
+        for frame in frames:
+            expected = imagecodecs.jpegls_decode(frame).astype("u2")
+            content = compressed(expected, uid.JPEGLSNearLossless, frame)
+            cases[f"{bits}-{noise}-{len(cases)}.dcm"] = content, expected
+    for axes in (2, 3):
+        assert_packs(reader, {k: case for k, case in cases.items() if case[1].ndim == axes}, *DEEP)
+
+
 def test_a_codestream_whose_sign_or_depth_is_not_the_headers(reader):
     signed = values(np.int16, bits=13)
     frames = {
@@ -367,7 +390,7 @@ def test_missing_pixels_are_never_made_up(reader):
             # The container is sound, and its frame has lost its end or its middle.
             start = content.index(b"\xe0\x7f\x10\x00") + 32
             frame = content[start:-8]
-            lossless = name in ("jpeg.dcm", "jpeg-colour.dcm", "rle.dcm")
+            lossless = name in ("jpeg.dcm", "jpeg-colour.dcm", "jpeg-ls.dcm", "rle.dcm")
             for lost, rest in [("end", b"")] + [("middle", frame[-100:])] * lossless:
                 part = frame[: len(frame) // 4 * 2] + rest
                 item = struct.pack("<I", len(part)) + part
