@@ -24,6 +24,7 @@
 #include "io/image/resize.h"
 #include "io/util/bytes.h"
 #include "io/util/file_kind.h"
+#include "io/util/limits.h"
 
 namespace simclr {
 namespace {
@@ -353,6 +354,20 @@ void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage
                                             : std::string(mistake.substr(0, mistake.find(". "))));
   }
   throw MissingDecoder(explain_missing_library(kind));
+}
+
+// It does not shrink, because growing again would fill it with zeros.
+std::span<std::byte> room_for_file(int64_t size, StoredImage& image) {
+  if (size > kMaxReadBytes) throw UnreadableImage("is above the limit of 2 GiB");
+  if (size > std::ssize(image.values)) image.values.resize(size);
+  return std::span(image.values).first(size);
+}
+
+void decode_in_place(std::span<const std::byte> room, Detail detail, StoredImage& image) {
+  if (kind_of_bytes(as_text(room).substr(0, kSignatureBytes)) == FileKind::kTiff)
+    return decode_image(room, detail, image);
+  const std::string copy(as_text(room));
+  decode_image(std::as_bytes(std::span(copy)), detail, image);
 }
 
 }  // namespace simclr

@@ -15,4 +15,10 @@ bool is_jpeg_or_png(std::span<const std::byte> bytes);
 // kHeader, `encoded` may be only the file's start. It must not be the image's own memory.
 void decode_image(std::span<const std::byte> encoded, Detail detail, StoredImage& image);
 
+// Where to read a file of this size to, for decode_in_place(). It is the image's own memory.
+std::span<std::byte> room_for_file(int64_t size, StoredImage& image);
+
+// As decode_image(), except that the pixels of an uncompressed TIFF stay where they were read.
+void decode_in_place(std::span<const std::byte> room, Detail detail, StoredImage& image);
+
 }  // namespace simclr

@@ -10,6 +10,7 @@
 namespace simclr {
 
 void decode_webp(std::span<const std::byte> encoded, Detail detail, StoredImage& image);
+// Here `encoded` may be the start of the image's own values.
 void decode_tiff(std::span<const std::byte> encoded, Detail detail, StoredImage& image);
 void decode_dicom(std::span<const std::byte> encoded, Detail detail, StoredImage& image);
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "io/image/decoders.h"
 #include "io/image/orientation.h"
@@ -124,7 +125,11 @@ std::optional<double> no_data_of(const TiffFile& file, const ElementType& type) 
 class TiffDecoder {
  public:
   TiffDecoder(std::span<const std::byte> encoded, StoredImage& image)
-      : file_(encoded), pages_(full_pages(file_)), page_(turn_to(pages_[0])), image_(image) {}
+      : encoded_(encoded),
+        file_(encoded),
+        pages_(full_pages(file_)),
+        page_(turn_to(pages_[0])),
+        image_(image) {}
 
   void decode(Detail detail) {
     if (file_.field<uint32_t>(TIFFTAG_IMAGEDEPTH, 1) > 1) refuse_tiff("that holds a volume");
@@ -148,6 +153,10 @@ class TiffDecoder {
     image_.no_data = rendered ? std::nullopt : no_data_of(file_, image_.type);
     if (detail == Detail::kHeader) return;
 
+    if (encoded_.data() == image_.values.data()) {
+      if (!rendered && leave_in_place(order, stored, orientation)) return;
+      taken_ = std::exchange(image_.values, {});
+    }
     image_.allocate();
     if (rendered) return render(orientation);
     std::byte* out = image_.values.data();
@@ -182,6 +191,61 @@ class TiffDecoder {
       page.photometric = PHOTOMETRIC_RGB;
     }
     return page;
+  }
+
+  // Of the current page's plane, if it is one run of plain samples within the file.
+  std::optional<int64_t> offset_of_plain_plane(int plane, int64_t bytes) const {
+    TIFF* tiff = file_.get();
+    if (TIFFIsTiled(tiff) != 0 || TIFFIsMSB2LSB(tiff) == 0 ||
+        file_.field<uint16_t>(TIFFTAG_COMPRESSION, COMPRESSION_NONE) != COMPRESSION_NONE) {
+      return std::nullopt;
+    }
+    const uint32_t first = TIFFComputeStrip(tiff, 0, plane);
+    const uint64_t start = TIFFGetStrileOffset(tiff, first);
+    const int64_t step = TIFFStripSize(tiff);
+    if (step <= 0 || start == 0 || start > encoded_.size() || start + bytes > encoded_.size())
+      return std::nullopt;
+    for (int64_t done = 0, strip = first; done < bytes; done += step, ++strip) {
+      if (TIFFGetStrileOffset(tiff, strip) != start + done ||
+          std::cmp_less(TIFFGetStrileByteCount(tiff, strip), std::min(step, bytes - done))) {
+        return std::nullopt;
+      }
+    }
+    return start;
+  }
+
+  // Evenly spaced planes of plain samples are only another layout of the file's bytes.
+  bool leave_in_place(std::span<const int64_t> order, PixelLayout layout, int orientation) {
+    const int64_t element = image_.type.bytes;
+    const bool swapped = element > 1 && TIFFIsByteSwapped(file_.get()) != 0;
+    if (page_.bits % 8 != 0 || page_.photometric == PHOTOMETRIC_MINISWHITE ||
+        (swapped && element != 2))
+      return false;
+    const int64_t bytes = layout.height * layout.row_stride * element;
+    std::vector<int64_t> offsets;
+    for (const int64_t page : order) {
+      turn_to(pages_[page]);
+      for (int plane = 0; plane < (page_.planar ? page_.samples : 1); ++plane) {
+        const std::optional<int64_t> offset = offset_of_plain_plane(plane, bytes);
+        if (!offset || *offset % element != 0) return false;
+        offsets.push_back(*offset);
+      }
+    }
+    const int64_t spacing = offsets.size() > 1 ? offsets[1] - offsets[0] : bytes;
+    for (size_t i = 1; i < offsets.size(); ++i) {
+      if (offsets[i] - offsets[i - 1] != spacing || spacing < bytes) return false;
+    }
+    file_.check(true);
+    layout.origin = offsets[0] / element;
+    if (offsets.size() > 1) layout.channel_stride = spacing / element;
+    image_.layout = upright(layout, orientation);
+    if (!swapped) return true;
+    for (const int64_t offset : offsets) {
+      auto* words = reinterpret_cast<uint16_t*>(&image_.values[offset]);
+#pragma omp simd
+      for (int64_t i = 0; i < bytes / 2; ++i) words[i] = words[i] << 8 | words[i] >> 8;
+    }
+    return true;
   }
 
   // Whether the samples are not the pixels' intensities.
@@ -313,6 +377,8 @@ class TiffDecoder {
     }
   }
 
+  std::span<const std::byte> encoded_;
+  std::vector<std::byte> taken_;  // the file, if it was in the image's memory and cannot stay
   TiffFile file_;
   std::vector<uint64_t> pages_;
   PageFormat page_;

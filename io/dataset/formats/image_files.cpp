@@ -34,10 +34,13 @@ class ImageFiles : public StoredImages {
  private:
   void decode(int64_t index, Detail detail, bool whole_file, StoredImage& image) const {
     const std::string path = where(index);
-    std::string bytes;
+    std::span<std::byte> bytes;
     try {
       const File file(path);
-      bytes = whole_file ? file.text() : file.head(kHeaderBytes);
+      bytes = room_for_file(whole_file ? file.size() : std::min(file.size(), kHeaderBytes), image);
+      file.read(0, bytes);
+    } catch (const UnreadableImage&) {
+      throw;
     } catch (const InputError& error) {
       if (dynamic_cast<const FileAccessError*>(&error) != nullptr &&
           dynamic_cast<const MissingFileError*>(&error) == nullptr) {
@@ -46,7 +49,7 @@ class ImageFiles : public StoredImages {
       const std::string message = std::string(error.what()).substr(path.size() + 2);
       throw UnreadableImage(message.substr(0, message.find(". ")));
     }
-    decode_image(std::as_bytes(std::span(bytes)), detail, image);
+    decode_in_place(bytes, detail, image);
   }
 
   std::string root_;
