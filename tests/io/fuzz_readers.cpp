@@ -109,7 +109,15 @@ void read_as_file(std::string_view bytes) {
     read_safetensors(path);
     return;
   }
-  if (kind_of_bytes(bytes.substr(0, 8)) == FileKind::kJpeg) read_crops_of_jpeg(bytes);
+  const FileKind kind = kind_of_bytes(bytes.substr(0, kSignatureBytes));
+  if (kind == FileKind::kJpeg) read_crops_of_jpeg(bytes);
+  // From the fuzzer's own buffer, so that a read beyond its end is seen. A large image that a few
+  // bytes claim would take most of the time.
+  if (is_image(kind) && !is_photo(kind)) {
+    const std::optional<StoredImage> header = try_decoding(bytes, Detail::kHeader, {});
+    if (header && int64_t{header->layout.height} * header->layout.width > 1 << 16) return;
+    try_decoding(bytes, Detail::kPixels, {});
+  }
   const Dataset data = open_dataset(path);
   describe(from_record(to_record(data.spec())));
   check_labels(data.labels(), data.size());

@@ -1,12 +1,17 @@
 """Writes a small valid file of each kind into a folder, for the fuzzer to start from."""
 
 import gzip
+import io
 import json
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+import pydicom
+import tifffile
 from PIL import Image
+from pydicom import uid
 
 folder = Path(sys.argv[1])
 pixels = np.arange(2 * 5 * 6 * 3, dtype=np.uint8).reshape(2, 5, 6, 3)
@@ -46,6 +51,56 @@ larger.save(folder / "422.jpg", subsampling=1, optimize=True)
 larger.convert("L").save(folder / "restarts.jpg", restart_marker_blocks=5)
 image.convert("P").save(folder / "palette.png", exif=exif, transparency=0)
 Image.fromarray(pixels[0, ..., 0].astype(np.uint16) * 16).save(folder / "deep.png")
+
+image.save(folder / "lossy.webp", exif=exif)
+image.convert("RGBA").save(folder / "lossless.webp", lossless=True)
+
+deep = pixels[0].astype(np.uint16) * 16
+channels = {"metadata": {"axes": "CYX"}, "photometric": "minisblack"}
+tifffile.imwrite(folder / "strips.tif", deep, rowsperstrip=2, byteorder=">")
+tifffile.imwrite(folder / "tiles.tif", deep, tile=(16, 16), compression="lzw", predictor=True)
+tifffile.imwrite(folder / "12-bit.tif", deep[..., 0], bitspersample=12, photometric="miniswhite")
+tifffile.imwrite(folder / "imagej.tif", deep.T, imagej=True, **channels)
+tifffile.imwrite(folder / "ome.tif", deep.T, ome=True, bigtiff=True, **channels)
+tifffile.imwrite(folder / "no-data.tif", deep / np.float32(9), extratags=[(42113, "s", 0, "nan")])
+tifffile.imwrite(folder / "jpeg.tif", pixels[0], compression="jpeg")
+image.convert("P").save(folder / "palette.tif", compression="packbits")
+
+grey = np.ascontiguousarray(deep[..., 0] // 200 * 200)
+baseline = io.BytesIO()
+image.save(baseline, "JPEG")
+for index, (values, syntax, frame) in enumerate(
+    [
+        (grey, uid.ImplicitVRLittleEndian, None),
+        (grey.astype(np.int16), uid.DeflatedExplicitVRLittleEndian, None),
+        (pixels[0], uid.ExplicitVRLittleEndian, None),
+        (pixels[1, ..., 0], uid.ExplicitVRLittleEndian, None),
+        (grey, uid.RLELossless, None),
+        (pixels[0], uid.JPEGBaseline8Bit, baseline.getvalue()),
+        (grey, uid.JPEGExtended12Bit, imagecodecs.jpeg8_encode(grey, bitspersample=12)),
+        (grey, uid.JPEGLosslessSV1, imagecodecs.ljpeg_encode(grey)),
+        (pixels[0], uid.JPEGLossless, imagecodecs.jpeg8_encode(pixels[0], lossless=True)),
+        (grey, uid.JPEGLSLossless, imagecodecs.jpegls_encode(grey)),
+        (pixels[0], uid.JPEGLSNearLossless, imagecodecs.jpegls_encode(pixels[0] // 9, level=1)),
+        (grey, uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode(grey, codecformat="j2k")),
+    ]
+):
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2"
+    colour = "YBR_FULL" if values.ndim == 3 else "MONOCHROME1"
+    data.set_pixel_data(values, colour, 6 * values.itemsize + 2, generate_instance_uid=False)
+    data.RescaleSlope = 2
+    if values.shape == (5, 6) and values.itemsize == 1:
+        data.PhotometricInterpretation = "PALETTE COLOR"
+        for element in range(1, 4):
+            data.add_new(0x0028_1100 + element, "US", [4, 90, 16])
+            data.add_new(0x0028_1200 + element, "OW", bytes(range(8)))
+    if syntax == uid.RLELossless:
+        data.compress(syntax, generate_instance_uid=False)
+    elif frame:
+        data.PixelData = pydicom.encaps.encapsulate([bytes(frame)])
+    data.file_meta.TransferSyntaxUID = syntax
+    data.save_as(folder / f"{index}.dcm", enforce_file_format=True)
 
 for index, table in enumerate(
     [
