@@ -177,7 +177,7 @@ def test_orientation(reader):
     cases = {}
     for orientation, mode in itertools.product(range(1, 9), ["RGB", "P"]):
         image = Image.fromarray(PHOTO if orientation < 5 else PHOTO.swapaxes(0, 1)).convert(mode)
-        content = from_pillow(image, tiffinfo={274: orientation}, compression="tiff_lzw")
+        content = from_pillow(image, tiffinfo={274: orientation})
         cases[f"{orientation}-{mode}.tif"] = content, Image.open(io.BytesIO(content)).convert("RGB")
     assert_packs(reader, cases)
 
@@ -248,6 +248,18 @@ def test_pages_as_channels(reader, channels):
         "samples.tif": tiff(pixels, planar=True),
     }
     assert_packs(reader, {name: (each, pixels) for name, each in files.items()}, *ALL, *DEEP)
+
+
+def test_pages_beyond_the_part_that_is_read_for_the_header(reader):
+    pixels = np.tile(values(np.uint16, 3), (8, 8, 1))
+    planes, grey = np.moveaxis(pixels, 2, 0), {"photometric": "minisblack", "metadata": None}
+    described = {"description": ome(3), **grey}
+    files = {
+        "imagej.tif": stack(planes, imagej=True, metadata={"axes": "CYX"}),
+        "apart.tif": pages((planes[0], described), (planes[1], grey), (planes[2], grey)),
+        "swapped.tif": pages(*[(plane, described) for plane in planes], byteorder=">"),
+    }
+    assert_packs(reader, {name: (content, pixels) for name, content in files.items()}, *DEEP)
 
 
 def test_overviews_and_masks_are_skipped(reader):
