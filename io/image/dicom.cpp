@@ -115,9 +115,9 @@ void repeat_chroma(const uint8_t* in, size_t pixels, uint8_t* out) {
 void ybr_to_rgb(const PixelLayout& layout, uint8_t* pixel) {
   const int64_t step = layout.column_stride;
   const int64_t channel = layout.channel_stride;
-  const auto level = [](float value) { return std::clamp(static_cast<int>(value + 0.5F), 0, 255); };
+  const auto level = [](float value) { return std::clamp(static_cast<int>(value), 0, 255); };
   for (int64_t left = int64_t{layout.height} * layout.width; left > 0; --left, pixel += step) {
-    const float luma = pixel[0];
+    const float luma = pixel[0] + 0.5F;  // so that truncating rounds
     const float blue = pixel[channel] - 128;
     const float red = pixel[2 * channel] - 128;
     pixel[0] = level(luma + 1.402F * red);
