@@ -66,6 +66,12 @@ void start_dcmtk() {
   }
 }
 
+// A lack of memory is not the file's fault, so no other image may stand in for it.
+void check_parsed(const OFCondition& status) {
+  if (status == EC_MemoryExhausted) throw std::bad_alloc();
+  check_dicom(status.good(), kCutShort);
+}
+
 std::string text_of(DcmItem& item, const DcmTagKey& tag) {
   OFString text;
   item.findAndGetOFString(tag, text);
@@ -76,7 +82,7 @@ std::string text_of(DcmItem& item, const DcmTagKey& tag) {
 TransferSyntax read_transfer_syntax(DicomStream& stream) {
   DcmMetaInfo meta;
   meta.transferInit();
-  check_dicom(meta.read(stream).good(), kCutShort);
+  check_parsed(meta.read(stream));
   meta.transferEnd();
   const std::string uid = text_of(meta, DCM_TransferSyntaxUID);
   if (uid.empty()) return {};
@@ -233,9 +239,7 @@ DicomFile::DicomFile(std::span<const uint8_t> bytes, Detail detail) {
                                                                 : EXS_RLELossless;
   DcmDataset data;
   data.transferInit();
-  check_dicom(
-      data.readUntilTag(stream, encoding, EGL_noChange, DCM_MaxReadLength, DCM_PixelData).good(),
-      kCutShort);
+  check_parsed(data.readUntilTag(stream, encoding, EGL_noChange, DCM_MaxReadLength, DCM_PixelData));
   data.transferEnd();
   if (data.tagExists(DCM_FloatPixelData) || data.tagExists(DCM_DoubleFloatPixelData))
     refuse_dicom("with floating-point pixels");
