@@ -7,7 +7,9 @@ set(SIMCLR_WITHOUT_FORMATS "" CACHE STRING "Formats to leave out, of webp;tiff;d
 function(simclr_optional_format name)
   cmake_parse_arguments(ARG "" "WITH" "HEADERS;LIBRARIES;SUFFIXES" ${ARGN})
   if(in_conda)
-    set(places NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)  # /usr/include is another C library's
+    # /usr/include is another C library's.
+    set(places HINTS $ENV{CONDA_PREFIX}/include $ENV{CONDA_PREFIX}/lib
+      NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
   endif()
   set(folders "")
   set(libraries "")
