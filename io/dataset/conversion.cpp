@@ -97,11 +97,15 @@ void convert_planes(const StoredImage& stored, std::span<Plane> planes, Out* out
 template <typename Out>
 void convert(StoredImage& stored, std::span<Plane> planes, bool as_rgb, Image& image) {
   const PixelLayout& layout = stored.layout;
-  bool is_ready =
-      layout == PixelLayout::interleaved(layout.height, layout.width, std::ssize(planes));
+  PixelLayout dense = PixelLayout::interleaved(layout.height, layout.width, std::ssize(planes));
+  dense.origin = layout.origin;  // an uncompressed TIFF's pixels follow its header
+  bool is_ready = layout == dense;
   for (int c = 0; c < std::ssize(planes); ++c)
     is_ready &= planes[c].place == c && keeps_values<Out>(stored, planes[c].range);
-  if (is_ready) std::swap(image.pixels, stored.values);
+  if (is_ready) {
+    std::swap(image.pixels, stored.values);
+    image.pixels.erase(image.pixels.begin(), image.pixels.begin() + layout.origin * sizeof(Out));
+  }
   image.resize(image.format);
   if (is_ready) return;
   Out* out = reinterpret_cast<Out*>(image.pixels.data());
