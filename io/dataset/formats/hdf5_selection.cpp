@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kEndlessBlock = int64_t{1} << 61;
 
-int64_t elements_of(const Band& band) {
+int64_t elements_of(const RowBand& band) {
   return (band.rows.end - band.rows.first) * band.elements_a_row;
 }
 
@@ -113,17 +113,17 @@ bool Selection::fits(std::span<const int64_t> shape) const {
 int64_t Selection::elements() const {
   int64_t count = axes_.empty() ? 0 : 1;
   for (const Axis& axis : axes_) count *= axis.steps;
-  for (const Band& band : bands_) count += elements_of(band);
+  for (const RowBand& band : bands_) count += elements_of(band);
   return count;
 }
 
-std::vector<Band> Selection::bands() const {
+std::vector<RowBand> Selection::bands() const {
   if (axes_.empty()) return bands_;
   if (elements() == 0) return {};
   const auto [start, stride, block, steps] = axes_.front();
   const int64_t elements_a_row = elements() / steps;
   if (stride == block) return {{{start, start + steps}, elements_a_row}};
-  std::vector<Band> bands;
+  std::vector<RowBand> bands;
   for (int64_t done = 0; done < steps; done += block) {
     const int64_t first = start + done / block * stride;
     bands.push_back({{first, first + std::min(block, steps - done)}, elements_a_row});
@@ -131,12 +131,12 @@ std::vector<Band> Selection::bands() const {
   return bands;
 }
 
-std::vector<Interval> project(std::span<const Interval> rows, std::span<const Band> source,
-                              std::span<const Band> target) {
+std::vector<Interval> project(std::span<const Interval> rows, std::span<const RowBand> source,
+                              std::span<const RowBand> target) {
   // As positions in the sequence of selected elements.
   std::vector<Interval> positions;
   int64_t start = 0;
-  for (const Band& band : source) {
+  for (const RowBand& band : source) {
     const auto position = [&](int64_t row) {
       return start + (std::clamp(row, band.rows.first, band.rows.end) - band.rows.first) *
                          band.elements_a_row;
@@ -149,7 +149,7 @@ std::vector<Interval> project(std::span<const Interval> rows, std::span<const Ba
   }
   std::vector<Interval> projected;
   start = 0;
-  for (const Band& band : target) {
+  for (const RowBand& band : target) {
     const int64_t end = start + elements_of(band);
     const auto row = [&](int64_t position) {
       return band.rows.first + (std::clamp(position, start, end - 1) - start) / band.elements_a_row;
@@ -163,9 +163,10 @@ std::vector<Interval> project(std::span<const Interval> rows, std::span<const Ba
   return projected;
 }
 
-std::vector<Interval> uncovered(std::span<const Band> bands, int64_t rows, int64_t elements_a_row) {
+std::vector<Interval> uncovered(std::span<const RowBand> bands, int64_t rows,
+                                int64_t elements_a_row) {
   std::map<int64_t, int64_t> changes{{rows, 0}};
-  for (const Band& band : bands) {
+  for (const RowBand& band : bands) {
     changes[std::min(band.rows.first, rows)] += band.elements_a_row;
     changes[std::min(band.rows.end, rows)] -= band.elements_a_row;
   }

@@ -20,7 +20,7 @@ struct Interval {
 std::vector<Interval> merged(std::vector<Interval> intervals);
 
 // Rows that each have the same number of selected elements.
-struct Band {
+struct RowBand {
   Interval rows;
   int64_t elements_a_row = 0;
 };
@@ -42,7 +42,7 @@ class Selection {
   // These are for a limited one.
   bool fits(std::span<const int64_t> shape) const;
   int64_t elements() const;
-  std::vector<Band> bands() const;  // in order
+  std::vector<RowBand> bands() const;  // in order
 
  private:
   static constexpr int64_t kUnlimited = -1;
@@ -61,16 +61,17 @@ class Selection {
   bool everything_ = false;
   std::vector<Axis> axes_;  // of a regular selection
   // Of any other.
-  std::vector<Band> bands_;
+  std::vector<RowBand> bands_;
   std::vector<int64_t> ends_;
 };
 
 // The rows of `target` that take an element from these merged rows of `source`. A mapping pairs
 // the elements of its two sides in C order.
-std::vector<Interval> project(std::span<const Interval> rows, std::span<const Band> source,
-                              std::span<const Band> target);
+std::vector<Interval> project(std::span<const Interval> rows, std::span<const RowBand> source,
+                              std::span<const RowBand> target);
 
 // The rows of an array in which the bands together have fewer than `elements_a_row` elements.
-std::vector<Interval> uncovered(std::span<const Band> bands, int64_t rows, int64_t elements_a_row);
+std::vector<Interval> uncovered(std::span<const RowBand> bands, int64_t rows,
+                                int64_t elements_a_row);
 
 }  // namespace simclr

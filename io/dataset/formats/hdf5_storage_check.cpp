@@ -142,7 +142,7 @@ class StorageChecker {
 
   // What the mappings of one virtual dataset add up to.
   struct Coverage {
-    std::vector<Band> mapped;
+    std::vector<RowBand> mapped;
     RowGaps gaps;
   };
 
@@ -245,7 +245,7 @@ class StorageChecker {
       if (target.is_unlimited()) target = target.first_steps(steps);
     }
     if (target.is_unlimited()) return;
-    const std::vector<Band> bands = target.bands();
+    const std::vector<RowBand> bands = target.bands();
     // A whole source may have gained rows since it was mapped, but not another shape of row.
     const bool reshaped = taken.is_everything() && taken.elements() > target.elements() &&
                           !bands.empty() && source.info.rank() > 1 &&
