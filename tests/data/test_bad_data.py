@@ -56,10 +56,10 @@ FILES = {
     "pointer.h5": ("version https://git-lfs.github.com/spec/v1\n", "LFS", "git lfs pull"),
     "empty.h5": ("", "empty", "Download"),
     "data_batch_1": (pickle.dumps({"data": IMAGES}, 2), "pickle", "binary version"),
-    "set.tar": (tar(), "archive", "Unpack"),
+    "set.tar": (tar(), "a.jpg: is empty", "Replace"),
     "set.tar.gz": (gzip.compress(tar()), "archive", "Unpack"),
     "set.zip": (zip_of_images(), "archive", "Unpack"),
-    "scan.dcm": (bytes(128) + b"DICM" + bytes(99), "DICOM", "Convert"),
+    "scan.nrrd": (b"NRRD0004\ntype: short\n", "NRRD", "numpy.save"),
     "labels.csv": ("id,label\n", "text", "--labels"),
     "cut.npy": (NPY[:-1], "cut short", "Download"),
     "cut.npy.gz": (gzip.compress(NPY)[:-200], "cut short", "Download"),
@@ -81,7 +81,7 @@ def test_bad_file(reader, name):
     assert name in message and cause in message and cure in message
 
 
-@pytest.mark.parametrize("name", ["data_batch_1", "set.tar.gz", "scan.dcm"])
+@pytest.mark.parametrize("name", ["data_batch_1", "set.tar.gz", "scan.nrrd"])
 def test_a_folder_of_such_files(reader, name):
     content, cause, cure = FILES[name]
     message = reader.refusal(write(reader / "d" / name, content).parent)

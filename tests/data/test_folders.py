@@ -100,10 +100,10 @@ def test_splits_with_longer_names_beside_another_folder(reader):
 
 def test_files_that_are_left_out_are_reported(reader):
     write_images(reader / "d", ["a/1.png", "b/1.png", "banner.png"])
-    PHOTO.save(reader / "d/a/2.tiff")
+    PHOTO.save(reader / "d/a/2.bmp")
     packed = reader.pack(reader / "d")
     assert packed.names == ["a/1.png", "b/1.png"]
-    assert "banner.png" in packed.log and "2.tiff" in packed.log
+    assert "banner.png" in packed.log and "2.bmp" in packed.log
 
 
 def test_pack_resizes_the_central_square(reader):

@@ -31,7 +31,6 @@ FORMATS = {
     "a.pgm": (b"P2\n# plain\n2 1\n255\n3 4\n", "PNM"),
     "a.jp2": (b"\0\0\0\x0cjP  \r\n\x87\n" + bytes(40), "JPEG 2000"),
     "a.jxl": (at(0, b"\xff\x0a"), "JPEG XL"),
-    "a.btf": (at(0, b"II+\0\x08\0"), "BigTIFF"),
     "a.heic": (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
     "a.mp4": (b"\0\0\0\x18ftypisom" + bytes(40), "video"),
     "a.nii.gz": (gzip.compress(at(344, b"n+1\0")), "NIfTI"),
