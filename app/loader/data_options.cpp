@@ -9,8 +9,8 @@
 #include "app/loader/pixel_options.h"
 #include "app/runtime/thread_plan.h"
 #include "io/dataset/formats/axes.h"
-#include "io/dataset/infer/image_table.h"
 #include "io/dataset/infer/open.h"
+#include "io/dataset/infer/path_template.h"
 #include "io/dataset/source.h"
 #include "io/util/text.h"
 

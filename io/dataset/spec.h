@@ -47,6 +47,7 @@ struct ShardSpec {
   int64_t count = 0;
   std::shared_ptr<const NameList> items;
   std::shared_ptr<const std::vector<Extent>> extents;
+  std::shared_ptr<const NameList> other_files;  // of the table's other rows, with their root
   // Where its labels are: in its own file unless `label_file` is set. With neither, it has none.
   std::string label_file;
   std::string label_part;  // an array or a column

@@ -147,6 +147,21 @@ std::vector<Value> from_bytes(const Json& json) {
   return values;
 }
 
+std::string joined(const NameList& names) {
+  std::string text;
+  for (int64_t i = 0; i < names.size(); ++i) (text += names[i]) += '\0';
+  return text;
+}
+
+std::shared_ptr<const NameList> from_joined(const Json& json) {
+  const auto names = std::make_shared<NameList>();
+  std::string_view text = json.get_ref<const std::string&>();
+  for (; !text.empty(); text.remove_prefix(text.find('\0') + 1))
+    names->push_back(text.substr(0, text.find('\0')));
+  names->shrink_to_fit();
+  return names;
+}
+
 template <typename Read>
 auto parse(const std::string& record, const Read& read) {
   try {
@@ -171,9 +186,9 @@ std::string to_message(const DatasetSpec& spec) {
   for (size_t i = 0; i < spec.shards.size(); ++i) {
     const NameList* items = spec.shards[i].items.get();
     if (items == nullptr) continue;
-    std::string names;
-    for (int64_t item = 0; item < items->size(); ++item) (names += (*items)[item]) += '\0';
-    json["shards"][i]["items"] = std::move(names);
+    json["shards"][i]["items"] = joined(*items);
+    if (const auto& others = spec.shards[i].other_files)
+      json["shards"][i]["other_files"] = joined(*others);
     if (const auto& extents = spec.shards[i].extents)
       json["shards"][i]["extents"] = as_text(std::as_bytes(std::span(*extents)));
   }
@@ -192,13 +207,9 @@ DatasetSpec from_message(const std::string& message) {
   spec.labels.values = from_bytes<int32_t>(json["labels"]);
   for (size_t i = 0; i < spec.shards.size(); ++i) {
     if (!json["shards"][i].contains("items")) continue;
-    const auto items = std::make_shared<NameList>();
-    std::string_view names = json["shards"][i]["items"].get_ref<const std::string&>();
-    for (; !names.empty(); names.remove_prefix(names.find('\0') + 1)) {
-      items->push_back(names.substr(0, names.find('\0')));
-    }
-    items->shrink_to_fit();
-    spec.shards[i].items = items;
+    spec.shards[i].items = from_joined(json["shards"][i]["items"]);
+    if (json["shards"][i].contains("other_files"))
+      spec.shards[i].other_files = from_joined(json["shards"][i]["other_files"]);
     if (json["shards"][i].contains("extents"))
       spec.shards[i].extents =
           std::make_shared<std::vector<Extent>>(from_bytes<Extent>(json["shards"][i]["extents"]));

@@ -80,16 +80,20 @@ bool passes_for_image(const fs::path& out, const Dataset& dataset) {
   return is_image(kind_of_bytes(File(out).head(kSignatureBytes)));
 }
 
-// Whether `out` is one of the files of a table. Only those of its name are looked up.
+// Whether `out` is the file of any row of a table. Links hide names, so every file is looked up,
+// but only for an output that exists and could be an image or an array.
 bool is_listed(const fs::path& out, const ShardSpec& shard) {
-  if (shard.table.empty() || !path_exists(out)) return false;
-  const std::string own_name = out.filename();
-  for (int64_t i = 0; i < shard.count; ++i) {
-    const std::string_view name = (*shard.items)[i];
-    if (last_component(name) == own_name && is_same_file(out, shard.path + std::string(name)))
-      return true;
-  }
-  return false;
+  if (shard.table.empty() || is_among(extension_of(out.string()), {"toml", "jsonl"})) return false;
+  const auto own = status_of(out);
+  if (!own) return false;
+  const auto is_out = [&](const std::string& root, const NameList& names) {
+    for (int64_t i = 0; i < names.size(); ++i) {
+      const auto other = status_of(root + std::string(names[i]));
+      if (other && other->st_dev == own->st_dev && other->st_ino == own->st_ino) return true;
+    }
+    return false;
+  };
+  return is_out(shard.path, *shard.items) || is_out("", *shard.other_files);
 }
 
 // The nearest folder on the way to `out` that exists already.

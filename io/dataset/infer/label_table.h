@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "io/dataset/infer/table_titles.h"
 #include "io/dataset/labels/image_index.h"
 #include "io/dataset/labels/labels.h"
 
@@ -22,18 +21,5 @@ struct TableLabels {
 // InputError.
 TableLabels parse_label_table(std::string_view text, const std::string& where,
                               const std::string& column, const ImagesToLabel& images);
-
-// The rows of a table that is itself the data set, one for each image.
-struct ListedImages {
-  const CellTable& table;
-  const Titles& titles;
-  const std::vector<int64_t>& rows;
-  int64_t path_column;
-  std::vector<int64_t> other_columns;  // that are not guessed to be labels
-};
-
-// As above, but without a `column` there are no labels unless one clearly holds them.
-TableLabels read_listed_labels(const ListedImages& list, const std::string& where,
-                               const std::string& column, const ImagesToLabel& images);
 
 }  // namespace simclr

@@ -42,7 +42,7 @@ bool says_no_label(std::string_view text) {
 StoredLabels infer_text_labels(std::vector<std::string> texts, int64_t count,
                                const std::string& where,
                                const std::function<std::string(int64_t)>& place,
-                               std::vector<std::string>& warnings) {
+                               std::vector<std::string>& warnings, std::string_view other_labels) {
   std::map<char, bool> is_decimal;  // by mark: some label shows that it does not mark thousands
   bool hundreds = false;
   int64_t numbers = 0;
@@ -68,9 +68,8 @@ StoredLabels infer_text_labels(std::vector<std::string> texts, int64_t count,
     } else if (!number || !number->whole) {
       refuse(where,
              "{} has {:.40}, which is not a class. Give whole numbers or names, or choose other "
-             "labels "
-             "with :NAME after the file.",
-             place(i), texts[i]);
+             "labels {}.",
+             place(i), texts[i], other_labels);
     } else {
       texts[i] = words.empty() ? std::to_string(*number->whole)
                                : spellings.emplace(*number->whole, texts[i]).first->second;

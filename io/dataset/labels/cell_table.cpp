@@ -10,6 +10,8 @@
 namespace simclr {
 namespace {
 
+int is_space(unsigned char letter) { return letter == ' ' ? 1 : 0; }
+
 // Tabs become spaces; for wide gaps, spaces beside another blank become tabs.
 std::string with_one_delimiter(std::string_view text, Gaps gaps) {
   const auto is_blank = [text](size_t at) {
@@ -27,13 +29,15 @@ std::string with_one_delimiter(std::string_view text, Gaps gaps) {
 }  // namespace
 
 CellTable::CellTable(std::string_view text, char delimiter, Gaps gaps)
-    : splits_words_(delimiter == ' ' && gaps != Gaps::kWide), joins_runs_(gaps != Gaps::kEach) {
+    : delimiter_(delimiter),
+      splits_words_(delimiter == ' ' && gaps != Gaps::kWide),
+      joins_runs_(gaps != Gaps::kEach) {
   std::string changed;
   if (delimiter == ' ' && joins_runs_) text = changed = with_one_delimiter(text, gaps);
   csv_parser parser{};
   csv_init(&parser, CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
   csv_set_delim(&parser, gaps == Gaps::kWide ? '\t' : delimiter);
-  csv_set_space_func(&parser, [](unsigned char letter) -> int { return letter == ' '; });
+  csv_set_space_func(&parser, is_space);
   csv_parse(&parser, text.data(), text.size(), end_cell, end_row, this);
   csv_fini(&parser, end_cell, end_row, this);
   csv_free(&parser);
@@ -122,6 +126,24 @@ bool CellTable::has_neighbours() const {
     }
   }
   return false;
+}
+
+int64_t CellTable::row_with_stray_quote(std::string_view text) const {
+  for (int64_t row = 0; row < rows(); ++row) {
+    for (int64_t column = 0; column < cells(row); ++column) {
+      if (cell(row, column).find_first_of("\r\n") == std::string_view::npos) continue;
+      csv_parser parser{};
+      csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
+      csv_set_delim(&parser, delimiter_);
+      csv_set_space_func(&parser, is_space);
+      const bool is_valid =
+          csv_parse(&parser, text.data(), text.size(), nullptr, nullptr, nullptr) == text.size() &&
+          csv_fini(&parser, nullptr, nullptr, nullptr) == 0;
+      csv_free(&parser);
+      return is_valid ? kNoRow : row;
+    }
+  }
+  return kNoRow;
 }
 
 void CellTable::stand_up() {

@@ -60,6 +60,10 @@ class CellTable {
   // Whether two filled cells are ever side by side.
   bool has_neighbours() const;
 
+  // The first row with a line break in a cell, if `text`, from which the table was made, has a
+  // quote that CSV does not allow; else kNoRow. Such a cell has probably swallowed the next rows.
+  int64_t row_with_stray_quote(std::string_view text) const;
+
   // Makes each cell of the body a row of its own, and drops the comments.
   void stand_up();
 
@@ -77,6 +81,7 @@ class CellTable {
   static void end_row(int terminator, void* table);
   void find_comments();
 
+  char delimiter_;
   bool splits_words_;
   bool joins_runs_;
   NameList cells_;
