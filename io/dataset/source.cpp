@@ -73,6 +73,12 @@ std::vector<std::string> files_of_pattern(const std::string& pattern) {
   return files;
 }
 
+std::string with_wildcards(std::string pattern) {
+  while (const std::optional<NumberRange> range = find_number_range(pattern))
+    pattern.replace(range->start, range->end - range->start, "*");
+  return pattern;
+}
+
 std::vector<std::string> parts_of(std::string_view text) {
   std::vector<std::string> parts(1);
   for (const char letter : text) {

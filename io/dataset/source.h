@@ -22,6 +22,8 @@ bool names_a_label_file(const std::string& labels);
 bool is_pattern(const std::string& path);
 // Throws InputError if there is none, or if a file of a range is missing.
 std::vector<std::string> files_of_pattern(const std::string& pattern);
+// With * in place of each range.
+std::string with_wildcards(std::string pattern);
 
 // Of "train+val". There is always one.
 std::vector<std::string> parts_of(std::string_view text);

@@ -76,17 +76,27 @@ FolderContents::FolderContents(std::string folder, std::optional<ImageKinds> onl
   take_images(std::move(found));
   for (auto* names : {&folders, &images, &arrays, &archives})
     std::sort(names->begin(), names->end());
+  // DALI keeps an index beside each shard.
+  std::erase_if(arrays, [&](const std::string& name) {
+    if (!name.ends_with(".idx")) return false;
+    const std::string stem = name.substr(0, name.rfind('.'));
+    return std::ranges::binary_search(archives, stem) ||
+           std::ranges::binary_search(archives, stem + ".tar");
+  });
 }
 
-// A file with an image's extension costs no system call; its content is judged when it is read.
+// A file with the extension of a format that is wanted is not opened; its content is judged when it
+// is read. Others are, since the web has many a JPEG that is named .webp.
 void FolderContents::add(const std::string& name, unsigned char type, std::vector<Found>& found) {
   const std::string extension = extension_of(name);
   const FileKind named = image_kind_of_extension(extension);
-  if (type != DT_DIR && is_image(named)) return found.push_back({name, named});
+  if (type != DT_DIR && is_photo(named)) return found.push_back({name, named});
   if (type != DT_DIR && type != DT_REG) {
     const auto status = status_of(path + name);
     if (status) type = IFTODT(status->st_mode);
   }
+  if (type != DT_DIR && is_image(named) && (!only_ || only_->has(named)))
+    return found.push_back({name, named});
   if (type == DT_DIR) return folders.push_back(name);
   if (type != DT_REG) return;
   if (has_array_extension(name)) return arrays.push_back(name);
@@ -108,7 +118,7 @@ void FolderContents::add(const std::string& name, unsigned char type, std::vecto
   // A shard that is empty or damaged must be refused with the others, and not be left out.
   if (kind == FileKind::kTar || extension == "tar") {
     archives.push_back(name);
-    mistake = "is a tar archive. Unpack it, or give only such shards";
+    mistake = "is a tar archive. Unpack it, or if it is a shard give it or its folder as the data";
   }
   if (!mistake.empty()) add_other(name, mistake);
 }

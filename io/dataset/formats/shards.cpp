@@ -10,7 +10,7 @@
 namespace simclr {
 namespace {
 
-StoredImagesPointer open_shard(const ShardSpec& shard, OpenContext& context) {
+StoredImagesPointer open_shard(const ShardSpec& shard, size_t position, OpenContext& context) {
   switch (shard.storage) {
     case Storage::kImageArrays:
     case Storage::kArrayFiles:
@@ -18,7 +18,7 @@ StoredImagesPointer open_shard(const ShardSpec& shard, OpenContext& context) {
     case Storage::kImageFiles:
       return open_image_files(shard);
     case Storage::kTarMembers:
-      return open_tar_images(shard);
+      return open_tar_images(shard, position);
     case Storage::kRecords:
       return open_records(shard);
     default:
@@ -80,10 +80,10 @@ void join_single_images(std::vector<Shard>& shards, size_t first) {
 StoredImagesPointer open_shards(std::span<const ShardSpec> shards, OpenContext& context) {
   if (shards.size() > 100) allow_many_open_files();
   context.decode_limit /= std::ssize(shards);
-  std::vector<StoredImagesPointer> opened{open_shard(shards.front(), context)};
+  std::vector<StoredImagesPointer> opened{open_shard(shards.front(), 0, context)};
   const size_t notes = context.notes.size();
   for (const ShardSpec& shard : shards.subspan(1)) {
-    opened.push_back(open_shard(shard, context));
+    opened.push_back(open_shard(shard, opened.size(), context));
     context.notes.resize(notes);  // the first speaks for all
   }
   return concatenate(std::move(opened));

@@ -1,5 +1,7 @@
 #include "io/dataset/formats/tar_images.h"
 
+#include <unistd.h>
+
 #include <mutex>
 
 #include "io/image/decode.h"
@@ -11,7 +13,7 @@ namespace {
 
 class TarImages : public StoredImages {
  public:
-  explicit TarImages(ShardSpec shard) : shard_(std::move(shard)) {}
+  TarImages(ShardSpec shard, bool stays_open) : shard_(std::move(shard)), stays_open_(stays_open) {}
 
   int64_t size() const override { return shard_.count; }
   bool sizes_may_vary() const override { return true; }
@@ -23,32 +25,36 @@ class TarImages : public StoredImages {
     if (size > kMaxReadBytes) throw UnreadableImage("is above the limit of 2 GiB");
     const auto bytes = std::make_unique_for_overwrite<std::byte[]>(size);
     const std::span member(bytes.get(), size);
-    file().read(offset, member);
+    file()->read(offset, member);
     decode_image(member, detail, image);
   }
 
  private:
-  const File& file() const {
+  std::shared_ptr<const File> open() const {
+    auto file = std::make_shared<const File>(shard_.path);
+    const std::string found = std::to_string(file->size()) + " bytes";
+    if (found != shard_.stored) refuse_other_copy(shard_.path, shard_.stored, found);
+    file->expect_shuffled_reads();
+    return file;
+  }
+
+  std::shared_ptr<const File> file() const {
+    if (!stays_open_) return open();
     const std::scoped_lock lock(mutex_);
-    if (!file_) {
-      auto file = std::make_unique<File>(shard_.path);
-      const std::string found = std::to_string(file->size()) + " bytes";
-      if (found != shard_.stored) refuse_other_copy(shard_.path, shard_.stored, found);
-      file->expect_shuffled_reads();
-      file_ = std::move(file);
-    }
-    return *file_;
+    if (!file_) file_ = open();
+    return file_;
   }
 
   ShardSpec shard_;
+  bool stays_open_;
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<const File> file_;
+  mutable std::shared_ptr<const File> file_;
 };
 
 }  // namespace
 
-StoredImagesPointer open_tar_images(const ShardSpec& shard) {
-  return std::make_shared<TarImages>(shard);
+StoredImagesPointer open_tar_images(const ShardSpec& shard, size_t position) {
+  return std::make_shared<TarImages>(shard, std::cmp_less(position, ::sysconf(_SC_OPEN_MAX) / 4));
 }
 
 }  // namespace simclr

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <clocale>
 #include <exception>
 #include <unordered_map>
@@ -15,6 +16,13 @@ namespace simclr {
 namespace {
 
 constexpr int64_t kTarBlock = 512;
+// Writers pad an archive to their record size, which is 10 KiB unless they are told otherwise.
+constexpr int64_t kLongestPadding = 4 << 20;
+
+std::string without_dot(std::string_view name) {
+  while (name.starts_with("./")) name.remove_prefix(2);
+  return std::string(name);
+}
 
 // libarchive gives PAX names in the thread's character set.
 class Utf8Locale {
@@ -73,41 +81,41 @@ std::vector<TarMember> index_tar(const File& file, const std::string& path) {
   };
   archive_read_support_format_tar(reader.get());
   // Otherwise all but the first of several archives that were joined with cat would be lost.
-  archive_read_set_options(reader.get(), "tar:read_concatenated_archives,tar:!mac-ext");
+  archive_read_set_format_option(reader.get(), "tar", "read_concatenated_archives", "1");
   check(archive_read_open2(reader.get(), &input, nullptr, TarInput::read, TarInput::skip,
                            nullptr) == ARCHIVE_OK,
         0);
 
   std::vector<TarMember> members;
-  std::unordered_map<std::string, Extent> by_name;
+  std::unordered_map<std::string, std::optional<Extent>> by_name;
   int64_t end = 0;  // of the last entry
   for (archive_entry* entry = nullptr;;) {
     const int status = archive_read_next_header(reader.get(), &entry);
     if (status == ARCHIVE_EOF) break;
-    check((status == ARCHIVE_OK || status == ARCHIVE_WARN) &&
-              archive_entry_pathname(entry) != nullptr,
-          end);
-    std::string name = archive_entry_pathname(entry);
-    if (archive_entry_filetype(entry) == AE_IFLNK || archive_entry_sparse_count(entry) > 0) {
-      refuse(path,
-             "its member {} is a symbolic link or a sparse file. Make the archive again, with "
-             "tar --dereference and without --sparse.",
-             name);
+    // A name that is not UTF-8 is kept as it is. Other warnings are of PAX records that were lost.
+    const bool is_sound =
+        status == ARCHIVE_OK || (status == ARCHIVE_WARN && archive_errno(reader.get()) == EILSEQ);
+    check(is_sound && archive_entry_pathname(entry) != nullptr, end);
+    TarMember member{without_dot(archive_entry_pathname(entry))};
+    const int64_t offset = archive_filter_bytes(reader.get(), 0);
+    const char* target = archive_entry_hardlink(entry);
+    const auto type = archive_entry_filetype(entry);
+    if (target != nullptr && archive_entry_size(entry) == 0) {
+      if (const auto found = by_name.find(without_dot(target)); found != by_name.end())
+        member.extent = found->second;
+    } else if ((type == AE_IFREG || target != nullptr) && archive_entry_sparse_count(entry) == 0) {
+      member.extent = Extent{offset, archive_entry_size(entry)};
+      check(member.extent->size >= 0 && member.extent->size <= file.size() - offset, file.size());
     }
-    Extent extent{archive_filter_bytes(reader.get(), 0), archive_entry_size(entry)};
-    check(extent.size >= 0 && extent.size <= file.size() - extent.offset, file.size());
-    end = extent.offset + extent.size;
-    if (const char* target = archive_entry_hardlink(entry); target != nullptr && extent.size == 0) {
-      check(by_name.contains(target), extent.offset);
-      extent = by_name.at(target);
-    } else if (archive_entry_filetype(entry) != AE_IFREG) {
-      continue;
-    }
-    by_name[name] = extent;
-    members.push_back({std::move(name), extent});
+    check(archive_read_data_skip(reader.get()) == ARCHIVE_OK, file.size());
+    end = archive_filter_bytes(reader.get(), 0);
+    if (target == nullptr && type != AE_IFREG && type != AE_IFLNK) continue;
+    by_name[member.name] = member.extent;
+    members.push_back(std::move(member));
   }
-  // An archive that was cut between two members lacks only the empty blocks at its end.
-  check(file.size() - end >= kTarBlock, file.size());
+  // An archive that was cut between two members lacks only the empty blocks at its end. A download
+  // that reserved its space first ends in far more of them.
+  check(file.size() - end >= kTarBlock && file.size() - end <= kLongestPadding, end);
   return members;
 }
 

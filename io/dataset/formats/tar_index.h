@@ -1,6 +1,7 @@
 // Where the files of an uncompressed tar archive are.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,11 +12,13 @@ namespace simclr {
 
 struct TarMember {
   std::string name;
-  Extent extent;  // a hard link has its target's
+  // A hard link has its target's. There is none for a sparse file, a symbolic link, or a hard link
+  // to what the archive lacks.
+  std::optional<Extent> extent;
 };
 
-// In the archive's order, without folders. Only headers are read. It exists if SIMCLR_WITH_TAR, and
-// throws InputError.
+// In the archive's order, without folders and a leading "./". Only headers are read. It exists if
+// SIMCLR_WITH_TAR, and throws InputError.
 std::vector<TarMember> index_tar(const File& file, const std::string& path);
 
 }  // namespace simclr

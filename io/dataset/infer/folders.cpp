@@ -54,17 +54,14 @@ FolderContents unwrapped(FolderContents contents) {
       break;
     }
     FolderContents inner = contents.below(contents.folders[0]);
-    if (inner.folders.empty() && inner.arrays.empty() &&
-        (!inner.images.empty() || !contents.archives.empty())) {
-      break;
-    }
+    if (inner.folders.empty() && inner.arrays.empty() && !inner.images.empty()) break;
     contents = std::move(inner);
   }
   return contents;
 }
 
 // Empty for the top itself.
-std::string choose_folder(const FolderContents& top, const std::string& part,
+std::string choose_folder(const FolderContents& top, const std::string& part, bool has_tars,
                           Inference& inference) {
   if (std::binary_search(top.folders.begin(), top.folders.end(), part)) return part;
   if (part == "all") return {};
@@ -72,7 +69,7 @@ std::string choose_folder(const FolderContents& top, const std::string& part,
     const Paths found =
         split_named(part).empty() ? Paths() : folders_of_split(top, split_named(part));
     if (found.size() == 1) return found[0];
-    if (!top.arrays.empty() || !top.archives.empty()) return {};
+    if (!top.arrays.empty() || has_tars) return {};
     refuse(top.path, "has no part '{}'. Its folders are: {}.", part, listed(top.folders));
   }
   if (!has_splits(top, inference)) return {};
@@ -186,55 +183,82 @@ bool holds_images(const FolderContents& contents, const Inference& inference) {
   });
 }
 
-// A run that began with nothing but JPEG and PNG goes on so, whatever lies beside them.
+// A run that began with nothing but JPEG and PNG goes on so, whatever lies beside them. A packed
+// file does not say what it was made from.
 std::optional<ImageKinds> formats_to_read(const OpenOptions& options) {
   const TrainingData& run = options.training;
   if (options.formats || !run.resumed) return options.formats;
   const auto has_other_formats = [](const ShardSpec& shard) {
     return !is_among(shard.codecs, {"", "JPEG", "PNG", "JPEG and PNG"});
   };
-  if (run.spec && std::ranges::any_of(run.spec->shards, has_other_formats)) return std::nullopt;
+  if (run.spec &&
+      (run.spec->pixels.packed || std::ranges::any_of(run.spec->shards, has_other_formats)))
+    return std::nullopt;
   return ImageKinds{FileKind::kJpeg, FileKind::kPng};
+}
+
+Paths paths_in(const FolderContents& contents, const Paths& names) {
+  Paths paths;
+  for (const std::string& name : names) paths.push_back(contents.path + name);
+  return paths;
+}
+
+// One archive beside images is more likely what they were unpacked from.
+bool are_tar_shards(const Paths& tars, int64_t images, const TrainingData& run) {
+  if (tars.empty() || images == 0) return !tars.empty();
+  if (run.resumed && !(run.spec && run.spec->pixels.packed)) {
+    return run.spec &&
+           std::ranges::count(run.spec->shards, Storage::kTarMembers, &ShardSpec::storage) > 0;
+  }
+  return tars.size() > 1 && images < kFewestImagesBesideArrays;
 }
 
 }  // namespace
 
 void add_folder(const std::string& path, const std::string& part, Inference& inference) {
-  const FolderContents top = unwrapped(FolderContents(path, formats_to_read(inference.options)));
+  FolderContents given(path, formats_to_read(inference.options));
+  // Shards may have a folder beside them, which is then no wrapper.
+  Paths tars = paths_in(given, given.archives);
+  const FolderContents top = unwrapped(std::move(given));
+  if (!top.archives.empty()) tars = paths_in(top, top.archives);
   const auto add_arrays = [&](const FolderContents& contents, const std::string& rest,
                               bool has_default = true) {
-    Paths files;
-    for (const std::string& name : contents.arrays.empty() ? contents.archives : contents.arrays)
-      files.push_back(contents.path + name);
+    Paths files = paths_in(contents, contents.arrays);
     if (inference.legacy())
       prefer(files, [](const std::string& file) { return extension_of(file) != "mat"; });
     add_files(std::move(files), rest, path, has_default, inference);
   };
+  const auto has_only_labels = [&](const FolderContents& contents) {
+    return std::ranges::all_of(contents.arrays, [&](const std::string& name) {
+      return is_same_file(contents.path + name, inference.label_file.path);
+    });
+  };
   if (std::any_of(top.arrays.begin(), top.arrays.end(), is_published_file))
     return add_arrays(top, part);
-  const std::string chosen = choose_folder(top, part, inference);
-  if (chosen.empty() && !part.empty() && part != "all") return add_arrays(top, part);
+  const std::string chosen = choose_folder(top, part, !tars.empty(), inference);
+  if (chosen.empty() && !part.empty() && part != "all") {
+    if (tars.empty() || !has_only_labels(top)) return add_arrays(top, part);
+    return add_files(std::move(tars), part, path, /*of_folder=*/true, inference);
+  }
   const FolderContents inner = chosen.empty() ? top : top.below(chosen);
+  if (!chosen.empty()) tars = paths_in(inner, inner.archives);
   ImageFolder folder = list_images(inner, top.path, inference);
   const int64_t images = folder.images->size();
-  const bool has_shards = !inner.archives.empty() && inner.arrays.empty() && top.arrays.empty() &&
-                          images < (inference.legacy() ? 1 : kFewestImagesBesideArrays);
-  if (has_shards) {
-    if (const int64_t rest = images + folder.others - std::ssize(inner.archives); rest > 0)
-      inference.warn(fmt::format("{}: only its tar shards are read, and not {} other files.",
-                                 inner.path, rest));
-    return add_arrays(inner, chosen.empty() ? part : "", chosen.empty() || part.empty());
+  if (has_only_labels(inner) && has_only_labels(top) &&
+      are_tar_shards(tars, images, inference.options.training)) {
+    if (const int64_t rest = images + folder.others - std::ssize(inner.archives); rest > 0) {
+      inference.warn(
+          fmt::format("{}: only its tar shards are read, and not {} other files.", path, rest));
+    }
+    return add_files(std::move(tars), chosen.empty() ? part : "", path,
+                     chosen.empty() || part.empty(), inference);
   }
   if (folder.others > 0) {
     inference.warn(fmt::format("{} files are left out: {}.", folder.others, folder.first_other));
   }
   // A list of labels does not make a few images illustrations.
   const FolderContents& holder = inner.arrays.empty() ? top : inner;
-  const bool only_labels =
-      images > 0 &&
-      std::all_of(holder.arrays.begin(), holder.arrays.end(), [&](const std::string& name) {
-        return is_same_file(holder.path + name, inference.label_file.path);
-      });
+  const bool only_labels = images > 0 && has_only_labels(holder);
   // Arrays beside scans were more likely converted from them than not.
   const int64_t counted = inference.options.formats ? images : folder.photos;
   if (counted >= kFewestImagesBesideArrays || holder.arrays.empty() || only_labels ||

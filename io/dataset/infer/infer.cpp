@@ -9,7 +9,7 @@
 namespace simclr {
 namespace {
 
-// A text that is not UTF-8 is told to be so.
+// Also one that is not UTF-8, so that the message can say so.
 bool is_table(const std::string& path) {
   const std::string extension = extension_of(path);
   if (!is_file(path) || extension == "bin") return false;
@@ -26,11 +26,13 @@ Inference find_shards(const DataSource& source, const OpenOptions& options, cons
       names_a_label_file(options.labels) ? parse_source(options.labels) : DataSource(),
       options.axes};
   const auto& [path, parts] = source;
+  if (DataSource& file = inference.label_file;
+      file.part.empty() && !options.label_column.empty() && is_table(file.path))
+    file.part = options.label_column;
   if (is_table(path)) {
     add_table(path, parts, inference);
     return inference;
   }
-  if (inference.label_file.part.empty()) inference.label_file.part = options.label_column;
   for (const std::string& part : parts_of(parts)) {
     if (is_pattern(path)) {
       add_files(files_of_pattern(path), part, path, /*of_folder=*/false, inference);
@@ -42,6 +44,7 @@ Inference find_shards(const DataSource& source, const OpenOptions& options, cons
       refuse_missing(parts.empty() ? path : fmt::format("{}:{}", path, parts));
     }
   }
+  number_tar_labels(path, inference);
   return inference;
 }
 
@@ -56,13 +59,21 @@ StoredLabels own_labels(std::vector<Shard>& shards) {
 }
 
 // The training split that goes with a held-out one: `d.h5:train` for `d.h5:test`, x_train.npy for
-// x_test.npy, or train/x.npy for val/x.npy.
+// x_test.npy, train/x.npy for val/x.npy, or `t.csv:split=train` for `t.csv:split=test`.
 std::optional<DataSource> training_split_of(const DataSource& source) {
   const auto is_held_out = [](std::string_view name) {
     return !is_among(hints_of(name).split, {"", "train"});
   };
   const Paths parts = parts_of(source.part);
-  if (std::any_of(parts.begin(), parts.end(), is_held_out)) return DataSource{source.path, "train"};
+  const size_t equals = source.part.find('=');
+  if (equals != std::string::npos && is_table(source.path)) {
+    const std::string column = source.part.substr(0, equals);
+    if (!column.ends_with('!') &&
+        !is_among(split_named(source.part.substr(equals + 1)), {"", "train"}))
+      return DataSource{source.path, column + "=train"};
+  } else if (std::any_of(parts.begin(), parts.end(), is_held_out)) {
+    return DataSource{source.path, "train"};
+  }
   std::string_view path = source.path;
   while (path.ends_with('/')) path.remove_suffix(1);
   for (const std::string_view named : {path, parent_of(path)}) {
@@ -71,8 +82,10 @@ std::optional<DataSource> training_split_of(const DataSource& source) {
     for (const std::string_view word : {"train", "training"}) {
       const std::string other = std::string(path).replace(named.size() - name.size(), name.size(),
                                                           with_split(name, word));
-      if (is_pattern(other) ? !matching_paths(other).empty() : path_exists(other))
-        return DataSource{other, source.part};
+      if (path_exists(other)) return DataSource{other, source.part};
+      if (const std::string any = with_wildcards(other);
+          is_pattern(any) && !matching_paths(any).empty())
+        return DataSource{any, source.part};
     }
   }
   return std::nullopt;
@@ -125,7 +138,7 @@ StoredLabels find_all_labels(const DataSource& source, Inference& inference) {
   if (!labels.values.empty() && lacks_labels != inference.shards.end()) {
     inference.warn(lacks_labels->spec.path + ": has no labels, though other shards have.");
   }
-  if (labels.values.empty() && !options.labels.empty())
+  if (labels.values.empty() && !options.labels.empty() && first.table.empty())
     refuse_missing(parse_source(options.labels).path);
   if (distinct(labels.values) == std::vector<int64_t>{-1, 0, 1}) {
     inference.warn(first.path +
@@ -135,6 +148,10 @@ StoredLabels find_all_labels(const DataSource& source, Inference& inference) {
   // Folders and records know their classes, and a file knows those of the splits that it holds.
   if (labels.values.empty() || (first.storage == Storage::kImageFiles && first.table.empty()) ||
       first.storage == Storage::kRecords)
+    return labels;
+  // Numbers from 0 are kept whatever the training shards hold, and those take long to index.
+  if (first.storage == Storage::kTarMembers && labels.names.empty() &&
+      std::ranges::count(labels.values, 0) > 0 && std::ranges::max(labels.values) < kMaxClasses)
     return labels;
   const std::optional<StoredLabels> training =
       ask_training_split(source, options, inference.inputs, [&](Inference& other) {

@@ -40,8 +40,10 @@ void add_file(const std::string& path, const std::string& part, Inference& infer
 // table_data.cpp. The rows that meet the conditions, which may be empty.
 void add_table(const std::string& path, const std::string& conditions, Inference& inference);
 
-// tar_samples.cpp. The images in `field`, unless that is empty, and their labels.
+// tar_samples.cpp. The images in `field`, unless that is empty, and their labels as written.
 Shard find_tar_samples(const std::string& path, const std::string& field, Inference& inference);
+// Once all shards are found, since one alone may show only numbers, or only "unknown".
+void number_tar_labels(const std::string& where, Inference& inference);
 
 // records.cpp.
 Shard find_records(const std::string& path, const std::string& part, Inference& inference);
