@@ -32,21 +32,38 @@ copy_here() {
   done
 }
 
-# Copies the --data and --val-data paths in the array `options`, and rewrites those options to point
-# at the copies. If copying fails on any node, all nodes read the data from its original location.
+# By the trainer's rule: a file that begins with text.
+is_table() {
+  [[ -f $1 && $1 != *.bin ]] &&
+    (($(head -c 1024 -- "$1" | LC_ALL=C tr -d '\t\n\r -~\200-\377' | wc -c) == 0))
+}
+
+# Copies the --data, --val-data and --image-root paths in the array `options`, and rewrites those
+# options to point at the copies. If copying fails on any node, all nodes read the data from its
+# original location.
 stage() {
-  local moved=("${options[@]}") paths=() at lead value path number
+  local moved=("${options[@]}") paths=() at lead value path number table='' root=''
   for at in "${!options[@]}"; do
+    case ${options[at]} in --image-root | --image-root=*) root=1 ;; esac
     case ${options[at]} in
-      --data=* | --val-data=*) lead=${options[at]%%=*}= ;;
-      --data | --val-data) lead='' at=$((at + 1)) ;;
+      --data=* | --val-data=* | --image-root=*) lead=${options[at]%%=*}= ;;
+      --data | --val-data | --image-root) lead='' at=$((at + 1)) ;;
       *) continue ;;
     esac
     value=${options[at]:-}
     value=${value#"$lead"}
     path=$value
     while [[ ! -e $path && $path == *:* ]]; do path=${path%:*}; done # PATH:PART
-    [[ -e $path ]] || continue                                       # the trainer reports this
+    if [[ ! -e $path ]]; then
+      # The trainer reports a path that does not exist.
+      [[ $path != *['*?[{']* ]] || say "warning: the pattern $path is not staged; give its folder"
+      continue
+    fi
+    # A copy would take the table away from the images that its paths are relative to.
+    if is_table "$path"; then
+      table=$path
+      continue
+    fi
     value=${value#"$path"}
     path=$(realpath --no-symlinks -- "$path")
     for ((number = 0; number < ${#paths[@]}; ++number)); do
@@ -55,8 +72,11 @@ stage() {
     paths[number]=$path
     moved[at]=$lead$stage_folder/$number/${path##*/}$value
   done
+  if [[ -n $table && -z $root ]]; then
+    say "warning: the images of the table $table are not staged; give their folder as --image-root"
+  fi
   if ((${#paths[@]} == 0)); then
-    say "warning: nothing is staged, since no --data on the command line names a file or folder"
+    say "warning: nothing is staged, since the command line names no file or folder of images"
     return
   fi
 
