@@ -6,8 +6,10 @@ they can be, so that only their number counts.
 """
 
 import argparse
+import io
 import re
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pydicom
 from measure import SOURCE, run
 from numpy.typing import NDArray
 from PIL import Image
@@ -75,6 +78,41 @@ def label_table(folder: Path, count: int) -> list[object]:
     rows = "".join(f"{i:08}.png,grade {i // CLASSES % CLASSES}\n" for i in order)
     (folder / "labels.csv").write_text("file,label\n" + rows)
     return [*class_folders(folder, count), "--labels", folder / "labels.csv"]
+
+
+def image_table(folder: Path, count: int) -> list[object]:
+    """A fifth of its rows do not meet the condition."""
+    rows = count + count // 4
+    class_folders(folder, rows)
+    lines = (f"{i % CLASSES},{i},grade {i // 5 % CLASSES},{i % 5}\n" for i in range(rows))
+    (folder / "set.csv").write_text("site,id,label,fold\n" + "".join(lines))
+    return [f"{folder}/set.csv:fold!=0", "--path-template", "photos/n{site}/{id:08}.png"]
+
+
+def bare_dicom(folder: Path, count: int) -> list[object]:
+    """Without an extension, the start of every file has to be read."""
+    scan = pydicom.Dataset()
+    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    scan.set_pixel_data(images(1)[0, ..., 0].copy(), "MONOCHROME2", 8)
+    paths = [folder / f"scans/n{i % CLASSES}/IM{i:06}" for i in range(count)]
+    write_links(paths, lambda path: scan.save_as(path, enforce_file_format=True))
+    return [folder / "scans"]
+
+
+def tar_shards(folder: Path, count: int) -> list[object]:
+    png = io.BytesIO()
+    Image.fromarray(images(1)[0]).save(png, "PNG")
+
+    def write(path: Path) -> None:
+        with tarfile.open(path, "w") as shard:
+            for i in range(SHARD):
+                for field, content in [("png", png.getvalue()), ("cls", b"%d" % (i % CLASSES))]:
+                    member = tarfile.TarInfo(f"{i:08}.{field}")
+                    member.size = len(content)
+                    shard.addfile(member, io.BytesIO(content))
+
+    write_links([folder / f"part-{i}.tar" for i in range(count // SHARD)], write)
+    return [folder]
 
 
 def contiguous(folder: Path, count: int) -> list[object]:
@@ -149,6 +187,9 @@ class Source:
 SOURCES = [
     Source("PNGs in class folders", class_folders, 50_000),
     Source("The same with a label table", label_table, 50_000),
+    Source("PNGs listed by a table, with a condition", image_table, 20_000),
+    Source("DICOM without extensions in class folders", bare_dicom, 20_000),
+    Source(f"Tar shards of {SHARD}, with labels", tar_shards, 20_000),
     Source("HDF5, contiguous, with labels", contiguous, 100_000),
     Source("HDF5, a chunk per image", chunk_an_image, 50_000, labelled=False),
     Source(f"Virtual data set, {SHARD} images per source", virtual, 20_000, labelled=False),
@@ -188,7 +229,7 @@ def main() -> None:
     parser.add_argument("--scratch", help="a folder on the file system to measure, with 1 GB free")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the usual sizes")
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--only", default="", help="only the sources with this in their name")
+    parser.add_argument("--only", default="", help="only the sources whose names match this regex")
     options = parser.parse_args()
 
     floor = open_source(Source("start-up", contiguous, SHARD), SHARD, options)
@@ -197,7 +238,7 @@ def main() -> None:
     print(f"| Source | Images | Seconds | At {GROWTH}x | Ratio | Peak MB | At {GROWTH}x | Ratio |")
     print("|---" * 8 + "|")
     for source in SOURCES:
-        if options.only not in source.name:
+        if not re.search(options.only, source.name):
             continue
         count = SHARD * max(round(source.usual_images * options.scale / SHARD), 1)
         usual, large = (open_source(source, size, options) for size in (count, GROWTH * count))
