@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tarfile
 from pathlib import Path
 
 import h5py
@@ -62,6 +63,21 @@ def write_data(folder):
         Image.fromarray(pixels).save(path)
     with h5py.File(folder / "scans.h5", "w") as file:
         file["images"] = pictures(10, 64)[..., 0]
+    write_table_and_shards(folder)
+
+
+def write_table_and_shards(folder):
+    rows = ["patient_id,image_id,cancer,fold\n"]
+    (folder / "shards").mkdir()
+    for number, pixels in enumerate(pictures(30, 64)):
+        path = folder / f"train_images/{number // 2}/{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+        rows.append(f"{number // 2},{number},{number % 2},{number // 10}\n")
+        name = ["val-000", "train-000", "train-001"][number // 10]
+        with tarfile.open(folder / f"shards/{name}.tar", "a") as shard:
+            shard.add(path, path.name)
+    (folder / "train.csv").write_text("".join(rows))
 
 
 def furnish(folder, width=8):

@@ -80,7 +80,8 @@ def test_the_option_reference_is_what_help_says():
 OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency --exclude --folder
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
 --cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version
---gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10 --checks-first"""
+--gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10 --checks-first
+--dereference --sparse"""
 
 
 @each_page
