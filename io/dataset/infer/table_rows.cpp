@@ -26,7 +26,7 @@ std::vector<std::string_view> split_conditions(std::string_view text, char separ
     if (piece.find('=') != piece.npos || pieces.empty()) {
       pieces.push_back(piece);
     } else {
-      pieces.back() = {pieces.back().data(), piece.data() + piece.size()};
+      pieces.back() = {pieces.back().begin(), piece.end()};
     }
     start = end + 1;
   }
