@@ -178,12 +178,12 @@ def test_label_columns(reader):
         + "".join(
             f"{name},{grade},{i % 2},{1 - i % 2},{fold}\n"
             for i, (name, grade, fold) in enumerate(
-                zip(FILES, ["2", "3.0", "0", "", "?", "3"], FOLDS, strict=True)
+                zip(FILES, ["1", "3.0", "0", "", "?", "3"], FOLDS, strict=True)
             )
         )
     )
     packed = reader.pack(f"{path}:fold!=0", "--label-column", "grade")
-    assert list(packed.labels) == [2, 3, -1, 3]
+    assert list(packed.labels) == [1, 3, -1, 3]  # not from 0, since another fold has that
     assert "1 of the 4 images have no label in column grade, such as that of line 5" in packed.log
     assert reader.pack(f"{path}:grade=", "--labels", "2").labels is None
     assert reader.pack(path, "--label-column", "grade", "--labels", "none").labels is None

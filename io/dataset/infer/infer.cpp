@@ -176,9 +176,9 @@ DatasetSpec infer_shards_and_labels(const std::string& text, const OpenOptions& 
   const DataSource source = parse_source(text);
   const Peers alone;
   Inference inference = find_shards(source, options, alone);
-  if (inference.shards.front().spec.table.empty() && !options.training.spec &&
-      !(options.image_root.empty() && options.path_template.empty() &&
-        (options.label_column.empty() || !inference.label_file.path.empty()))) {
+  const bool expects_table = !options.image_root.empty() || !options.path_template.empty() ||
+                             (!options.label_column.empty() && inference.label_file.path.empty());
+  if (expects_table && inference.shards.front().spec.table.empty() && !options.training.spec) {
     inference.warn(text +
                    ": is not a table, so --image-root, --path-template and --label-column do not "
                    "apply to it.");
