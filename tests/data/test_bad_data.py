@@ -65,7 +65,7 @@ FILES = {
     "cut.npy.gz": (gzip.compress(NPY)[:-200], "cut short", "Download"),
     "cut.npz": (saved(np.savez, IMAGES)[:-30], "incomplete", "Download"),
     "objects.npy": (saved(np.save, np.array([{}, []], object)), "pickled objects", "Save"),
-    "bands.npy": (saved(np.save, noise(2, 8, 8, 13)), "13 channels", "up to four"),
+    "bands.npy": (saved(np.save, noise(2, 40, 40, 33)), "33 channels", "--channels"),
     "length.npz": (saved(np.savez, x=IMAGES, y=[0, 1]), "2 labels for 6", "--labels"),
     "nan.npy": (saved(np.save, np.where(IMAGES == 7, np.nan, 0.5)), "NaN", "nan_to_num"),
     "none.npy": (saved(np.save, IMAGES[:0]), "[0, 8, 8, 3]", "Check"),
@@ -137,8 +137,8 @@ def test_a_file_packed_by_a_later_version(reader):
     reader.pack(write(reader / "d.npy", NPY))
     later = (reader / "packed.h5").rename(reader / "later.h5")
     with h5py.File(later, "r+") as file:
-        file.attrs["packed_format_version"] += 1
-    assert "format 2" in reader.refusal(later)
+        file.attrs["packed_format_version"] = 99
+    assert "format 99" in reader.refusal(later)
 
 
 @pytest.mark.parametrize("seed", range(40))
