@@ -37,19 +37,25 @@ TEST_P(Operation, Augment) {
       aug.vertical_flip = i % 5 == 0;
       aug.jitter = uniform(0, 1) < 0.85 || i < 2;
       aug.gray = uniform(0, 1) < 0.2;
-      for (ChannelJitter& channel : aug.channels)
-        channel = {static_cast<float>(uniform(0.2, 1.8)), static_cast<float>(uniform(0.2, 1.8))};
-      const double angle = i % 4 == 3 ? i / 4 * std::numbers::pi / 2 : uniform(-4, 4);
-      if (kind.rotates)
+      for (int c = 0; !kind.rgb && c < shape.c; ++c) {
+        aug.channels[c].brightness = uniform(0.2, 1.8);
+        aug.channels[c].contrast = uniform(0.2, 1.8);
+      }
+      if (kind.rotates) {
+        const int quarters = i / 4;
+        const double angle = i % 4 == 3 ? quarters * std::numbers::pi / 2 : uniform(-4, 4);
         aug.rotation = {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))};
+      }
       params[i] = aug;
     }
     Augment op{.images = input(shape, pixels, images),
                .params = input<AugmentParams>(params),
                .kind = kind,
                .blur_size = blur_size,
+               .mean = {0.4F, 0.5F, 0.3F},
+               .stddev = {0.5F, 1, 2},
                .views = output({views + 1, size, size, view_channels(shape.c)}, type())};
-    for (int c = 0; c < shape.c; ++c) {
+    for (int c = 3; c < shape.c; ++c) {
       op.mean[c] = uniform(0.3, 0.5);
       op.stddev[c] = uniform(0.5, 2);
     }

@@ -1,4 +1,4 @@
-"""The walk-throughs of docs/scientific-images.md, as written, on files from pydicom and tifffile."""
+"""The walk-throughs of docs/scientific-images.md, on files from pydicom and tifffile."""
 
 from driver import require
 

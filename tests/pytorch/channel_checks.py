@@ -1,4 +1,4 @@
-"""Steps and views of other than three channels against PyTorch, for a program on either back end."""
+"""Steps and views of any channel count against PyTorch, for a program on either back end."""
 
 import h5py
 import numpy as np
