@@ -51,15 +51,15 @@ std::vector<Check> augmentation_checks(int multiprocessors) {
     checks.push_back({"augmentation in tiles", [=](Trial& trial) {
                         try_views(trial, pixels, 1, kTiledSize, pixels == DType::kU8 ? 3 : 1);
                       }});
-  }
-  for (const bool rgb : {true, false}) {
-    const std::string name = rgb ? "rotation" : "augmentation of five channels";
-    checks.push_back({name, [=](Trial& trial) {
-                        try_views(trial, DType::kU16, 2 + multiprocessors, 19, 5, {rgb, true});
-                      }});
-    checks.push_back({name + " in tiles", [=](Trial& trial) {
-                        try_views(trial, DType::kU8, 1, kTiledSize, 1, {rgb, true});
-                      }});
+    for (const bool rgb : {true, false}) {
+      const std::string name = rgb ? "rotation" : "augmentation of five channels";
+      checks.push_back({name, [=](Trial& trial) {
+                          try_views(trial, pixels, 2 + multiprocessors, 19, 5, {rgb, true});
+                        }});
+      checks.push_back({name + " in tiles", [=](Trial& trial) {
+                          try_views(trial, pixels, 1, kTiledSize, 1, {rgb, true});
+                        }});
+    }
   }
   return checks;
 }

@@ -79,16 +79,21 @@ struct RotatedPixel {
   ResizePair across;
 };
 
+// In fixed point, because a float's error would grow with the view. `x` and `y` are in half pixels.
 SIMCLR_HOST_DEVICE RotatedPixel rotated_from(Rotation rotation, int row, int column, int size) {
-  const float centre = 0.5F * static_cast<float>(size - 1);
-  const float y = static_cast<float>(row) - centre;
-  const float x = static_cast<float>(column) - centre;
-  const auto pair = [&](float offset) {
-    const float position = fminf(fmaxf(centre + offset, -1.0F), static_cast<float>(size));
-    return ResizePair{static_cast<int>(floorf(position)), position - floorf(position)};
+  constexpr int kPoint = 31;
+  const int64_t cosine = static_cast<int32_t>(rotation.cosine * 0x1p30F);
+  const int64_t sine = static_cast<int32_t>(rotation.sine * 0x1p30F);
+  const int y = 2 * row - (size - 1);
+  const int x = 2 * column - (size - 1);
+  const auto pair = [size](int64_t offset) {
+    const int64_t position = (int64_t{size - 1} << (kPoint - 1)) + offset;
+    const auto first = static_cast<int>(position >> kPoint);
+    const auto fraction = static_cast<int32_t>(position & ((int64_t{1} << kPoint) - 1));
+    const bool is_near = first >= -1 && first < size;
+    return ResizePair{is_near ? first : size, static_cast<float>(fraction) * 0x1p-31F};
   };
-  return {pair(rotation.sine * x + rotation.cosine * y),
-          pair(rotation.cosine * x - rotation.sine * y)};
+  return {pair(sine * x + cosine * y), pair(cosine * x - sine * y)};
 }
 
 // Not normalised.

@@ -59,7 +59,7 @@ def test_a_tuned_run_on_two_ranks_survives_bad_kernels_and_resumes_exactly(train
     ]
     assert "planted illegal address" in tuned.stderr and re.search(r"\[1/\d+, ", tuned.stdout)
     rows = table_rows("tables/t")
-    assert {row[8] for row in rows} - {"persistent_1x1"} == {"stem", "mma_128x64"}
+    assert {row[8] for row in rows} - {"persistent_1x1", "window"} == {"stem", "mma_128x64"}
     assert {row[1] for row in rows} == {"6", "4"}, "the ranks have three images and two"
     assert [path.name for path in Path("tables").iterdir()] == ["t"]
 

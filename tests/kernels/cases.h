@@ -173,7 +173,9 @@ inline std::vector<ViewCase> view_cases() {
           {{2, 9, 7, 4}, DType::kU8, 1, 1, 6, {false, true}},
           {{2, 25, 19, 9}, DType::kU16, 7, 3, 12, {false, true}},
           {{2, 6, 5, 32}, DType::kU8, 6, 3, 6, {false, true}},
-          {{2, 20, 24, 5}, DType::kU16, 121, 5, 2, {false, true}}};
+          {{2, 20, 24, 5}, DType::kU16, 121, 5, 2, {false, true}},
+          {{1, 20, 24, 3}, DType::kU8, 139, 1, 1, {true, true}},
+          {{1, 20, 24, 2}, DType::kU8, 121, 1, 1, {false, true}}};
 }
 
 }  // namespace simclr::test

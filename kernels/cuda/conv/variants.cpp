@@ -50,9 +50,10 @@ std::string_view default_id(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   if (supports_plain(target, shape)) return "plain";
   if (supports_stem(target, shape)) return "stem";
-  // The tiled kernel would pad each tap to a whole step.
+  // Only a stem widens so much, and the tiled kernel would pad each of its taps to a whole step.
   if (problem.pass == kForward && supports_window(target, shape) &&
-      (shape.input.c < kTileK || shape.size * shape.size > kMostTaps)) {
+      ((shape.input.c < kTileK && shape.filters > 2 * shape.input.c) ||
+       shape.size * shape.size > kMostTaps)) {
     return "window";
   }
   if (problem.pass == kForward) return tiled_id(plan_forward(target, shape).tile);
