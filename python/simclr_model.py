@@ -6,8 +6,9 @@
 
 `model.pixel_range` is the stored values that were 0 and 1 in training, where the file says
 and the channels share them; `model.pixel_ranges` has such a pair for each channel.
+`model.per_image` says that each image was stretched between its own extremes instead.
 `model.channels` is the stored channels that were chosen, in order, or None for plain RGB.
-`model.resize` is how whole images became squares: "crop", "pad" or "squash".
+`model.resize` ("crop", "pad" or "squash") is how whole images became `model.image_size` square.
 A file exported --with-head also gives `model.head`.
 """
 
@@ -81,7 +82,9 @@ class ResNet(nn.Module):
         self.pixel_range: list[float] | None = None
         self.pixel_ranges: list[list[float]] | None = None
         self.channels: list[int] | None = None
+        self.per_image = False
         self.resize = "crop"
+        self.image_size = 0
 
     def forward(self, images: Tensor) -> Tensor:
         x: Tensor = self.maxpool(self.bn1(self.conv1(images)).relu_())
@@ -128,6 +131,8 @@ def load(path: str | Path) -> ResNet:
         model.pixel_ranges = [ends[first : first + 2] for first in range(0, len(ends), 2)]
     if "channels" in about:
         model.channels = [int(number) for number in about["channels"].split(",")]
+    model.per_image = about.get("pixel_scaling") == "per-image"
+    model.image_size = int(about.get("image_size", 0))
     model.resize = about.get("resize", "crop")
     model.load_state_dict(load_file(path), strict=True)
     return model.eval()

@@ -204,8 +204,12 @@ Option& OptionSet::per_channel(std::string name, ChannelValues& field, Range ran
   const auto parse = [&field, range](const std::string& text) {
     std::vector<double> values;
     if (text != "auto") {
-      for (const std::string_view part : split(text, ','))
-        values.push_back(parse_real(part, range));
+      for (const std::string_view part : split(text, ',')) {
+        values.push_back(to_number<double>(part).value_or(NAN));
+        if (contains(range, values.back())) continue;
+        throw InputError(fmt::format("auto, or numbers {} for pixels that are scaled to 0..1",
+                                     describe(range, values.back())));
+      }
     }
     if (values.size() > kMaxChannels)
       throw InputError(fmt::format("at most {} numbers, one for each channel", kMaxChannels));

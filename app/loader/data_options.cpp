@@ -91,7 +91,8 @@ void DataOptions::declare(OptionSet& options) {
   Option& range = options
                       .text("pixel-range", pixel_range, "LOW,HIGH",
                             "Stored pixel values that map to black and white. Values outside this "
-                            "range are clipped. With --channels, each may have its own pair")
+                            "range are clipped. With --channels, each may have its own pair. "
+                            "per-image stretches each image from its own minimum to its maximum")
                       .by_default("that of the training data, or estimated from a sample");
   check_unless_empty(range, parse_pixel_ranges);
   options.choice("channel-axis", channel_axis, kChannelAxisNames,

@@ -13,6 +13,7 @@
 namespace simclr {
 
 std::vector<PixelRange> parse_pixel_ranges(const std::string& text) {
+  if (text == kPerImageName) return {kPerImage};
   std::string numbers = text + ",";
   for (size_t dots = 0; (dots = numbers.find("..")) != std::string::npos;)
     numbers.erase(dots, 1)[dots] = ',';
@@ -24,7 +25,8 @@ std::vector<PixelRange> parse_pixel_ranges(const std::string& text) {
     char outer = 0;
     if (!(words >> range.low >> inner >> range.high >> outer) || inner != ',' || outer != ',' ||
         range.low >= range.high || !std::isfinite(range.width())) {
-      throw InputError("two rising numbers, as in 0,4095, or such a pair for each channel");
+      throw InputError(
+          "two rising numbers, as in 0,4095, such a pair for each channel, or per-image");
     }
   }
   return ranges;

@@ -91,7 +91,9 @@ void write_training_data(const TrainingData& data, std::map<std::string, std::st
     if (!source) return;
     ranges.push_back(source->range);
   }
-  if (std::ranges::count(ranges, ranges[0]) == std::ssize(ranges)) {
+  if (ranges[0].per_image) {
+    metadata["pixel_scaling"] = kPerImageName;
+  } else if (std::ranges::count(ranges, ranges[0]) == std::ssize(ranges)) {
     metadata[kRangeKey] = to_text(ranges[0]);
   } else {
     metadata["pixel_ranges"] = to_text(ranges);
@@ -108,7 +110,8 @@ void check_channels(const Dataset& dataset, std::string_view option, int wanted)
           ? ""
           : fmt::format(" from the {} stored", pixels.channels),
       wanted == 3 ? "Choose three with --channels, or adapt the encoder with trainer train --init"
-                  : "Choose as many with --channels, in the order of training"));
+                  : "Choose as many with --channels, in the order of training, or give --axes if "
+                    "an array is misread"));
 }
 
 std::string to_text(const PixelRange& range) { return to_text(std::span(&range, 1)); }

@@ -40,9 +40,9 @@ int64_t state_bytes(const TrainConfig& config) {
 }
 
 void save_state(const std::filesystem::path& path, const SavedState& state) {
-  const bool has_bands =
-      !state.data_record.empty() && !from_record(state.data_record).pixels.bands.empty();
-  const CheckpointHeader header{.version = state.config.fits_first_format() && !has_bands ? 1 : 2,
+  const bool is_new =
+      !state.data_record.empty() && !from_record(state.data_record).pixels.fits_first_format();
+  const CheckpointHeader header{.version = state.config.fits_first_format() && !is_new ? 1 : 2,
                                 .step = state.step,
                                 .steps_per_epoch = state.steps_per_epoch,
                                 .batches_tracked = state.weights.batches_tracked,

@@ -39,7 +39,8 @@ void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augmen
                  "Probability of a random vertical flip");
   options
       .choice("rotate", augment.rotate, kRotateNames,
-              "Random rotation of each view: by quarter turns, or by any angle with black corners")
+              "Random rotation of each view: by quarter turns, or by any angle, which leaves the "
+              "corners empty")
       .is_implied = [&augment] { return augment.rotate == Rotate::kNone; };
   options.number("jitter-prob", augment.jitter_probability, kProbability,
                  "Probability of applying colour jitter");
@@ -65,6 +66,7 @@ void declare_views(OptionSet& options, ViewFormat& format, AugmentConfig& augmen
       .choice("resize", format.resize, kResizeNames,
               "How a whole image becomes a square for validation, eval and embed: by a centre "
               "crop, by black margins, or by stretching")
+      .by_default("as the data was packed, or else crop")
       .is_implied = [&format] { return format.resize == Resize::kCrop; };
 }
 
@@ -185,6 +187,10 @@ TrainConfig TrainConfig::from_toml(const std::string& text, const std::string& o
 }
 
 std::vector<std::string> TrainConfig::differences_from(const TrainConfig& earlier) const {
+  if (architecture.channels != earlier.architecture.channels) {
+    return {fmt::format("--channels that give {} (was {})", architecture.channels,
+                        earlier.architecture.channels)};
+  }
   const Declared now(*this);
   const Declared before(earlier);
   std::vector<std::string> differences;

@@ -141,6 +141,8 @@ void TrainOptions::fit_to_data(const World& world, const OptionSet& options, con
   const int channels = config.architecture.channels = dataset.format().channels;
   if (initial != nullptr)
     adopt_initial_model(*initial, init, options, config.architecture, config.format);
+  if (!options.given("resize"))
+    config.format.resize = dataset.spec().pixels.packed_resize.value_or(config.format.resize);
   JitterChannels& jitter = config.augment.jitter_channels;
   if (jitter == JitterChannels::kRgb && channels != 3) {
     throw AgreedInputError(

@@ -44,10 +44,12 @@ class ConvertedImages : public ImageSource {
     std::vector<Plane> planes;
     planes.reserve(format().channels);
     for (int c = 0; c < format().channels; ++c) {
-      const std::optional<int> place =
-          pixels_.bands.empty()
-              ? place_of_channel(stored, c, 3)
-              : place_of_channel(stored, pixels_.bands[c].channel, pixels_.channels);
+      std::optional<int> place;
+      if (!pixels_.bands.empty()) {
+        place = place_of_channel(stored, pixels_.bands[c].channel, pixels_.channels);
+      } else if (stored.channels() <= kMostColourChannels) {
+        place = stored.layout.colours() == 1 ? 0 : c;
+      }
       if (!place) {
         throw UnreadableImage(
             fmt::format("{}: has {} among images that have {}. Replace or remove it.", where(index),
@@ -56,11 +58,19 @@ class ConvertedImages : public ImageSource {
       planes.push_back(
           {*place, range_of(stored, pixels_.scale(c), index), !pixels_.scale(c).clips_on_purpose});
     }
+    // Colours share their range.
+    const size_t together = pixels_.rgb ? 3 : 1;
+    for (size_t c = 0; c < planes.size(); c += together) {
+      if (!planes[c].range.per_image) continue;
+      const std::span group = std::span(planes).subspan(c, together);
+      const PixelRange range = extremes_of(stored, group);
+      for (Plane& plane : group) plane.range = range;
+    }
     return planes;
   }
 
   PixelRange range_of(const StoredImage& stored, const PixelScale& scale, int64_t index) const {
-    if (stored.type == scale.type) return scale.range;
+    if (stored.type == scale.type || scale.range.per_image) return scale.range;
     for (const auto& [type, range] : scale.others) {
       if (stored.type == type) return range;
     }

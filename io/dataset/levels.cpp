@@ -198,6 +198,27 @@ void fill(StoredImage& stored, std::span<Plane> planes, Image& image) {
 
 }  // namespace
 
+PixelRange extremes_of(const StoredImage& stored, std::span<const Plane> planes) {
+  double low = INFINITY;
+  double high = -INFINITY;
+  const PixelLayout& layout = stored.layout;
+  with_numbers(stored.values.data(), stored.type, [&](auto load) {
+    for (size_t c = 0; c < planes.size(); ++c) {
+      if (c > 0 && planes[c].place == planes[0].place) continue;
+      for (int row = 0; row < layout.height; ++row) {
+        for (int x = 0; x < layout.width; ++x) {
+          const double value = load(layout.at(row, x, planes[c].place));
+          if (!std::isfinite(value) || value == stored.no_data) continue;
+          low = std::min(low, value);
+          high = std::max(high, value);
+        }
+      }
+    }
+  });
+  if (low > high) return {};
+  return {low, high > low ? high : low + std::abs(low) + 1};
+}
+
 void to_levels(StoredImage& stored, std::span<Plane> planes, Image& image) {
   (image.format.bits == 8 ? fill<uint8_t> : fill<uint16_t>)(stored, planes, image);
 }

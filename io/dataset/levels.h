@@ -18,6 +18,9 @@ struct Plane {
   Fit fit = Fit::kInside;  // out
 };
 
+// The finite values that were measured in these planes lie within it, and it is not empty.
+PixelRange extremes_of(const StoredImage& stored, std::span<const Plane> planes);
+
 // Fills `image`, which has its format. It may take `stored`'s memory, and leave its own there.
 void to_levels(StoredImage& stored, std::span<Plane> planes, Image& image);
 

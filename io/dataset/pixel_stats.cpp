@@ -175,6 +175,9 @@ void PixelSample::summarize_headers() {
     }
     stats_.channels = std::max(stats_.channels, image.channels());
     stats_.full_range &= image.full_range;
+    stats_.has_bands |= image.has_bands && image.channels() > 1;
+    stats_.has_scans |= image.is_scan;
+    if (image.unscaled_bits > 0) stats_.unscaled_bits.add(image.unscaled_bits);
     const int values = commonest > kMostColourChannels ? commonest : 3;
     largest_image_ = std::max(largest_image_, int64_t{values} * size.height * size.width);
   }
@@ -183,17 +186,15 @@ void PixelSample::summarize_headers() {
 // Where the image keeps the channels that are measured, unless it lacks one.
 std::optional<std::vector<int>> PixelSample::places_of(const StoredImage& image,
                                                        const ChannelChoice& choice) const {
-  if (choice.rgb) {
-    if (image.channels() > kMostColourChannels) return std::nullopt;
-    return image.layout.colours() == 1 ? std::vector{0} : std::vector{0, 1, 2};
-  }
+  if (choice.rgb && image.channels() > kMostColourChannels) return std::nullopt;
   std::vector<int> places;
   for (const int channel : choice.channels) {
     const std::optional<int> place = place_of_channel(image, channel, stats_.channels);
     if (!place) return std::nullopt;
     places.push_back(*place);
   }
-  return places;
+  if (!choice.rgb) return places;
+  return image.layout.colours() == 1 ? std::vector{0} : std::vector{0, 1, 2};
 }
 
 // A few such images are unreadable ones.
@@ -204,7 +205,7 @@ void PixelSample::check_channels(const ChannelChoice& choice) const {
   const Header& usual = *std::ranges::find(
       headers_, stats_.channels, [](const Header& each) { return each.image.channels(); });
   refuse(images_.where(unfit.index),
-         "has {}, and {} has {}. Read images of one kind, or choose --channels that all have.",
+         "has {}, and {} has {}. Read images of one kind, or store the same channels in all.",
          counted(unfit.image.channels(), "channel"), images_.where(usual.index), stats_.channels);
 }
 

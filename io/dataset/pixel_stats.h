@@ -28,6 +28,9 @@ struct PixelStats {
   int channels = 0;  // the most
   ElementType type;  // the deepest
   std::optional<ElementType> other_type;
+  bool has_bands = false;  // this and the next two are of any of the images; see StoredImage
+  bool has_scans = false;
+  Extremes unscaled_bits;
   bool full_range = true;  // the format defines it
 
   // Of the measured channels of the images whose type is of that kind.

@@ -10,10 +10,11 @@ namespace {
 
 // Less than one level of 8 bits.
 bool is_constant(const PixelRange& seen, const PixelRange& range) {
+  if (range.per_image) return seen.width() <= 0;
   return std::min(seen.high, range.high) - std::max(seen.low, range.low) < range.width() / 256;
 }
 
-// This and the next two are empty if the images are fine.
+// This and the next three are empty if the images are fine.
 std::string what_is_blank(const StoredImages& images, std::span<const PixelStats> all,
                           const PixelSpec& pixels) {
   bool are_zeros = true;
@@ -61,6 +62,22 @@ std::string which_bands_are_flat(std::span<const PixelStats> all, const PixelSpe
       fmt::join(faint, ", "));
 }
 
+// Scans of several machines may each have a scale of their own.
+std::string how_scans_differ(const PixelStats& stats, const PixelSpec& pixels) {
+  if (!stats.has_scans || pixels.range.per_image || pixels.clips_on_purpose) return {};
+  constexpr std::string_view kCure = "--pixel-range per-image stretches each on its own";
+  if (stats.unscaled_bits.width() > 0) {
+    return fmt::format("its scans have {:g} to {:g} bits, so some are far darker than others. {}",
+                       stats.unscaled_bits.low, stats.unscaled_bits.high, kCure);
+  }
+  const int64_t faint = std::ranges::count_if(stats.images, [&](const ImageStats& image) {
+    return 8 * image.all.width() < pixels.range.width();
+  });
+  if (5 * faint < std::ssize(stats.images)) return {};
+  return fmt::format("{} of the {} sampled scans span under an eighth of the pixel range. {}",
+                     faint, stats.images.size(), kCure);
+}
+
 std::string what_is_flat(const PixelStats& stats, const PixelSpec& pixels) {
   if (pixels.spread < 0.1) {
     return fmt::format(
@@ -96,7 +113,7 @@ void warn_of_what_is_not_seen(const StoredImages& images, std::span<const PixelS
   // The formats of files define the scales of 8 and 16 bits.
   const Storage storage = spec.shards[0].storage;
   const bool are_files = storage == Storage::kImageFiles || storage == Storage::kTarMembers;
-  if (stats.other_type &&
+  if (stats.other_type && !spec.pixels.range.per_image &&
       (!are_files || (stats.other_type != kUint8 && stats.other_type->kind != stats.type.kind)) &&
       (stats.other_type == kUint8 || stats.other_type->kind != stats.type.kind)) {
     spec.warnings.push_back(
@@ -110,7 +127,8 @@ void warn_of_what_is_not_seen(const StoredImages& images, std::span<const PixelS
         "alpha plane that holds the picture, give --channels all.",
         images.where(stats.image_with_ignored), stats.channels == 2 ? "second" : "fourth"));
   }
-  std::string cause = what_is_blank(images, all, spec.pixels);
+  std::string cause = how_scans_differ(stats, spec.pixels);
+  if (cause.empty()) cause = what_is_blank(images, all, spec.pixels);
   if (cause.empty()) {
     cause =
         all.size() == 1 ? what_is_flat(stats, spec.pixels) : which_bands_are_flat(all, spec.pixels);

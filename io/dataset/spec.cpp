@@ -58,8 +58,10 @@ std::string describe_images(const ShardSpec& shard, const PixelSpec& pixels) {
 }
 
 std::string describe_range(const PixelScale& scale) {
+  if (scale.range.per_image) return "from each image's minimum to its maximum";
   std::string text = fmt::format("from {:g} to {:g}", scale.range.low, scale.range.high);
   if (!scale.packed_from) return text;
+  if (scale.packed_from->range.per_image) return text + " (each image was stretched in packing)";
   const auto [type, range] = *scale.unpacked_range();
   return fmt::format("{} ({} from {:g} to {:g} before packing)", text, type.name(), range.low,
                      range.high);
@@ -103,12 +105,16 @@ void describe_pixels(const PixelSpec& pixels, std::vector<std::string>& lines) {
 
 std::optional<TypedRange> PixelScale::unpacked_range() const {
   if (!packed) return TypedRange{type, range};
-  if (!packed_from) return std::nullopt;
+  if (!packed_from || packed_from->range.per_image) return packed_from;
   const PixelRange& whole = packed_from->range;
   const double white = type == kUint8 ? 255 : 65535;
   return TypedRange{packed_from->type,
                     {std::lerp(whole.low, whole.high, range.low / white),
                      std::lerp(whole.low, whole.high, range.high / white)}};
+}
+
+bool PixelSpec::fits_first_format() const {
+  return bands.empty() && !range.per_image && !(packed_from && packed_from->range.per_image);
 }
 
 std::vector<int> PixelSpec::source_numbers() const {
@@ -136,9 +142,10 @@ std::vector<std::string> describe(const DatasetSpec& spec) {
     labels = place(labelled->label_file.empty() ? labelled->path : labelled->label_file,
                    labelled->label_part);
   } else if (!spec.labels.class_names.empty()) {
-    labels = first.storage == Storage::kRecords      ? "in the records"
-             : first.storage == Storage::kImageFiles ? "the class folders"
-                                                     : "from each image's group or file";
+    labels = first.storage == Storage::kRecords ? "in the records"
+             : first.storage == Storage::kImageFiles || first.format == "array folder"
+                 ? "the class folders"
+                 : "from each image's group or file";
   }
   lines.push_back(fmt::format("Labels: {} ({} overrides this).", labels,
                               first.table.empty() ? "--labels" : "--label-column"));

@@ -57,10 +57,14 @@ struct ShardSpec {
 struct PixelRange {
   double low = 0;
   double high = 255;
+  bool per_image = false;  // each image's own extremes, and not the two above
 
   double width() const { return high - low; }
   bool operator==(const PixelRange&) const = default;
 };
+
+inline constexpr PixelRange kPerImage{0, 1, true};
+inline constexpr const char* kPerImageName = "per-image";
 
 struct TypedRange {
   ElementType type;
@@ -98,12 +102,15 @@ struct Band : PixelScale {
 
 // With bands, its own scale is the first one's, widened to span them all.
 struct PixelSpec : PixelScale {
-  ImageFormat format;       // what the images are converted to
-  int channels = 3;         // the most that are stored
-  int source_channels = 3;  // before any packing
-  std::vector<Band> bands;  // none if grey or colour images become RGB
-  bool rgb = true;          // its three channels are colours
+  ImageFormat format;                   // what the images are converted to
+  int channels = 3;                     // the most that are stored
+  int source_channels = 3;              // before any packing
+  std::vector<Band> bands;              // none if grey or colour images become RGB
+  bool rgb = true;                      // its three channels are colours
+  std::optional<Resize> packed_resize;  // how packing changed the images' proportions, if it did
 
+  // Whether format 1 of checkpoints and packed files can describe it.
+  bool fits_first_format() const;
   // Of the network's channel.
   const PixelScale& scale(int channel) const {
     return bands.empty() ? static_cast<const PixelScale&>(*this) : bands[channel];

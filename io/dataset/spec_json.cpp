@@ -20,6 +20,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Storage, {{Storage::kPixelRows, "pixel_rows"},
                                        {Storage::kImageFiles, "image_files"},
                                        {Storage::kTarMembers, "tar_members"},
                                        {Storage::kRecords, "records"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Resize, {{Resize::kCrop, "crop"},
+                                      {Resize::kPad, "pad"},
+                                      {Resize::kSquash, "squash"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(RangeOrigin, {{RangeOrigin::kGiven, "given"},
                                            {RangeOrigin::kFormat, "format"},
                                            {RangeOrigin::kSample, "sample"},
@@ -40,10 +43,12 @@ void from_json(const Json& json, ElementType& type) {
   throw InputError("it has an unknown pixel type");
 }
 
-void to_json(Json& json, const PixelRange& range) { json = {range.low, range.high}; }
+void to_json(Json& json, const PixelRange& range) {
+  json = range.per_image ? Json(kPerImageName) : Json{range.low, range.high};
+}
 
 void from_json(const Json& json, PixelRange& range) {
-  range = {json.at(0), json.at(1)};
+  range = json == kPerImageName ? kPerImage : PixelRange{json.at(0), json.at(1)};
   if (range.width() <= 0 || !std::isfinite(range.width())) {
     throw InputError("its pixel range is not two rising numbers");
   }
@@ -72,6 +77,7 @@ void read_scale(const Json& json, PixelScale& scale) {
 Json pixels_json(const PixelSpec& pixels) {
   Json json = scale_json(pixels);
   json.update({{"format", pixels.format}, {"channels", pixels.channels}});
+  if (pixels.packed_resize) json["packed_resize"] = *pixels.packed_resize;
   if (pixels.bands.empty()) return json;
   json.update({{"source_channels", pixels.source_channels}, {"rgb", pixels.rgb}});
   for (const Band& band : pixels.bands) {
@@ -102,6 +108,7 @@ PixelSpec read_pixels(const Json& json) {
   json.at("format").get_to(pixels.format);
   json.at("channels").get_to(pixels.channels);
   pixels.source_channels = json.value("source_channels", pixels.channels);
+  if (json.contains("packed_resize")) pixels.packed_resize = json["packed_resize"].get<Resize>();
   pixels.rgb = json.value("rgb", true);
   for (const Json& each : json.value("bands", Json::array())) {
     Band& band = pixels.bands.emplace_back();

@@ -65,6 +65,8 @@ StoredImagesPointer concatenate(std::vector<StoredImagesPointer> shards) {
 
 void read_stored(const StoredImages& images, int64_t index, Detail detail, StoredImage& image) {
   image.no_data.reset();
+  image.has_bands = image.is_scan = false;
+  image.unscaled_bits = 0;
   try {
     images.read(index, detail, image);
   } catch (const MissingDecoder& error) {
@@ -79,6 +81,8 @@ std::optional<int> place_of_channel(const StoredImage& image, int channel, int c
   if (image.channels() == count) return channel;
   if (std::max(image.channels(), count) > kMostColourChannels || channel >= (count < 3 ? 1 : 3))
     return std::nullopt;
+  // A second channel may be alpha, or a stain.
+  if (image.channels() == 2 && channel > 0) return std::nullopt;
   return image.layout.colours() == 1 ? 0 : channel;
 }
 

@@ -136,6 +136,9 @@ void decode_dicom(std::span<const std::byte> encoded, Detail detail, StoredImage
   const int channels = file.colour <= Colour::kMonochrome2 ? 1 : 3;
   image.type = type_of_values(file);
   image.has_padding = false;
+  image.is_scan = true;
+  image.unscaled_bits =
+      file.slope == 1 && file.intercept == 0 && !file.is_signed ? file.bits_stored : 0;
   image.full_range = image.type == kUint8;
   image.layout = PixelLayout::interleaved(height, width, channels);
   if (detail == Detail::kHeader) return;

@@ -58,6 +58,9 @@ struct StoredImage {
   PixelLayout layout;
   bool full_range = false;   // its format says that its type's whole range is black to white
   bool has_padding = false;  // its fourth channel is left over from decoding, and means nothing
+  bool has_bands = false;    // its format says that its channels are not colours
+  bool is_scan = false;      // from DICOM, whose floats stand for whole numbers
+  int unscaled_bits = 0;     // of a scan whose values have no unit but their depth
   NeededPart needed;         // this and the next are as in Image
   std::optional<ImageSize> reduced_from;
   std::optional<double> no_data;  // marks the samples that were not measured; it may be NaN

@@ -140,6 +140,9 @@ class TiffDecoder {
     const std::vector<int64_t> order =
         pages_of_channels(description, std::ssize(pages_), page_.samples);
     const int orientation = file_.field<uint16_t>(TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
+    // That is how ImageJ saves an inverted lookup table, which leaves the values as they are.
+    if (page_.photometric == PHOTOMETRIC_MINISWHITE && description.starts_with("ImageJ="))
+      page_.photometric = PHOTOMETRIC_MINISBLACK;
     const bool rendered = needs_rendering(description);
     const int64_t channels = rendered ? 4 : std::ssize(order) * page_.samples;
     const bool planes = !rendered && (page_.planar || order.size() > 1);
@@ -148,6 +151,7 @@ class TiffDecoder {
                                    : PixelLayout::interleaved(page_.height, page_.width, channels);
     image_.type = rendered ? kUint8 : page_.type();
     image_.has_padding = rendered;
+    image_.has_bands = !rendered && page_.photometric != PHOTOMETRIC_RGB;
     image_.full_range = image_.type == kUint8 && (rendered || page_.bits < 8 || channels == 3);
     image_.layout = upright(stored, orientation);
     image_.no_data = rendered ? std::nullopt : no_data_of(file_, image_.type);

@@ -97,10 +97,12 @@ std::vector<int64_t> pages_of_channels(std::string_view description, int64_t pag
   }
   if (pages == 1 && stack.channels <= samples) return {0};
   if (stack.channels <= samples) {
-    throw UnreadableImage(fmt::format(
-        "is a TIFF of {} pages, and no metadata says that they are channels (if they are, save it "
-        "for ImageJ or as OME-TIFF with the axes CYX; if not, save each as a file of its own)",
-        pages));
+    throw UnreadableImage(
+        fmt::format("is a TIFF of {} pages, and no ImageJ or OME metadata says that they are "
+                    "channels (if they are, save it "
+                    "for ImageJ or as OME-TIFF with the axes CYX; for an array of [H, W, C], give "
+                    "tifffile planarconfig='contig'; else save each page as a file of its own)",
+                    pages));
   }
   std::vector<int64_t> in_order(pages);
   std::iota(in_order.begin(), in_order.end(), 0);

@@ -229,3 +229,48 @@ def test_whole_images_become_squares_as_in_pillow(reader, channels, height, widt
         ):
             wanted = Image.fromarray(plane.astype(np.float32)).resize((side, side), Image.BILINEAR)
             assert np.abs(own - np.asarray(wanted)).max() <= 0.55
+
+
+def test_two_channels_are_not_taken_for_grey_and_alpha_when_both_are_chosen(reader):
+    (reader / "f").mkdir()
+    for i in range(4):
+        np.save(f"f/{i}.npy", noise(9, 9, 2 if i < 2 else 4))
+    assert "0.npy: has 2 channels" in reader.refusal("f", "--channels", "0,1")
+
+
+def test_arrays_in_class_folders(reader):
+    images = noise(5, 6, 20, 20)
+    names = ["train/b/0", "train/c/1", "train/c/deeper/2", "val/a/3", "val/c/4"]
+    for name, image in zip(names, images, strict=True):
+        (reader / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"set/{name}.npy", image)
+    for part, chosen, labels in (("train", images[:3], [0, 1, 1]), ("val", images[[4, 3]], [1, 2])):
+        packed = reader.pack(f"set:{part}", "--axes", "CHW")
+        assert_same(packed.images, chosen.transpose(0, 2, 3, 1))
+        assert list(packed.labels) == labels and packed.class_names[:2] == ["b", "c"]
+    assert "is read as 6 images, but a file in a class folder must be one" in reader.refusal("set")
+
+
+def test_per_image_stretches_each_band_but_keeps_colours_together(reader):
+    images = bands(6)[0] * np.arange(1, 7, dtype=np.float32)[:, None, None, None]
+    images[0, ..., 1] = 7
+    for count, axes in ((5, (1, 2)), (3, (1, 2, 3))):
+        own = images[..., :count].astype(np.float64)
+        unit = (own - own.min(axes, keepdims=True)) / np.ptp(own, axes, keepdims=True).clip(1e-9)
+        data = saved("a.npy", images[..., :count])
+        assert_levels(reader.pack(data, "--pixel-range", "per-image").images, unit)
+        with h5py.File("packed.h5") as file:
+            assert file.attrs["packed_format_version"] == 2
+
+
+def test_a_range_for_a_packed_file_says_which_units_it_counts(reader):
+    reader.pack(saved("a.npy", bands()[0]), "--channels", "2")
+    assert "means 200 to 220 of the source" in reader.inspect(
+        "packed.h5", "--pixel-range", "0,13107"
+    )
+
+
+def test_whole_floats_that_overshoot_keep_the_usual_range(reader):
+    images = noise(8, 9, 9, 3).astype(np.float32)
+    images[:, 0, :2], images[:, 1, :2] = -8, 263
+    assert_same(reader.pack(saved("a.npy", images)).images, images.clip(0, 255).astype(np.uint8))

@@ -462,3 +462,17 @@ def forged(kind):
 )
 def test_a_forged_size_is_refused_before_it_is_allocated(reader, kind, cause):
     assert cause in refusal_in_little_memory(reader, "a.dcm", forged(kind))
+
+
+@pytest.mark.parametrize(("bits", "warning"), [(12, "12 to 16 bits"), (16, "under an eighth")])
+def test_scans_on_different_scales_are_named_and_can_be_stretched(reader, bits, warning):
+    levels = np.random.default_rng(0).integers(0, 4096, (10, 20, 24), dtype=np.uint16)
+    levels[:, 0, :2], levels[:, 1, :2] = 0, 4095
+    (reader / "scans").mkdir()
+    for i, pixels in enumerate(levels):
+        scan = native(pixels, bits=bits) if i < 6 else native(pixels * 16)
+        (reader / f"scans/{i}.dcm").write_bytes(scan)
+    assert warning in reader.inspect("scans")
+    packed = reader.pack("scans", "--pixel-range", "per-image")
+    assert "warning" not in packed.log
+    assert np.abs(packed.images[..., 0] - levels * (65535 / 4095)).max() <= 0.501

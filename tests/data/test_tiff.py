@@ -240,6 +240,9 @@ def test_pages_as_channels(reader, channels):
     overviews = planes[:, ::2, ::2], {"subfiletype": 1, **grey}
     files = {
         "imagej.tif": stack(planes, imagej=True, byteorder=">", **axes),
+        "imagej-inverted-lut.tif": stack(
+            planes, imagej=True, **axes | {"photometric": "miniswhite"}
+        ),
         "imagej-deflate.tif": stack(planes, imagej=True, compression="zlib", **axes),
         "ome.tif": stack(planes, ome=True, tile=(16, 16), compression="lzw", **axes),
         "ome-pyramid.tif": pages((planes, {"subifds": 1, **axes}), overviews, ome=True),
@@ -248,6 +251,14 @@ def test_pages_as_channels(reader, channels):
         "samples.tif": tiff(pixels, planar=True),
     }
     assert_packs(reader, {name: (each, pixels) for name, each in files.items()}, *ALL, *DEEP)
+
+
+def test_three_stains_are_not_colours(reader):
+    stains = np.moveaxis(values(np.uint16, 3), 2, 0)
+    (reader / "stains.tif").write_bytes(stack(stains, imagej=True, metadata={"axes": "CYX"}))
+    (reader / "photo.tif").write_bytes(tiff(PHOTO))
+    assert "as RGB" not in reader.inspect("stains.tif", "--channels", "all")
+    assert "as RGB" in reader.inspect("photo.tif", "--channels", "all")
 
 
 def test_pages_beyond_the_part_that_is_read_for_the_header(reader):
@@ -287,8 +298,8 @@ def test_what_is_not_read_is_refused_with_its_cause(reader):
     described = {"metadata": None, **grey}
     slices = {"metadata": {"axes": "ZYX"}}
     cases |= {
-        "unlabelled": (stack(six), "6 pages, and no metadata"),
-        "unlabelled-rgb": (stack(np.stack([PHOTO, PHOTO])), "2 pages, and no metadata"),
+        "unlabelled": (stack(six), "6 pages, and no ImageJ"),
+        "unlabelled-rgb": (stack(np.stack([PHOTO, PHOTO])), "2 pages, and no ImageJ"),
         "first-page-only": (stack(six, truncate=True), "only its first page"),
         "imagej-first-page-only": (stack(six, imagej=True, truncate=True, **slices), "6 slices"),
         "metamorph": (tiff(GREY, extratags=[(33629, "2I", 3, [1] * 6, True)]), "3 planes"),

@@ -38,7 +38,10 @@ def check_without_running(command):
             assert not word.startswith("--") or f'"{word}"' in source, command
 
 
-@each_page
+# test_walkthroughs.py runs that page, on data of its own.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem != "scientific-images"], ids=lambda page: page.stem
+)
 def test_the_commands_run(trainer, page):
     loads_torchvision = "import safetensors.torch" in page.read_text()
     width = 64 if loads_torchvision else 8

@@ -59,7 +59,7 @@ def test_a_run_resumes_exactly_without_being_told_its_channels_again(trainer, da
     assert_same_run("whole", "again")
     for change, message in (
         (["--channels", "0-4,7"], "holds other images"),
-        (["--channels", "all"], "--input-channels 8 (was 6)"),
+        (["--channels", "all"], "--channels that give 8 (was 6)"),
         (["--rotate", "quarter"], "--rotate quarter (was any)"),
         (["--resize", "pad"], "--resize pad (was crop)"),
     ):
@@ -100,6 +100,54 @@ def test_an_encoder_finds_its_channels_and_ranges_in_other_data(trainer, data):
     np.testing.assert_array_equal(embedded(trainer, "run", "seven.h5", "--channels", "6,1"), wanted)
 
 
+def test_one_list_of_channels_serves_raw_and_packed_data(trainer, data):
+    trainer("pack", "--data", data, "--channels", "2,5", "--out", "packed.h5")
+    options = [*SMALL, "--channels", "2,5"]
+    for out, held_out in (("raw", data), ("mixed", "packed.h5")):
+        trainer("--data", data, *options, "--val-data", held_out, "--max-steps", 2, "--out", out)
+    assert_same_run("raw", "mixed")
+    trainer("--data", "packed.h5", *options, "--max-steps", 3, "--out", "mixed")
+    options = [*SMALL, "--channels", 1, "--max-steps", 0, "--val-data", data, "--out", "second"]
+    assert "its channels 5 are read" in trainer("--data", "packed.h5", *options).stderr
+
+
+def test_colours_reach_an_encoder_in_the_order_of_training(trainer, images):
+    trainer("pack", "--data", images, "--channels", "2,1,0", "--out", "bgr.h5")
+    for run, chosen in (("rgb", []), ("bgr", ["--channels", "2,1,0"])):
+        trainer("--data", images, *SMALL, *chosen, "--max-steps", 0, "--out", run)
+        wanted = embedded(trainer, run, images)
+        np.testing.assert_array_equal(embedded(trainer, run, "bgr.h5", *chosen), wanted)
+    grey = save("grey.h5", pictures(12, 16)[..., 0])
+    trainer("--data", grey, *SMALL, "--channels", 0, "--max-steps", 0, "--out", "grey")
+    done = trainer("embed", "--from", "grey", "--data", images, "--out", "f.npy")
+    assert "has 3 channels, of which the encoder is shown 0" in done.stderr
+
+
+def test_bands_in_other_units_all_get_their_own_ranges(trainer, data):
+    trainer("--data", data, *SMALL, "--max-steps", 0, "--out", "run")
+    images, _ = bands(47, 0)
+    embed = ["embed", "--from", "run", "--out", "f.npy", "--data"]
+    done = trainer(*embed, save("scaled.h5", (images / 1e4).astype(np.float32)))
+    assert "every channel gets a range of its own" in done.stderr
+    assert "channel 7: from 0 to 0.0" in done.stdout
+    images[..., [1, 6]] //= 50
+    assert "used all the same: 1, 6." in trainer(*embed, save("dim.h5", images)).stderr
+
+
+def test_what_packing_did_to_whole_images_carries_over_to_the_run(trainer):
+    gains = np.arange(1, 13, dtype=np.uint16)[:, None, None]
+    raw = save("raw.h5", pictures(12, 24, 16)[..., 0] * gains, np.arange(12) % 2)
+    pack = ["pack", "--data", raw, "--pixel-range", "per-image", "--image-size", 24]
+    trainer(*pack, "--resize", "pad", "--out", "padded.h5")
+    trainer("--data", "padded.h5", *SMALL, "--max-steps", 1, "--out", "run")
+    trainer("export", "--from", "run", "--out", "run.safetensors")
+    wanted = embedded(trainer, "run", "padded.h5")
+    np.testing.assert_array_equal(embedded(trainer, "run.safetensors", raw), wanted)
+    trainer(*pack, "--out", "cropped.h5")
+    done = trainer("embed", "--from", "run", "--data", "cropped.h5", "--out", "f.npy")
+    assert "packed with --resize crop" in done.stderr
+
+
 def test_wrong_counts_are_refused_on_every_rank(trainer, data):
     rgb = save("rgb.h5", pictures(12, 12), np.arange(12) % 2)
     options = [*SMALL, "--max-steps", 0]
@@ -137,6 +185,7 @@ def test_fine_tuning_keeps_the_channels(trainer, data):
         (AUTO, 1),
         (["--channels", "2,1,0"], 2),
         (["--channels", "0"], 2),
+        (["--pixel-range", "per-image"], 2),
         (["--rotate", "quarter"], 2),
         (["--resize", "pad"], 2),
         (["--jitter-channels", "shared"], 2),

@@ -68,9 +68,9 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_it_used(trainer, op
 def test_with_no_usable_checkpoint_nothing_is_touched(trainer, options):
     trainer(*options, "--save-every", 1, "--max-steps", 2)
     with h5py.File(checkpoints("run")[-1], "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     before = files_in("run")
-    assert "format version 2, and this program reads up to 1" in trainer.refuses(*options)
+    assert "format version 3, and this program reads up to 2" in trainer.refuses(*options)
     assert files_in("run") == before
 
     for path in checkpoints("run"):

@@ -43,7 +43,7 @@ def test_help_is_grouped_with_defaults_and_examples_and_printed_once(trainer):
         (["--flip-prob", 2], ["at most 1"]),
         (["--arch", "vgg"], ["resnet18, resnet34"]),
         (["--width", 12], ["multiple of 8"]),
-        (["--mean", "0.5,0.5"], ["R,G,B"]),
+        (["--mean", "0.5,0.5"], ["--mean has 2 numbers", "3 channels"]),
         (["--std", "1,0,1"], ["--std"]),
         (["--max-time", 90], ["90s, 45m, 2h or HH:MM:SS"]),
         (["--batch-size-per-rank", 4], ["not both"]),

@@ -120,6 +120,7 @@ def test_the_export_says_all_that_embed_does_to_an_image(trainer, how, height, w
     trainer(*options, "--max-steps", 2, "--out", "run")
     model = peer.exported(trainer, "run")
     assert (model.channels, model.resize, model.pixel_range) == ([5, 1, 2, 0, 3], how, None)
+    assert model.image_size == 16 and not model.per_image
     low, high = np.array(model.pixel_ranges).T
     pixels = as_tensor(
         np.round(((images[..., model.channels] - low) / (high - low)).clip(0, 1) * 65535)

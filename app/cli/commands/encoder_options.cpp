@@ -42,6 +42,13 @@ void settle_views(const World& world, Console& console, const Dataset& data, Tra
   constexpr std::string_view kSquares[] = {"centres", "padded images", "squashed images"};
   ViewFormat& format = model.format;
   if (format.size == 0) format.size = usual_view_size(data.format());
+  if (const std::optional<Resize> packed = data.spec().pixels.packed_resize;
+      packed.value_or(format.resize) != format.resize) {
+    console.warn(
+        fmt::format("the images were packed with --resize {}, so the encoder's {} has no effect. "
+                    "Pack them with that",
+                    name_of(*packed, kResizeNames), name_of(format.resize, kResizeNames)));
+  }
   settle_normalization(world, data, format);
   const Architecture& architecture = model.architecture;
   console.say(fmt::format("Encoder: {}, width {}, {} features; {} px {}, mean {}, std {}",

@@ -188,9 +188,9 @@ class EvalCommand final : public Command {
                    "Smallest fraction of the image area that a random resized crop may cover");
     options.number("flip-prob", tuning_.flip_probability, kProbability,
                    "Probability of a random horizontal flip");
-    options.choice(
-        "rotate", tuning_.rotate, kRotateNames,
-        "Random rotation of each view: by quarter turns, or by any angle with black corners");
+    options.choice("rotate", tuning_.rotate, kRotateNames,
+                   "Random rotation of each view: by quarter turns, or by any angle, which leaves "
+                   "the corners empty");
     options.path("out", out_, "F.safetensors",
                  "Save the fine-tuned encoder to this file, with its classifier as the head");
     options.flag(
@@ -246,9 +246,10 @@ class EvalCommand final : public Command {
             side, spec, labels.class_names[labelled.labels[0]]));
       }
       if (labelled.size() > 0) return;
-      throw InputError(fmt::format(
-          "--{0}-data {1} has no labels; pick a part that has, or name them with --{0}-labels",
-          side, spec));
+      throw InputError(
+          fmt::format("--{0}-data {1} has no labels; pick a part that has, or name them with "
+                      "--{0}-labels or, in a table of images, with --label-column",
+                      side, spec));
     };
     require_labels(train, "train", train_data_);
     require_labels(task.test.dataset.labels(), "test", test_data_);

@@ -73,9 +73,13 @@ std::vector<int64_t> write_images(const Dataset& data, const ImageFormat& format
   return sources;
 }
 
-// RGB stays in format 1, which every release reads.
-void write_packing(const PixelSpec& pixels, Hdf5File& file) {
-  file.set_attribute(kPackedVersionAttribute, pixels.bands.empty() ? 1 : kPackedVersion);
+// Format 1 where it can, since every release reads that.
+void write_packing(const PixelSpec& pixels, const ImageFormat& format, Resize how, Hdf5File& file) {
+  const ImageFormat& own = pixels.format;
+  const bool reshapes = format != own && (own.mixed_sizes() || own.height != own.width);
+  if (const std::optional<Resize> done = reshapes ? how : pixels.packed_resize)
+    file.set_attribute(kPackedResizeAttribute, std::string(kResizeNames[static_cast<int>(*done)]));
+  file.set_attribute(kPackedVersionAttribute, pixels.fits_first_format() ? 1 : kPackedVersion);
   if (!pixels.bands.empty()) {
     file.set_attribute(kPackedBandsAttribute, bands_record(pixels));
   } else if (const std::optional<TypedRange> source = pixels.unpacked_range()) {
@@ -113,7 +117,7 @@ void pack_dataset(const Dataset& data, const std::string& path, int side, Resize
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     check_room(temporary, path, data.size() * format.bytes());
     Hdf5File file = Hdf5File::create(temporary);
-    write_packing(data.spec().pixels, file);
+    write_packing(data.spec().pixels, format, how, file);
     write_labels_and_names(data,
                            format.bits == 8
                                ? write_images<uint8_t>(data, format, how, report, file)

@@ -17,14 +17,21 @@ Packing packing_of(const PixelSpec& source) {
 
 Packing read_one(const ShardSpec& shard, int channels) try {
   const std::shared_ptr<const Container> file = open_container(shard.path);
-  if (const std::string record = file->text_attribute(kPackedBandsAttribute); !record.empty()) {
-    Packing packing = packing_of(bands_from_record(record));
-    if (std::ssize(packing.bands) == channels) return packing;
-    throw InputError(fmt::format("it describes {} channels, where the data has {}",
-                                 packing.bands.size(), channels));
+  Packing packing{.packed = true};
+  if (const std::string bands = file->text_attribute(kPackedBandsAttribute); !bands.empty()) {
+    packing = packing_of(bands_from_record(bands));
+    if (std::ssize(packing.bands) != channels) {
+      throw InputError(fmt::format("it describes {} channels, where the data has {}",
+                                   packing.bands.size(), channels));
+    }
+  } else if (const std::string range = file->text_attribute(kPackedFromAttribute); !range.empty()) {
+    packing.from = range_from_record(range);
   }
-  const std::string record = file->text_attribute(kPackedFromAttribute);
-  return {true, record.empty() ? std::nullopt : std::optional(range_from_record(record))};
+  const auto* resize =
+      std::ranges::find(kResizeNames, file->text_attribute(kPackedResizeAttribute));
+  if (resize != kResizeNames.end())
+    packing.resize = static_cast<Resize>(resize - kResizeNames.begin());
+  return packing;
 } catch (const FileAccessError&) {
   throw;
 } catch (const InputError& error) {

@@ -25,14 +25,16 @@ struct Packing {
 
   bool packed = false;
   std::optional<TypedRange> from;
+  std::optional<Resize> resize;
   // The rest is of format 2, whose channels were chosen and not made RGB.
   std::vector<Channel> bands;
   int source_channels = 0;
   bool rgb = true;
 };
 
-// The root attributes that keep `from`, and the rest.
+// The root attributes that keep `from`, `resize`, and the rest.
 inline constexpr const char* kPackedFromAttribute = "source_pixels";
+inline constexpr const char* kPackedResizeAttribute = "resize";
 inline constexpr const char* kPackedBandsAttribute = "source_channels";
 
 // Of shards whose pixels span their type's range, and have this many channels. Adds to `spec`'s

@@ -241,8 +241,11 @@ std::string infer_file_axes(const Paths& files, const Paths& labels, Inference& 
   if (all([&](const ArrayInfo& each) { return each.rank() == 3 && each.rows() == last.rows(); })) {
     const bool many = std::ssize(files) >= kFilesSampled;
     if (last.rows() > 4 && many && !could_be_one_image(last)) {
-      if (inference.options.channel_axis == ChannelAxis::kFirst)
-        return as_written("CHW", last, inference);
+      const std::optional<DatasetSpec>& trained = inference.options.training.spec;
+      if (trained && !trained->shards.empty() && trained->shards[0].axes == "CHW" &&
+          trained->pixels.channels == last.rows()) {
+        return "CHW";
+      }
       inference.warn(fmt::format(
           "{0}: it and each other file are read as {1} grey images. Give --axes NHW to confirm "
           "that, or CHW for one image of {1} channels.",

@@ -9,7 +9,7 @@ namespace simclr {
 
 // From the user's choice, the training data's, or the count. `spec` gets any warning. Throws
 // InputError.
-ChannelChoice choose_channels(int stored, const Packing& packing, const OpenOptions& options,
-                              DatasetSpec& spec);
+ChannelChoice choose_channels(const PixelStats& headers, const Packing& packing,
+                              const OpenOptions& options, DatasetSpec& spec);
 
 }  // namespace simclr

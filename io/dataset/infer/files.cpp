@@ -230,6 +230,27 @@ void add_file(const std::string& path, const std::string& part, Inference& infer
   add_shard(path, part, find_label_files({path})[0], inference);
 }
 
+void describe_array_files(const Paths& sample, ShardSpec& shard, Inference& inference) {
+  if (!is_among(extension_of(sample[0]), {"npy", "npz", "h5", "hdf5", "mat"})) return;
+  OpenOptions options = inference.options;
+  options.labels = "none";
+  Inference one{{inference.peers, inference.decode_limit}, options, {}, inference.axes};
+  one.axes = infer_file_axes(sample, Paths(sample.size()), one);
+  add_file(sample[0], "", one);
+  const ShardSpec& model = one.shards[0].spec;
+  if (model.storage != Storage::kImageArrays || model.count != 1) {
+    refuse(sample[0],
+           "is read as {} images, but {} must be one. If it is one, give --axes, such as HW "
+           "or CHW.",
+           model.count,
+           shard.table.empty() ? "a file in a class folder" : "a file that a table lists");
+  }
+  for (std::string& warning : one.warnings) inference.warn(std::move(warning));
+  shard.storage = Storage::kArrayFiles;
+  shard.array = (*model.items)[0];
+  shard.axes = model.axes;
+}
+
 void add_files(Paths files, std::string part, const std::string& where, bool of_folder,
                Inference& inference) {
   std::sort(files.begin(), files.end(), natural_less);

@@ -3,11 +3,13 @@
 
 #include "io/dataset/formats/folder_tree.h"
 #include "io/dataset/infer/inference.h"
+#include "io/util/sample.h"
 #include "io/util/sorted.h"
 
 namespace simclr {
 namespace {
 
+constexpr int64_t kArrayFilesSampled = 8;
 // With fewer, beside files of arrays, they are taken for illustrations.
 constexpr int64_t kFewestImagesBesideArrays = 10;
 constexpr int kMaxWrappers = 8;
@@ -129,7 +131,40 @@ ImageFolder list_images(const FolderContents& top, const std::string& root, Infe
   return folder;
 }
 
+// Each file is one image, and its class is the folder that it is in.
+void add_arrays_by_class(const ImageFolder& folder, const FolderContents& top,
+                         Inference& inference) {
+  const auto names = std::make_shared<NameList>();
+  StoredLabels labels{.names = folder.labels.names};
+  for (const std::string& file : folder.arrays) {
+    names->push_back(file.substr(folder.root.size()));
+    const std::string own =
+        file.substr(top.path.size(), file.find('/', top.path.size()) - top.path.size());
+    if (labels.values.empty() || labels.names[labels.values.back()] != own) {
+      labels.values.push_back(std::ranges::find(labels.names, own) - labels.names.begin());
+    } else {
+      labels.values.push_back(labels.values.back());
+    }
+  }
+  Shard shard{
+      {.format = "array folder", .path = folder.root, .count = names->size(), .items = names},
+      inference.options.labels.empty() ? std::move(labels) : StoredLabels()};
+  Paths sample;
+  for (const int64_t index : spread_sample(names->size(), kArrayFilesSampled))
+    sample.push_back(folder.arrays[index]);
+  describe_array_files(sample, shard.spec, inference);
+  inference.shards.push_back(std::move(shard));
+  inference.inputs.push_back(folder.root);
+}
+
 void add_images(ImageFolder folder, const FolderContents& top, Inference& inference) {
+  const auto is_numpy = [](const std::string& file) {
+    return is_among(extension_of(file), {"npy", "npz"});
+  };
+  if (folder.images->size() == 0 && top.arrays.empty() && !folder.arrays.empty() &&
+      std::ranges::all_of(folder.arrays, is_numpy)) {
+    return add_arrays_by_class(folder, top, inference);
+  }
   if (folder.images->size() == 0) {
     if (folder.others > 0) refuse(top.path, "has no image that is read. {}.", folder.first_other);
     refuse(top.path,

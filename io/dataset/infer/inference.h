@@ -36,6 +36,8 @@ void add_folder(const std::string& path, const std::string& part, Inference& inf
 void add_files(Paths files, std::string part, const std::string& where, bool of_folder,
                Inference& inference);
 void add_file(const std::string& path, const std::string& part, Inference& inference);
+// If a shard's files are arrays, as `sample` shows, each must be one image.
+void describe_array_files(const Paths& sample, ShardSpec& shard, Inference& inference);
 
 // table_data.cpp. The rows that meet the conditions, which may be empty.
 void add_table(const std::string& path, const std::string& conditions, Inference& inference);

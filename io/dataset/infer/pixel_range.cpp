@@ -111,11 +111,9 @@ std::optional<PixelRange> infer_range(const PixelStats& stats) {
       stats.values.size() < 1000 ? 0 : std::max<size_t>(2, stats.values.size() / 2000);
   const PixelRange most{std::clamp(stats.values[few], bulk.low, bulk.core.low),
                         std::clamp(stats.values.rbegin()[few], bulk.core.high, bulk.high)};
-  const bool has_fractions =
-      std::ranges::any_of(stats.values, [](double value) { return value != std::floor(value); });
   for (const PixelRange& range : kUsual) {
     const bool overshoots =
-        has_fractions && holds(widened(range, kOvershoot), most) &&
+        !integers && !stats.has_scans && holds(widened(range, kOvershoot), most) &&
         ((range.high <= 255 && most.width() >= 0.9 * range.width()) ||
          stats.share_within(widened(range, 0.01 * most.width() / range.width())) >=
              0.995 * stats.share_within(bulk));

@@ -178,27 +178,6 @@ void take_names(ListedFiles files, ShardSpec& shard) {
   shard.other_files = std::make_shared<NameList>(std::move(others));
 }
 
-// If the files are arrays, each must be one image.
-void describe_array_files(const Paths& sample, ShardSpec& shard, Inference& inference) {
-  if (!is_among(extension_of(sample[0]), {"npy", "npz", "h5", "hdf5", "mat"})) return;
-  OpenOptions options = inference.options;
-  options.labels = "none";
-  Inference one{{inference.peers, inference.decode_limit}, options, {}, inference.axes};
-  one.axes = infer_file_axes(sample, Paths(sample.size()), one);
-  add_file(sample[0], "", one);
-  const ShardSpec& model = one.shards[0].spec;
-  if (model.storage != Storage::kImageArrays || model.count != 1) {
-    refuse(sample[0],
-           "is read as {} images, but a row of {} names one. If it is one, give --axes, such as HW "
-           "or CHW.",
-           model.count, shard.table);
-  }
-  for (std::string& warning : one.warnings) inference.warn(std::move(warning));
-  shard.storage = Storage::kArrayFiles;
-  shard.array = (*model.items)[0];
-  shard.axes = model.axes;
-}
-
 }  // namespace
 
 void add_table(const std::string& path, const std::string& conditions, Inference& inference) {

@@ -81,6 +81,10 @@ FieldNames image_fields(const std::vector<TarSample>& samples, const std::string
   const ImageKinds formats = inference.options.formats.value_or(ImageKinds::all());
   FieldNames images = all;
   std::erase_if(images, [&](const std::string& name) { return !formats.has(kind_of_field(name)); });
+  if (images.empty() && all.contains("npy"))
+    refuse(path,
+           "holds NumPy arrays, which are not read from a tar. Store them as TIFF, or unpack it "
+           "and give the folder.");
   if (images.empty()) {
     refuse(
         path,
