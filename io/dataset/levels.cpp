@@ -20,31 +20,47 @@ constexpr double kWhite = std::numeric_limits<Out>::max();
 // How far outside the range a value may lie, as a share of it, before that is reported.
 constexpr double kMargin = 0.1;
 
-// Copies `pixels` pixels from the stored element `first` on. The layout is a copy because byte
-// stores could alias a reference, and every stride would be loaded again for each pixel.
 template <typename Word>
-void interleave(const std::byte* values, const PixelLayout layout, int64_t first, int pixels,
+Word word_at(const std::byte* values, int64_t index) {
+  Word word;
+  std::memcpy(&word, values + index * sizeof(Word), sizeof(Word));
+  return word;
+}
+
+// Three channels of each pixel. `pitch` is a number, or a constant that gives RGB loops of its own.
+template <typename Word, typename Pitch>
+void copy_three(const std::byte* values, int64_t first, int64_t second, int64_t third, int64_t step,
+                int pixels, Pitch pitch, Word* out) {
+  if (first == second && first == third) {
+#pragma GCC unroll 4
+    for (int64_t at = first; pixels > 0; --pixels, at += step, out += pitch)
+      out[0] = out[1] = out[2] = word_at<Word>(values, at);
+  }
+#pragma GCC unroll 4
+  for (int64_t at = 0; pixels > 0; --pixels, at += step, out += pitch) {
+    out[0] = word_at<Word>(values, first + at);
+    out[1] = word_at<Word>(values, second + at);
+    out[2] = word_at<Word>(values, third + at);
+  }
+}
+
+// Copies `pixels` pixels from the stored element `first` on.
+template <typename Word>
+void interleave(const std::byte* values, const PixelLayout& layout, int64_t first, int pixels,
                 std::span<const Plane> planes, Word* out) {
   const auto count = static_cast<int>(planes.size());
-  const auto offset = [&](int c) { return planes[c].place * layout.channel_stride; };
-  const auto copy = [&](int64_t at, Word* to) {
-    std::memcpy(to, values + at * sizeof(Word), sizeof(Word));
-  };
-  int c = 0;
-  for (; c + 3 <= count; c += 3) {
-    const std::array<int64_t, 3> offsets{offset(c), offset(c + 1), offset(c + 2)};
-    Word* to = out + c;
-    for (int64_t x = 0, at = first; x < pixels; ++x, at += layout.column_stride, to += count) {
-      copy(at + offsets[0], to);
-      copy(at + offsets[1], to + 1);
-      copy(at + offsets[2], to + 2);
-    }
+  const int64_t step = layout.column_stride;
+  const auto start = [&](int c) { return first + planes[c].place * layout.channel_stride; };
+  if (count == 3) {
+    return copy_three(values, start(0), start(1), start(2), step, pixels,
+                      std::integral_constant<int, 3>(), out);
   }
+  int c = 0;
+  for (; c + 3 <= count; c += 3)
+    copy_three(values, start(c), start(c + 1), start(c + 2), step, pixels, count, out + c);
   for (; c < count; ++c) {
-    Word* to = out + c;
-    for (int64_t x = 0, at = first + offset(c); x < pixels;
-         ++x, at += layout.column_stride, to += count)
-      copy(at, to);
+    for (int64_t x = 0, at = start(c); x < pixels; ++x, at += step)
+      out[x * count + c] = word_at<Word>(values, at);
   }
 }
 
