@@ -5,6 +5,7 @@ from driver import require
 require("torch", "torchvision", "safetensors")
 
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -55,3 +56,13 @@ def test_a_graph_gives_the_bits_of_a_resumed_eager_run(gpu):
     for steps in (1, 4):
         gpu(*options, "--max-steps", steps, "--eager", "--out", "eager", **job)
     assert_same_run("graph", "eager")
+
+
+def test_both_passes_of_a_wide_stem_are_tuned(gpu):
+    options = [*channel_checks.step_options(5, "imagenet", 8), "--batch-size", 2]
+    env = machine(built_for_90a=0)
+    gpu("tune", *options, "--out", "table", env=env)
+    rows = [line.split() for line in Path("table").read_text().splitlines()]
+    stem = {row[0]: row[8] for row in rows if row[4:8] == ["8", "8", "7", "2"]}
+    assert stem.keys() == {"forward", "wgrad"} and stem["forward"] == "window"
+    gpu(*options, "--tuning", "table", "--max-steps", 1, "--out", "run", env=env)

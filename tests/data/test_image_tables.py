@@ -97,6 +97,7 @@ SPELLINGS = {
     "semicolons in cells": lines("img/{i}.png,a;b,{y},{f}", "file,tags;more,label,fold\n"),
     "long notes": lines("x" * 300 + ",img/{i}.png,{y},{f}", "notes,file,label,fold\n"),
     "pandas": lines("{i},img/{i}.png,{y},{f}.0", ",path,label,fold\n"),
+    "savetxt": lines("img/{i}.png,{y},{f}.000000e+00", "path,label,fold\n"),
     "R": lines('"{i}" "img/{i}.png" "{y}" {f}', '"file.name" "label" "fold"\n'),
     "aligned": lines("img/{i}.png   {y:<5} {f}", "6\nimage_name  category_label  fold\n"),
     "comments": lines("img/{i}.png,{y},{f}", "# Made by hand\n# file,label,fold\n") + "# end\n",

@@ -6,6 +6,7 @@
 #include "io/dataset/infer/label_columns.h"
 #include "io/dataset/infer/names.h"
 #include "io/dataset/infer/text_labels.h"
+#include "io/dataset/labels/numbers.h"
 #include "io/util/refuse.h"
 #include "io/util/sorted.h"
 #include "io/util/unicode.h"
@@ -36,7 +37,9 @@ std::vector<std::string_view> split_conditions(std::string_view text, char separ
 // Equal for "0" and "0.0", and for "Train" and "train".
 std::string value_key(std::string_view text) {
   const std::string key = folded(text);
-  const std::optional<int64_t> number = identifying_number(key);
+  // As numpy.savetxt writes it. Without the sign, 12e3 is more likely a code.
+  const auto spelt = key.find("e+") == key.npos ? std::nullopt : parse_number(key);
+  const std::optional<int64_t> number = spelt ? spelt->whole : identifying_number(key);
   return number ? std::to_string(*number) : key;
 }
 

@@ -45,6 +45,9 @@ inline std::optional<ConvWorkload> find_workload(const Op& op) {
   if (const auto* conv = std::get_if<ConvForward>(&op)) return workload_of(*conv);
   if (const auto* conv = std::get_if<ConvInputGradient>(&op)) return workload_of(*conv);
   if (const auto* conv = std::get_if<ConvWeightGradient>(&op)) return workload_of(*conv);
+  const auto* stem = std::get_if<StemBackward>(&op);
+  if (stem != nullptr && stem->shape.input.c != kViewChannels)
+    return workload_of(stem->from_stored_dy());
   if (const auto* gemm = std::get_if<Gemm>(&op))
     return gemm->as_convolution([](const auto& conv) { return workload_of(conv); });
   return std::nullopt;
