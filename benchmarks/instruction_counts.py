@@ -51,6 +51,8 @@ def variant_of(kernel: str) -> str | None:
         ("forward", r"conv_(wgmma_)?gather_kernel.*ForwardEpilogue"),
         ("dgrad", r"conv_(wgmma_)?gather_kernel.*ReluBackwardEpilogue"),
         ("wgrad", r"conv_(wgmma_)?weight_gradient_kernel"),
+        ("linear", r"linear_(wg)?mma_kernel.*LinearEpilogue"),
+        ("dlinear", r"linear_(wg)?mma_kernel.*LinearGradientEpilogue"),
     ]:
         if re.search(pattern, kernel):
             return f"{name} | {variant}"

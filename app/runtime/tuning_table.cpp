@@ -113,10 +113,11 @@ void read_key_line(const LineWords& words, TuningKey& key) {
 }
 
 void read_row(const LineWords& words, TuningTable& table) {
-  const auto* pass = std::ranges::find(cuda::kConvPasses, words[0], cuda::pass_name);
-  if (pass == cuda::kConvPasses.end()) {
-    throw InputError(fmt::format("'{}' is not one of {}, forward, dgrad, wgrad, end", words[0],
-                                 fmt::join(kKeyLines, ", ")));
+  const auto* pass = std::ranges::find(cuda::kAllPasses, words[0], cuda::pass_name);
+  if (pass == cuda::kAllPasses.end()) {
+    throw InputError(
+        fmt::format("'{}' is not one of {}, forward, dgrad, wgrad, linear, dlinear, end", words[0],
+                    fmt::join(kKeyLines, ", ")));
   }
   if (words.size() != kRowWords)
     throw InputError(fmt::format("a row has {} columns, but this has {}", kRowWords, words.size()));
@@ -214,6 +215,10 @@ bool starts_like_tuning_table(std::string_view head) {
 
 std::string describe_problem(const cuda::ConvProblem& problem) {
   const auto& [in, filters, size, stride] = problem.shape;
+  if (cuda::is_linear(problem.pass) && problem.shape == ConvShape{{in.n, 1, 1, in.c}, filters}) {
+    return fmt::format("{} of {} with {} inputs and {} outputs", cuda::pass_name(problem.pass),
+                       counted(int64_t{in.n}, "row"), in.c, filters);
+  }
   return fmt::format("{0} of {1}x{2}x{3}x{4} with {5} {6}x{6} filters at stride {7}",
                      cuda::pass_name(problem.pass), in.n, in.h, in.w, in.c, filters, size, stride);
 }

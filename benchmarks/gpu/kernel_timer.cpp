@@ -2,14 +2,18 @@
 //
 //   kernel_timer cuda|cpu < requests
 //
-// A request is a line "conv VIEWS SIDE CHANNELS FILTERS SIZE STRIDE" or "loss ROWS WIDTH", and gets
-// a line of JSON.
+// A request is one of these lines, and gets a line of JSON:
+//
+//   conv VIEWS SIDE CHANNELS FILTERS SIZE STRIDE
+//   qkv|proj|fc1|fc2 VIEWS TOKENS INPUTS OUTPUTS    a linear layer, with that layer's epilogues
+//   loss ROWS WIDTH
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <bit>
 #include <cmath>
 #include <cstdio>
+#include <functional>
 #include <iostream>
 
 #include "kernels/cpu/backend.h"
@@ -128,7 +132,61 @@ std::vector<double> time_passes(Trial& trial, const ConvShape& one, int images, 
   return times;
 }
 
-void time_convolution(Backend& backend, const ConvShape& one, int views, int64_t cache_bytes) {
+// The same for a transformer's linear layer, whose image is one view's tokens.
+std::vector<double> time_linear_passes(const std::string& layer, Trial& trial, const ConvShape& one,
+                                       int views, int sets, std::span<float> weight_gradient) {
+  Backend& backend = trial.backend();
+  Repeater batch(backend, views);
+  Repeater single(backend, 1);
+  const Shape out = one.output();
+  const bool has_sum = layer == "proj" || layer == "fc2";
+  const Tensor one_x = trial.random_tensor(one.input);
+  const Tensor one_dy = trial.random_tensor(out);
+  const Tensor one_weights = trial.random_tensor(one.weights());
+  const Tensor residual{trial.random_floats(out.elements()).data(), DType::kF32, out};
+  const std::span<float> bias = trial.random_floats(out.c);
+  const Tensor result =
+      has_sum ? Tensor{trial.output<float>("sum", out.elements()).data(), DType::kF32, out}
+              : trial.output("y or its GELU", out);
+  const Tensor dx = trial.output("input gradient", one.input);
+
+  std::vector<Linear> forward;
+  std::vector<LinearWeightGradient> to_weights;
+  std::vector<LinearInputGradient> to_input;
+  Tensor results;
+  for (int set = 0; set < sets; ++set) {
+    const Tensor x = batch.repeat(one_x);
+    const Tensor dy = batch.repeat(one_dy);
+    const Tensor weights = single.repeat(one_weights);
+    results = batch.repeat(result);
+    if (has_sum) {
+      forward.push_back({x, weights, bias, {}, {}, batch.repeat(residual), {}, results});
+    } else if (layer == "fc1") {
+      forward.push_back({x, weights, bias, batch.repeat(result), results});
+    } else {
+      forward.push_back({x, weights, bias, results});
+    }
+    to_weights.push_back({x, dy, set == sets - 1 ? weight_gradient : single.repeat(weight_gradient),
+                          single.repeat(bias)});
+    const bool follows_gelu = layer == "fc2";
+    to_input.push_back({dy, weights, follows_gelu ? x : Tensor{},
+                        follows_gelu ? batch.repeat(dx) : Tensor{}, batch.repeat(dx)});
+  }
+
+  backend.prepare(forward.front());
+  backend.prepare(to_weights.front());
+  backend.prepare(to_input.front());
+  std::vector times{milliseconds(backend, forward), milliseconds(backend, to_weights),
+                    milliseconds(backend, to_input)};
+  batch.keep_last(result, results);
+  batch.keep_last(dx, to_input.back().dx);
+  return times;
+}
+
+// `time_each_pass` is one of the two functions above.
+template <class Timer>
+void time_layer(Backend& backend, const ConvShape& one, int views, int64_t cache_bytes,
+                const Timer& time_each_pass) {
   ConvShape shape = one;
   shape.input.n = views;
   const int sets = buffer_sets(shape, backend.activation_type(), cache_bytes);
@@ -136,13 +194,13 @@ void time_convolution(Backend& backend, const ConvShape& one, int views, int64_t
   const auto run = [&](Trial& trial) {
     const auto gradient = trial.output<float>("weight gradient", one.weights().elements());
     if (&trial.backend() == &backend) {
-      times = time_passes(trial, one, views, sets, gradient);
+      times = time_each_pass(trial, one, views, sets, gradient);
     } else {
-      time_passes(trial, one, 1, 1, gradient);
+      time_each_pass(trial, one, 1, 1, gradient);
       for (float& value : gradient) value *= static_cast<float>(views);
     }
   };
-  cuda::run_check({"timed convolution", run}, backend, *make_cpu_backend(1));
+  cuda::run_check({"timed layer", run}, backend, *make_cpu_backend(1));
   fmt::print("{{\"milliseconds\": [{}], \"sets\": {}}}\n", fmt::join(times, ", "), sets);
 }
 
@@ -211,17 +269,21 @@ void answer_requests(bool on_gpu) {
                 "reading the size of the L2 cache");
   }
   for (std::string kind; std::cin >> kind;) {
-    std::vector<int> sizes(kind == "conv" ? 6 : 2);
+    const bool is_linear = kind == "qkv" || kind == "proj" || kind == "fc1" || kind == "fc2";
+    std::vector<int> sizes(kind == "conv" ? 6 : (is_linear ? 4 : 2));
     for (int& size : sizes) {
       if (!(std::cin >> size) || size <= 0) throw std::invalid_argument("a size is missing");
     }
     if (kind == "conv") {
-      time_convolution(*backend, {{1, sizes[1], sizes[1], sizes[2]}, sizes[3], sizes[4], sizes[5]},
-                       sizes[0], cache_bytes);
+      time_layer(*backend, {{1, sizes[1], sizes[1], sizes[2]}, sizes[3], sizes[4], sizes[5]},
+                 sizes[0], cache_bytes, time_passes);
+    } else if (is_linear) {
+      time_layer(*backend, {{1, sizes[1], 1, sizes[2]}, sizes[3]}, sizes[0], cache_bytes,
+                 std::bind_front(time_linear_passes, kind));
     } else if (kind == "loss") {
       time_loss(*backend, sizes[0], sizes[1], on_gpu);
     } else {
-      throw std::invalid_argument("a request starts with conv or loss");
+      throw std::invalid_argument("a request starts with conv, qkv, proj, fc1, fc2 or loss");
     }
     std::fflush(stdout);
   }

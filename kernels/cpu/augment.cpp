@@ -5,6 +5,7 @@
 #include "kernels/cpu/workers.h"
 #include "kernels/math/colour.h"
 #include "kernels/math/resample.h"
+#include "kernels/math/solarize.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/augment.cpp"
@@ -180,6 +181,11 @@ void blur(float* planes, int channels, int size, int radius, float sigma, float*
   }
 }
 
+void solarize(float* values, int count) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i) values[i] = solarized(values[i]);
+}
+
 // `channels` is a number, or a constant that gives RGB loops of its own.
 template <class Count>
 void make_view_of(const Augment& op, Count channels, int64_t view, float* planes) {
@@ -202,6 +208,7 @@ void make_view_of(const Augment& op, Count channels, int64_t view, float* planes
       jitter_channel(planes + c * area, area, aug.channels[c], aug.brightness_is_first());
   }
   if (aug.blur_sigma > 0) blur(planes, channels, size, op.blur_size / 2, aug.blur_sigma, spare);
+  if (aug.solarize) solarize(planes, channels * area);
 
   const std::array<float, kMaxChannels> mean = op.mean;
   std::array<float, kMaxChannels> scale{};

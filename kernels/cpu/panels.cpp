@@ -83,6 +83,8 @@ void transpose_words(const Rows& rows, float* out, int width) {
   const int64_t row_bytes = rows.stride * size_of(rows.type);
   const int square_words = words / 4 * 4;
   const int square_rows = rows.count / 4 * 4;
+  for (int k = 0; rows.count % kLanes != 0 && k < words; ++k)
+    hn::StoreU(hn::Zero(Floats()), Floats(), out + k * width + rows.count / kLanes * kLanes);
   for (int first = 0; first < square_words; first += kWordsAtOnce) {
     const int end = std::min(first + kWordsAtOnce, square_words);
     for (int row = 0; row < square_rows; row += 4) {
@@ -93,12 +95,10 @@ void transpose_words(const Rows& rows, float* out, int width) {
       }
     }
   }
-  for (int row = 0; row < round_up(rows.count, kLanes); ++row) {
-    for (int k = row < square_rows ? square_words : 0; k < words; ++k) {
-      out[k * width + row] = 0;
-      if (row < rows.count)
-        std::memcpy(out + k * width + row, rows.row(row) + k * sizeof(float), sizeof(float));
-    }
+  for (int row = square_words < words ? 0 : square_rows; row < rows.count; ++row) {
+    const std::byte* in = rows.row(row);
+    for (int k = row < square_rows ? square_words : 0; k < words; ++k)
+      std::memcpy(out + k * width + row, in + k * sizeof(float), sizeof(float));
   }
 }
 

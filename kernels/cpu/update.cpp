@@ -69,9 +69,12 @@ HWY_EXPORT(chunk_norms);
 HWY_EXPORT(update_chunk);
 
 void run(Workers& workers, const Update& op) {
+  const int64_t update = op.state->updates + 1;
   const auto take_norms = [&](double unscale) {
     workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
-      op.norms[i] = HWY_DYNAMIC_DISPATCH(chunk_norms)(op, op.chunks[i], unscale);
+      op.norms[i] = is_frozen(*op.scalars, op.chunks[i], update)
+                        ? ChunkNorms{}
+                        : HWY_DYNAMIC_DISPATCH(chunk_norms)(op, op.chunks[i], unscale);
     });
   };
   take_norms(1.0 / op.state->loss_scale);
@@ -82,6 +85,7 @@ void run(Workers& workers, const Update& op) {
   if (needs_clipped_norms(op.rule)) take_norms(op.state->unscale);
   workers.for_each(op.chunks.size(), [&](int64_t i, float*) {
     const UpdateChunk& chunk = op.chunks[i];
+    if (is_frozen(*op.scalars, chunk, update)) return;
     HWY_DYNAMIC_DISPATCH(update_chunk)(op, chunk);
     if (op.low_precision)
       narrow(op.weights.subspan(chunk.offset, chunk.count), op.low_precision, chunk.offset);

@@ -13,6 +13,7 @@
 #include "kernels/cuda/augment_pixels.cuh"
 #include "kernels/cuda/plan.h"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/math/solarize.h"
 
 namespace simclr::cuda {
 namespace {
@@ -151,16 +152,20 @@ struct Tile {
   Place place;
 };
 
-// Blurs and stores the tile. `make` gives each pixel of what is held, as it is before the blur.
+// Blurs, solarises and stores the tile. `make` gives each pixel of what is held, as it is before
+// the blur.
 template <class Colours, class Make>
-SIMCLR_DEVICE void finish_tile(const Tile& tile, Gaussian gaussian, const Output& output,
-                               const Make& make) {
+SIMCLR_DEVICE void finish_tile(const Tile& tile, Gaussian gaussian, bool solarize,
+                               const Output& output, const Make& make) {
   using Value = typename Colours::Value;
   const auto held = Offsets<Colours>::held(tile.rows.held.count, tile.columns.held.count);
   const int64_t corner =
       (int64_t{tile.view} * tile.size + tile.rows.held.first) * tile.size + tile.columns.held.first;
   const auto emit = [&](int row, int column, Value pixel) {
-    output.store(corner + (row * tile.size + column), tile.place, as_word(pixel));
+    float4 word = as_word(pixel);
+    if (solarize)
+      word = {solarized(word.x), solarized(word.y), solarized(word.z), solarized(word.w)};
+    output.store(corner + (row * tile.size + column), tile.place, word);
   };
   for_each_position(held.height, held.width, [&](int row, int column) {
     const Value pixel = make(row, column);
@@ -196,8 +201,8 @@ __global__ void __launch_bounds__(Maker::kMostThreads, 1)
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < Colours::kMeans; ++i) means[i] = ptx::load_shared<float>(shared_mean(i));
-  finish_tile<Colours>(tile, cut_gaussian(params[tile.view].blur_sigma, largest_radius), output,
-                       [&](int row, int column) {
+  finish_tile<Colours>(tile, cut_gaussian(params[tile.view].blur_sigma, largest_radius),
+                       params[tile.view].solarize, output, [&](int row, int column) {
                          return maker.colours.from_contrast(held.load(row, column), means);
                        });
 }
@@ -220,10 +225,12 @@ __global__ void __launch_bounds__(Maker::kMostThreads, 1)
 #pragma unroll
   for (int i = 0; i < Colours::kMeans; ++i)
     means[i] = maker.colours.needs_means() ? own_means[i] : 0;
-  finish_tile<Colours>(tile, gaussian, output, [&](int row, int column) {
-    return maker.colours.from_contrast(
-        maker.before_contrast(tile.rows.held.first + row, tile.columns.held.first + column), means);
-  });
+  finish_tile<Colours>(
+      tile, gaussian, params[tile.view].solarize, output, [&](int row, int column) {
+        return maker.colours.from_contrast(
+            maker.before_contrast(tile.rows.held.first + row, tile.columns.held.first + column),
+            means);
+      });
 }
 
 size_t means_bytes(const Augment& op) {

@@ -109,8 +109,8 @@ class ViewMaker {
   const Sample* crop_;
   uint32_t row_samples_;
   int size_;
-  ResizeAxis down_;
-  ResizeAxis across_;
+  ResizeWindows down_;
+  ResizeWindows across_;
   Rotation rotation_;
   bool flip_;
   bool vertical_flip_;

@@ -277,12 +277,15 @@ std::vector<Check> self_test_checks(int multiprocessors) {
                       try_stem_backward(trial, {{3 * scale, 9, 7, 8}, 16, 7, 2});
                     }});
   std::ranges::move(augmentation_checks(scale), std::back_inserter(checks));
+  std::ranges::move(attention_checks(scale), std::back_inserter(checks));
   const int rows = 66 + 8 * scale;
   checks.push_back({"loss", [=](Trial& trial) { try_loss(trial, rows, 128, false, true); }});
   checks.push_back({"SupCon loss", [=](Trial& trial) { try_loss(trial, rows, 136, true, true); }});
   checks.push_back({"DCL loss", [=](Trial& trial) { try_loss(trial, rows, 32, false, false); }});
+  std::ranges::move(loss_checks(scale), std::back_inserter(checks));
   checks.push_back({"classifier", [=](Trial& trial) { try_classifier(trial, rows); }});
   checks.push_back({"matrix product", [=](Trial& trial) { try_gemm(trial, rows); }});
+  std::ranges::move(token_checks(scale), std::back_inserter(checks));
   checks.push_back({"copy", try_copy});
   for (const OptimizerKind optimizer :
        {OptimizerKind::kAdamW, OptimizerKind::kAdam, OptimizerKind::kLars, OptimizerKind::kSgd}) {

@@ -19,12 +19,17 @@ struct Check {
 // The batches grow with the GPU, so that it is full and its plans pick the tiles of large layers.
 std::vector<Check> self_test_checks(int multiprocessors);
 // Parts of that list.
+std::vector<Check> loss_checks(int multiprocessors);
 std::vector<Check> convolution_checks(int multiprocessors);
+std::vector<Check> token_checks(int multiprocessors);
 std::vector<Check> augmentation_checks(int multiprocessors);
+std::vector<Check> attention_checks(int multiprocessors);
 
 // The checks above run the default variants. These run `variant` on each of their convolutions that
 // it supports.
 std::vector<Check> variant_checks(const ConvVariant& variant, const Target& target);
+// Runs a linear pass with every epilogue, on whichever variant is chosen.
+void try_linear(Trial& trial, const ConvProblem& problem);
 
 // Throws std::runtime_error, with the first wrong value and the `cure`.
 void run_check(const Check& check, Backend& tested, Backend& trusted,

@@ -28,6 +28,7 @@ void try_views(Trial& trial, DType pixels, int count, int size, int blur_size,
     aug.flip = i % 3 == 0;
     aug.jitter = i % 4 != 3;
     aug.gray = i % 5 == 4;
+    aug.solarize = i % 3 == 1;
     if (kind.rotates) aug.rotation = {std::cos(1.0F + i), std::sin(1.0F + i)};
     params.push_back(aug);
   }

@@ -41,6 +41,7 @@ void try_convolution(Trial& trial, const ConvShape& shape) {
 
 // A variant for 1x1 filters or for large maps may have a kernel for each mode of its epilogue.
 void try_every_epilogue(Trial& trial, const ConvProblem& problem) {
+  if (is_linear(problem.pass)) return try_linear(trial, problem);
   const ConvShape& shape = problem.shape;
   const bool has_modes = shape.size == 1 || shape == large_map(shape.input.n);
   try_pass(trial, problem, has_modes);

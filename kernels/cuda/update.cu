@@ -1,24 +1,13 @@
 // The optimizer step over all tensors at once, in three launches: each chunk's norms, the step's
 // state, and the new weights. kernels/math/update_rules.h has the formulas. A block has one chunk,
 // and its threads take four elements at a time.
+#include "kernels/cuda/low_precision.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace simclr::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-// The low-precision weights, whose type only matters to the store.
-struct LowPrecision {
-  void* data;
-  DType type;
-
-  SIMCLR_DEVICE void store(int64_t index, float4 values) const {
-    if (type == DType::kF32) return store_four(static_cast<float*>(data) + index, values);
-    if (type == DType::kF16) return store_four(static_cast<Half*>(data) + index, values);
-    store_four(static_cast<Bf16*>(data) + index, values);
-  }
-};
 
 struct Buffers {
   const UpdateScalars* scalars;
@@ -46,6 +35,26 @@ __global__ void __launch_bounds__(kThreads)
   store_four(sums + index, sum);
 }
 
+__global__ void __launch_bounds__(kThreads)
+    widen_values_kernel(const LowPrecision low_precision, int64_t count, float* values) {
+  const int64_t index = (int64_t{blockIdx.x} * kThreads + thread_index()) * 4;
+  if (index < count) store_four(values + index, low_precision.load(index));
+}
+
+__global__ void __launch_bounds__(kThreads)
+    moving_average_kernel(const float* student, int64_t count, const float* rate, float* teacher,
+                          const LowPrecision low_precision) {
+  const int64_t index = (int64_t{blockIdx.x} * kThreads + thread_index()) * 4;
+  if (index >= count) return;
+  const auto moved = [share = *rate](float from, float to) { return from + share * (to - from); };
+  const float4 from = load_four(teacher + index);
+  const float4 to = load_four(student + index);
+  const float4 average{moved(from.x, to.x), moved(from.y, to.y), moved(from.z, to.z),
+                       moved(from.w, to.w)};
+  store_four(teacher + index, average);
+  if (low_precision.data != nullptr) low_precision.store(index, average);
+}
+
 SIMCLR_DEVICE float squares(float a, float b, float c, float d) {
   return a * a + b * b + c * c + d * d;
 }
@@ -53,6 +62,11 @@ SIMCLR_DEVICE float squares(float a, float b, float c, float d) {
 __global__ void __launch_bounds__(kThreads)
     chunk_norms_kernel(const Buffers buffers, const UpdateState* state, bool clipped) {
   const UpdateChunk chunk = buffers.chunks[blockIdx.x];
+  // The clipped norms are taken after `advance` has counted this update.
+  if (is_frozen(*buffers.scalars, chunk, state->updates + (clipped ? 0 : 1))) {
+    if (thread_index() == 0) buffers.norms[blockIdx.x] = {};
+    return;
+  }
   const float unscale = clipped ? state->unscale : 1.0F / state->loss_scale;
   const float decay = decay_of(*buffers.scalars, chunk);
   float own[3] = {};  // of a few dozen elements, so float will do
@@ -85,6 +99,7 @@ __global__ void __launch_bounds__(kThreads)
     update_kernel(const UpdateRule rule, const Buffers buffers, const UpdateState* state) {
   if (skipped(*state)) return;
   const UpdateChunk chunk = buffers.chunks[blockIdx.x];
+  if (is_frozen(*buffers.scalars, chunk, state->updates)) return;
   if (thread_index() == 0) {
     ptx::store_shared(0, chunk_step(rule, *state, chunk, buffers.norms, *buffers.scalars));
   }
@@ -123,7 +138,21 @@ void enqueue(Queue& queue, const Convert& op) {
   if (count % 4 != 0) throw std::invalid_argument("weights are converted four at a time");
   const auto blocks = static_cast<unsigned>(divide_up(count, 4 * kThreads));
   launch<convert_kernel>(queue, {blocks, kThreads}, op.values.data(), count,
-                         LowPrecision{op.low_precision.data, op.low_precision.type});
+                         LowPrecision::of(op.low_precision));
+}
+
+void enqueue(Queue& queue, const Widen& op) {
+  const auto count = static_cast<int64_t>(op.values.size());
+  const auto blocks = static_cast<unsigned>(divide_up(count, 4 * kThreads));
+  launch<widen_values_kernel>(queue, {blocks, kThreads}, LowPrecision::of(op.low_precision), count,
+                              op.values.data());
+}
+
+void enqueue(Queue& queue, const MovingAverage& op) {
+  const auto count = static_cast<int64_t>(op.teacher.size());
+  const auto blocks = static_cast<unsigned>(divide_up(count, 4 * kThreads));
+  launch<moving_average_kernel>(queue, {blocks, kThreads}, op.student.data(), count, op.rate,
+                                op.teacher.data(), LowPrecision::of(op.low_precision));
 }
 
 void enqueue(Queue& queue, const Accumulate& op) {
@@ -141,7 +170,7 @@ void enqueue(Queue& queue, const Update& op) {
                         op.weights.data(),
                         op.first_moments.data(),
                         op.second_moments.data(),
-                        {op.low_precision.data, op.low_precision.type}};
+                        LowPrecision::of(op.low_precision)};
   const Launch per_chunk{dim3(chunks), kThreads, kBlockSumBytes<double, 3>};
   launch<chunk_norms_kernel>(queue, per_chunk, buffers, op.state, false);
   launch<advance_kernel>(queue, {1, kThreads, kBlockSumBytes<double, 1>}, op.rule, op.norms.data(),

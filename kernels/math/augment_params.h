@@ -43,8 +43,10 @@ struct AugmentParams {
   bool vertical_flip = false;
   bool jitter = false;
   bool gray = false;
+  bool solarize = false;  // values from 0.5 up become 1 - x, in every channel
   // Views that are not RGB have these in place of the four factors and `gray`.
   ChannelJitter channels[kMaxChannels];
+  uint64_t key = 0;  // of the draws that the network makes for this view
 
   SIMCLR_HOST_DEVICE bool brightness_is_first() const {
     for (const JitterStep step : order) {

@@ -29,9 +29,9 @@ struct ResizePair {
 };
 
 // What the windows of one axis have in common, so that a window costs no division.
-class ResizeAxis {
+class ResizeWindows {
  public:
-  SIMCLR_HOST_DEVICE ResizeAxis(int source_size, int output_size)
+  SIMCLR_HOST_DEVICE ResizeWindows(int source_size, int output_size)
       : source_size_(source_size),
         scale_(static_cast<float>(source_size) / static_cast<float>(output_size)),
         radius_(scale_ > 1.0F ? scale_ : 1.0F),
@@ -69,7 +69,7 @@ class ResizeAxis {
 };
 
 SIMCLR_HOST_DEVICE ResizeWindow resize_window(int output, int source_size, int output_size) {
-  return ResizeAxis(source_size, output_size).window(output);
+  return ResizeWindows(source_size, output_size).window(output);
 }
 
 // The two by two pixels that a rotated one blends. Those outside the view are black, and `first` is

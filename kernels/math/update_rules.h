@@ -28,12 +28,19 @@ struct UpdateRule {
   bool dynamic_loss_scale = false;
   // If positive, the limit on the norm of all gradients, as in torch.nn.utils.clip_grad_norm_.
   float clip_norm = 0;
+  bool clips_each_tensor = false;  // the limit is on each tensor's gradient by itself
 };
+
+// The tensors of a group begin to train at the same update.
+inline constexpr int kUpdateGroups = 4;
 
 // What a schedule changes. It lives in the back end's memory, so that a step can be a graph.
 struct UpdateScalars {
   float lr = 0;
   float weight_decay = 0;
+  // The updates that each group sits out. As for a parameter without a gradient in PyTorch, they
+  // leave its weights, its moments and its count of steps alone, and it adds nothing to the norm.
+  int64_t frozen_updates[kUpdateGroups] = {};
 };
 
 // Lives in the back end's memory, so that no step has to wait for the host.
@@ -54,6 +61,8 @@ struct UpdateChunk {
   int32_t tensor_first_chunk = 0;
   int32_t tensor_chunks = 0;
   bool decays = false;  // false for biases and norms, which LARS does not adapt either
+  uint8_t group = 0;
+  float lr_scale = 1;
 };
 
 // Sums of squares over a chunk, with the gradient unscaled.
@@ -71,17 +80,35 @@ SIMCLR_HOST_DEVICE bool skipped(const UpdateState& state) {
   return !(state.gradient_norm < INFINITY);
 }
 
+// Whether the chunk sits out this update, counted from 1. Its gradient is then never read.
+SIMCLR_HOST_DEVICE bool is_frozen(const UpdateScalars& scalars, const UpdateChunk& chunk,
+                                  int64_t update) {
+  return update <= scalars.frozen_updates[chunk.group];
+}
+
+SIMCLR_HOST_DEVICE float adam_first_correction(int64_t updates) {
+  return static_cast<float>(1 / (1 - pow(kAdamBeta1, static_cast<double>(updates))));
+}
+
+SIMCLR_HOST_DEVICE float adam_second_correction(int64_t updates) {
+  return static_cast<float>(1 / sqrt(1 - pow(kAdamBeta2, static_cast<double>(updates))));
+}
+
+SIMCLR_HOST_DEVICE float clip_factor(float limit, double norm) {
+  const double clip = limit / (norm + kClipEpsilon);
+  return limit > 0 && clip < 1 ? static_cast<float>(clip) : 1;
+}
+
 // Between the two passes. All ranks hold the same summed gradients, so they decide alike.
 SIMCLR_HOST_DEVICE void advance(UpdateState& state, const UpdateRule& rule,
                                 double gradient_squares) {
   state.gradient_norm = sqrt(gradient_squares);
-  const double clip = rule.clip_norm / (state.gradient_norm + kClipEpsilon);
-  state.unscale =
-      (rule.clip_norm > 0 && clip < 1 ? static_cast<float>(clip) : 1) / state.loss_scale;
+  state.unscale = clip_factor(rule.clips_each_tensor ? 0 : rule.clip_norm, state.gradient_norm) /
+                  state.loss_scale;
   if (!skipped(state)) {
-    const auto updates = static_cast<double>(++state.updates);
-    state.first_correction = static_cast<float>(1 / (1 - pow(kAdamBeta1, updates)));
-    state.second_correction = static_cast<float>(1 / sqrt(1 - pow(kAdamBeta2, updates)));
+    ++state.updates;
+    state.first_correction = adam_first_correction(state.updates);
+    state.second_correction = adam_second_correction(state.updates);
   }
   if (!rule.dynamic_loss_scale) return;
   if (skipped(state) || ++state.clean_steps == kCleanStepsToGrow) {
@@ -92,7 +119,7 @@ SIMCLR_HOST_DEVICE void advance(UpdateState& state, const UpdateRule& rule,
 
 // LARS's trust ratio is that of the clipped gradient, so its norms are taken again after `advance`.
 SIMCLR_HOST_DEVICE bool needs_clipped_norms(const UpdateRule& rule) {
-  return rule.optimizer == OptimizerKind::kLars && rule.clip_norm > 0;
+  return rule.optimizer == OptimizerKind::kLars && rule.clip_norm > 0 && !rule.clips_each_tensor;
 }
 
 // What the elements of one chunk share.
@@ -108,22 +135,32 @@ struct ChunkStep {
 SIMCLR_HOST_DEVICE ChunkStep chunk_step(const UpdateRule& rule, const UpdateState& state,
                                         const UpdateChunk& chunk, const ChunkNorms* all_norms,
                                         const UpdateScalars& scalars) {
-  double trust = 1;
-  if (rule.optimizer == OptimizerKind::kLars && chunk.decays) {
-    double weight = 0;
-    double gradient = 0;
-    for (int i = 0; i < chunk.tensor_chunks; ++i) {
-      weight += all_norms[chunk.tensor_first_chunk + i].weight;
-      gradient += all_norms[chunk.tensor_first_chunk + i].decayed_gradient;
-    }
-    if (weight > 0 && gradient > 0) trust = kLarsTrust * sqrt(weight / gradient);
+  const bool adapts = rule.optimizer == OptimizerKind::kLars && chunk.decays;
+  ChunkNorms tensor;
+  for (int i = 0; (adapts || rule.clips_each_tensor) && i < chunk.tensor_chunks; ++i) {
+    tensor.weight += all_norms[chunk.tensor_first_chunk + i].weight;
+    tensor.gradient += all_norms[chunk.tensor_first_chunk + i].gradient;
+    tensor.decayed_gradient += all_norms[chunk.tensor_first_chunk + i].decayed_gradient;
   }
-  return {state.unscale,
-          static_cast<float>(scalars.lr * trust),
-          decay_of(scalars, chunk),
+  const float decay = decay_of(scalars, chunk);
+  const float clip =
+      rule.clips_each_tensor ? clip_factor(rule.clip_norm, sqrt(tensor.gradient)) : 1;
+  double trust = 1;
+  if (adapts) {
+    double squares = tensor.decayed_gradient;
+    if (clip < 1) {  // |clip g + decay w|^2, from the three sums
+      const double of_decay = double{decay} * decay * tensor.weight;
+      squares = clip * (clip * tensor.gradient + squares - tensor.gradient - of_decay) + of_decay;
+    }
+    if (tensor.weight > 0 && squares > 0) trust = kLarsTrust * sqrt(tensor.weight / squares);
+  }
+  const int64_t missed = scalars.frozen_updates[chunk.group];
+  return {state.unscale * clip,
+          static_cast<float>(scalars.lr * trust * chunk.lr_scale),
+          decay,
           rule.momentum,
-          state.first_correction,
-          state.second_correction};
+          missed == 0 ? state.first_correction : adam_first_correction(state.updates - missed),
+          missed == 0 ? state.second_correction : adam_second_correction(state.updates - missed)};
 }
 
 // Returns the new weight. LARS and SGD leave `second` alone.

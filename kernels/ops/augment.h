@@ -14,8 +14,8 @@ struct AugmentKind {
   bool rotates = false;
 };
 
-// Crop, resize, flip, rotate, jitter, grey, blur, then (value - mean) / stddev; all in floating
-// point.
+// Crop, resize, flip, rotate, jitter, grey, blur, solarise, then (value - mean) / stddev; all in
+// floating point.
 struct Augment {
   Tensor images;  // [images, H, W, C]; kU8 or kU16, whose full range is 0..1
   std::span<const AugmentParams> params;  // one per view

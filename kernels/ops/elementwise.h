@@ -32,6 +32,16 @@ struct Convert {
 };
 SIMCLR_DECLARE_KERNELS(Convert)
 
+// values[i] = low_precision[i]; the count is a multiple of 8. At kF32 both of these only copy.
+struct Widen {
+  Tensor low_precision;
+  std::span<float> values;
+
+  static constexpr const char* kName = "convert";
+  OpCost cost() const { return {0, bytes_of(low_precision, values)}; }
+};
+SIMCLR_DECLARE_KERNELS(Widen)
+
 // sums[i] += values[i]; the count is a multiple of 8.
 struct Accumulate {
   std::span<const float> values;

@@ -88,8 +88,10 @@ add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
 set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu_slow)
 
 # Where ptxas cannot prove the sums untouched, it waits after every wgmma, and only remarks on it.
-add_test(NAME cuda_on_cpu.WgmmaIsNotSerialized WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -cubin -I. kernels/cuda/conv/wgmma.cu
-    -o ${CMAKE_CURRENT_BINARY_DIR}/wgmma.cubin)
-set_tests_properties(cuda_on_cpu.WgmmaIsNotSerialized PROPERTIES LABELS cuda_on_cpu_slow
-  FAIL_REGULAR_EXPRESSION "Performance Loss|serialized|is injected")
+foreach(folder conv linear)
+  add_test(NAME cuda_on_cpu.WgmmaIsNotSerialized.${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -cubin -I. kernels/cuda/${folder}/wgmma.cu
+      -o ${CMAKE_CURRENT_BINARY_DIR}/${folder}_wgmma.cubin)
+  set_tests_properties(cuda_on_cpu.WgmmaIsNotSerialized.${folder} PROPERTIES LABELS cuda_on_cpu_slow
+    FAIL_REGULAR_EXPRESSION "Performance Loss|serialized|is injected")
+endforeach()

@@ -46,6 +46,26 @@ TEST_F(Bench, PassesEveryCandidateWithEveryEpilogue) {
   }
 }
 
+TEST_F(Bench, PassesEveryCandidateOfALinearLayerAndNoticesOneThatDoesNothing) {
+  using enum ConvPass;
+  // A period of 257 rows, and a rest.
+  constexpr ConvShape kLayer = linear_shape({9, 30, 1, 16}, 24);
+  for (const ConvWorkload& workload :
+       {ConvWorkload{.problem = {kLinear, kLayer}, .has_y = true, .has_gelu = true},
+        {.problem = {kLinear, kLayer}, .has_residual = true},
+        {.problem = {kLinearInputGradient, kLayer}},
+        {.problem = {kLinearInputGradient, kLayer}, .has_gelu = true}}) {
+    ConvBench tested = bench(workload);
+    const std::vector<ConvChoice> all = candidates_for(gpu_.target(), workload.problem);
+    EXPECT_GE(all.size(), 2);
+    for (const ConvChoice& choice : all)
+      EXPECT_EQ(tested.first_error(choice), std::nullopt) << choice.variant->id;
+    settings().skipped_kernel = "linear_";
+    EXPECT_THAT(tested.first_error(all[0]), Optional(HasSubstr("instead of")));
+    settings().skipped_kernel = "";
+  }
+}
+
 TEST_F(Bench, OffersEveryVariantAndTheDefaultFirst) {
   for (const ConvPass pass : kConvPasses) {
     const std::vector<ConvChoice> all = candidates(pass);

@@ -197,6 +197,33 @@ TEST_P(FarAddress, PatchKernels) {
   }
 }
 
+// With one token every probability is 1, which the tensor cores' operands hold exactly.
+TEST_P(FarAddress, AttentionAndLayerNorm) {
+  const Shape view{1, 1, 1, kLargestHeadSize};
+  const Shape wide{1, 1, 1, 3 * view.c};
+  check(images_past_two_to_the_31(view), kEndlessMultiprocessors, 2, [&](Batch& batch) {
+    Trial& trial = batch.trial;
+    const auto floats = [&](int count) {
+      return batch.input({trial.random_floats(count).data(), DType::kF32, {1, 1, 1, count}});
+    };
+    const int views = batch.of(view).n;
+    const Attention forward{{views, 1, 1, view.c},
+                            batch.input(wide),
+                            batch.output(view),
+                            {floats(1).as<float>(), static_cast<size_t>(views)}};
+    trial.backend().prepare(forward);
+    trial.backend().run(forward);
+    trial.backend().run(AttentionBackward{forward.shape, forward.qkv, forward.out, forward.log_sums,
+                                          batch.input(view), batch.output(wide)});
+    trial.backend().run(LayerNorm{floats(view.c),
+                                  trial.random_floats(view.c),
+                                  trial.random_floats(view.c),
+                                  1e-5F,
+                                  batch.output(view),
+                                  {floats(2).as<RowStatistics>(), static_cast<size_t>(views)}});
+  });
+}
+
 TEST_P(FarAddress, NormsAndPools) {
   const Shape image{1, 4, 4, 64};
   const Shape pooled = max_pooled(image);
@@ -215,6 +242,25 @@ TEST_P(FarAddress, NormsAndPools) {
     backend.run(AveragePool{batch.input(image), batch.output(mean)});
     backend.run(
         AveragePoolBackward{batch.input(mean), batch.relu_backward(image), batch.output(image)});
+  });
+}
+
+TEST_P(FarAddress, LinearLayersAndTokens) {
+  const Shape view{1, 4, 1, 64};
+  const Shape pooled{1, 1, 1, view.c};
+  check(images_past_two_to_the_31(view), kEndlessMultiprocessors, 4, [&](Batch& batch) {
+    const auto run = [&](const Op& op) {
+      batch.trial.backend().prepare(op);
+      batch.trial.backend().run(op);
+    };
+    const Tensor x = batch.input(view);
+    const Tensor weights = batch.trial.random_tensor({view.c, 1, 1, view.c});
+    run(Linear{x, weights, batch.trial.random_floats(view.c), batch.output(view),
+               batch.output(view)});
+    run(LinearInputGradient{x, weights, x, batch.output(view), batch.output(view)});
+    run(Patchify{batch.input({1, 8, 8, kViewChannels}), kViewChannels, 4, batch.output(view)});
+    run(PoolTokens{x, {1, 2}, batch.output(pooled)});
+    run(PoolTokensBackward{batch.input(pooled), {1, 2}, batch.output(view)});
   });
 }
 

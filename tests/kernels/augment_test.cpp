@@ -77,5 +77,43 @@ TEST_P(Operation, Augment) {
   }
 }
 
+TEST_P(Operation, AugmentSolarizes) {
+  // The last is made in tiles on a T4.
+  const ViewCase cases[] = {{{1, 9, 11, 3}, DType::kU8, 13, 3, 4},
+                            {{1, 9, 11, 1}, DType::kU8, 7, 3, 4, {false, false}},
+                            {{1, 9, 11, 5}, DType::kU8, 7, 3, 4, {false, true}},
+                            {{1, 30, 30, 3}, DType::kU8, 75, 3, 1}};
+  for (const auto& [shape, pixels, size, blur_size, views, kind] : cases) {
+    SCOPED_TRACE(::testing::Message() << shape.c << " channels, " << size << " px");
+    Values images(shape.elements());
+    for (double& value : images) value = std::floor(uniform(0, 256));
+    std::vector<AugmentParams> params(views, {.height = shape.h, .width = shape.w});
+    for (int i = 0; i < views; ++i) {
+      params[i].solarize = i < 2;
+      params[i].blur_sigma = i % 2 == 0 ? 1 : 0;
+    }
+    Augment op{.images = input(shape, pixels, images),
+               .params = input<AugmentParams>(params),
+               .kind = kind,
+               .blur_size = blur_size,
+               .views = output({views, size, size, view_channels(shape.c)}, type())};
+    op.mean.fill(0.25F);
+    op.stddev.fill(0.5F);
+    backend().prepare(op);
+    backend().run(op);
+
+    Values want;
+    for (const AugmentParams& each : params) {
+      const Values view =
+          reference::view(shape, scaled(images, 1 / 255.0), each, size, blur_size, kind.rgb);
+      for (size_t i = 0; i < view.size(); ++i) {
+        want.push_back((view[i] - 0.25) / 0.5);
+        if ((i + 1) % shape.c == 0) want.insert(want.end(), op.views.shape.c - shape.c, 0);
+      }
+    }
+    EXPECT_TRUE(close(read(op.views), want, type()));
+  }
+}
+
 }  // namespace
 }  // namespace simclr::test

@@ -137,6 +137,7 @@ Values view(Shape shape, const Values& images, const AugmentParams& aug, int siz
   if (aug.blur_sigma > 0) image = blurred(image, size, blur_size / 2, aug.blur_sigma);
   Values out;
   for (const Pixel& pixel : image) out.insert(out.end(), pixel.begin(), pixel.end());
+  for (double& value : out) value = aug.solarize ? std::min(value, 1 - value) : value;
   return out;
 }
 

@@ -90,6 +90,10 @@ class ConvBench::Operands {
                         workload.has_sums ? sums("sums", shape.filters) : std::span<double>()};
     } else if (workload.problem.pass == ConvPass::kInputGradient) {
       op_ = input_gradient(workload, shape);
+    } else if (workload.problem.pass == ConvPass::kLinear) {
+      op_ = linear(workload, shape);
+    } else if (workload.problem.pass == ConvPass::kLinearInputGradient) {
+      op_ = linear_input_gradient(workload, shape);
     } else {
       const Tensor dw = output("weight gradient", shape.weights(), DType::kF32, false);
       op_ = ConvWeightGradient{shape,
@@ -136,6 +140,30 @@ class ConvBench::Operands {
     return op;
   }
 
+  // Each row is a view of its own. A sum has both of its scales, which move few bytes.
+  Linear linear(const ConvWorkload& workload, const ConvShape& shape) {
+    const Shape out = shape.output();
+    Linear op{input(shape.input), trial_.random_tensor(shape.weights()),
+              trial_.random_floats(out.c)};
+    if (workload.has_y) op.y = output("y", out, backend_.activation_type());
+    if (workload.has_gelu) op.gelu = output("GELU", out, backend_.activation_type());
+    if (!workload.has_residual) return op;
+    op.residual = {float_input(one_period(out).elements()).data(), DType::kF32, out};
+    op.scales = {trial_.random_floats(out.c), float_input(period_)};
+    op.sum = output("sum", out, DType::kF32);
+    return op;
+  }
+
+  LinearInputGradient linear_input_gradient(const ConvWorkload& workload, const ConvShape& shape) {
+    LinearInputGradient op{.dy = input(shape.output()),
+                           .weights = trial_.random_tensor(shape.weights()),
+                           .dx = output("input gradient", shape.input, backend_.activation_type())};
+    if (!workload.has_gelu) return op;
+    op.gelu_input = input(shape.input);
+    op.gelu_output = output("GELU", shape.input, backend_.activation_type());
+    return op;
+  }
+
   Shape one_period(Shape shape) const { return {period_, shape.h, shape.w, shape.c}; }
 
   std::span<std::byte> allocate(size_t bytes) {
@@ -156,6 +184,11 @@ class ConvBench::Operands {
   Tensor input(Shape shape) {
     const Tensor period = trial_.random_tensor(one_period(shape));
     return {repeated(period.bytes()).data(), period.type, shape};
+  }
+
+  std::span<float> float_input(size_t count_of_period) {
+    const std::span<std::byte> all = repeated(std::as_bytes(trial_.random_floats(count_of_period)));
+    return {reinterpret_cast<float*>(all.data()), all.size() / sizeof(float)};
   }
 
   Tensor output(const char* name, Shape shape, DType type, bool is_per_image = true) {

@@ -9,24 +9,40 @@
 
 namespace simclr::cuda {
 
-// A FoldedConv is a forward pass, and each layout of a Gemm is one of the three.
-enum class ConvPass : uint8_t { kForward, kInputGradient, kWeightGradient };
+// A FoldedConv is a forward pass, and each layout of a Gemm is one of the first three. A Linear and
+// a LinearInputGradient have passes of their own, because only some kernels have their epilogues.
+enum class ConvPass : uint8_t {
+  kForward,
+  kInputGradient,
+  kWeightGradient,
+  kLinear,
+  kLinearInputGradient,
+};
 
 inline constexpr std::array kConvPasses = {ConvPass::kForward, ConvPass::kInputGradient,
                                            ConvPass::kWeightGradient};
+inline constexpr std::array kAllPasses = {ConvPass::kForward, ConvPass::kInputGradient,
+                                          ConvPass::kWeightGradient, ConvPass::kLinear,
+                                          ConvPass::kLinearInputGradient};
+
+constexpr bool is_linear(ConvPass pass) {
+  return pass == ConvPass::kLinear || pass == ConvPass::kLinearInputGradient;
+}
 
 // As tuning tables spell it.
 constexpr std::string_view pass_name(ConvPass pass) {
-  if (pass == ConvPass::kForward) return "forward";
-  return pass == ConvPass::kInputGradient ? "dgrad" : "wgrad";
+  constexpr std::array kNames = {"forward", "dgrad", "wgrad", "linear", "dlinear"};
+  return kNames[static_cast<size_t>(pass)];
 }
 
 struct ConvProblem {
   ConvPass pass = ConvPass::kForward;
   ConvShape shape;
 
-  // Views need no input gradient.
+  // Views need no input gradient, and no linear layer reads them.
   constexpr bool exists() const {
+    if (is_linear(pass))
+      return shape.input.c != kViewChannels && shape.size == 1 && shape.stride == 1;
     return pass != ConvPass::kInputGradient || (shape.input.c != kViewChannels && shape.size != 7);
   }
 

@@ -9,6 +9,7 @@
 #include "kernels/cuda/conv/patch_variants.h"
 #include "kernels/cuda/conv/pointwise_variants.h"
 #include "kernels/cuda/conv/wgmma_variants.h"
+#include "kernels/cuda/linear/variants.h"
 
 namespace simclr::cuda {
 namespace {
@@ -44,11 +45,22 @@ constexpr ConvVariant kVariants[] = {
     patch_variant<kForward>(),
     patch_variant<kInputGradient>(),
     patch_variant<kWeightGradient>(),
+    plain_linear_variant<kLinear>(),
+    mma_linear_variant<kLinear, k128x128>(),
+    mma_linear_variant<kLinear, k128x64>(),
+    wgmma_linear_variant<kLinear, k128x128>(),
+    wgmma_linear_variant<kLinear, k256x128>(),
+    plain_linear_variant<kLinearInputGradient>(),
+    mma_linear_variant<kLinearInputGradient, k128x128>(),
+    mma_linear_variant<kLinearInputGradient, k128x64>(),
+    wgmma_linear_variant<kLinearInputGradient, k128x128>(),
+    wgmma_linear_variant<kLinearInputGradient, k256x128>(),
 };
 
 std::string_view default_id(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   if (supports_plain(target, shape)) return "plain";
+  if (is_linear(problem.pass)) return tiled_id(default_linear_tile(target, problem));
   if (supports_stem(target, shape)) return "stem";
   // Only a stem widens so much, and the tiled kernel would pad each of its taps to a whole step.
   if (problem.pass == kForward && supports_window(target, shape) &&

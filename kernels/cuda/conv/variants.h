@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/conv/problem.h"
 #include "kernels/cuda/target.h"
+#include "kernels/ops/linear.h"
 
 namespace simclr::cuda {
 
@@ -31,6 +32,8 @@ struct ConvPlan {
   std::function<void(Queue&, const ConvForward&, const Folding&)> forward;
   std::function<void(Queue&, const ConvInputGradient&)> input_gradient;
   std::function<void(Queue&, const ConvWeightGradient&)> weight_gradient;
+  std::function<void(Queue&, const Linear&)> linear;
+  std::function<void(Queue&, const LinearInputGradient&)> linear_input_gradient;
 };
 
 struct ConvVariant {

@@ -18,6 +18,10 @@ struct ConvWorkload {
   bool has_skip = false;
   bool skip_is_halved = false;
   int norms = 0;
+  // Of a linear layer, and for the GELU also of its input gradient:
+  bool has_y = false;
+  bool has_gelu = false;
+  bool has_residual = false;
 
   auto operator<=>(const ConvWorkload&) const = default;
 };
@@ -40,11 +44,31 @@ inline ConvWorkload workload_of(const ConvWeightGradient& op) {
   return {.problem = {ConvPass::kWeightGradient, op.shape}};
 }
 
+inline ConvWorkload workload_of(const Linear& op) {
+  return {.problem = {ConvPass::kLinear, op.conv_shape()},
+          .has_y = static_cast<bool>(op.y),
+          .has_gelu = static_cast<bool>(op.gelu),
+          .has_residual = static_cast<bool>(op.sum)};
+}
+
+inline ConvWorkload workload_of(const LinearInputGradient& op) {
+  return {.problem = {ConvPass::kLinearInputGradient, op.conv_shape()},
+          .has_gelu = static_cast<bool>(op.gelu_input)};
+}
+
+// Without the bias gradient, which has one kernel.
+inline ConvWorkload workload_of(const LinearWeightGradient& op) {
+  return {.problem = {ConvPass::kWeightGradient, op.conv_shape()}};
+}
+
 // Nothing for an operation of training that has no variants.
 inline std::optional<ConvWorkload> find_workload(const Op& op) {
   if (const auto* conv = std::get_if<ConvForward>(&op)) return workload_of(*conv);
   if (const auto* conv = std::get_if<ConvInputGradient>(&op)) return workload_of(*conv);
   if (const auto* conv = std::get_if<ConvWeightGradient>(&op)) return workload_of(*conv);
+  if (const auto* linear = std::get_if<Linear>(&op)) return workload_of(*linear);
+  if (const auto* linear = std::get_if<LinearInputGradient>(&op)) return workload_of(*linear);
+  if (const auto* linear = std::get_if<LinearWeightGradient>(&op)) return workload_of(*linear);
   const auto* stem = std::get_if<StemBackward>(&op);
   if (stem != nullptr && stem->shape.input.c != kViewChannels)
     return workload_of(stem->from_stored_dy());

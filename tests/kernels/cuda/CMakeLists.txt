@@ -1,4 +1,5 @@
-add_library(simclr_cuda_variant_tests OBJECT variant_test.cpp)
+add_library(simclr_cuda_variant_tests OBJECT
+  attention_test.cpp linear_variant_test.cpp variant_test.cpp)
 target_link_libraries(simclr_cuda_variant_tests PUBLIC simclr_cuda_host GTest::gtest)
 
 simclr_add_gtest(gpu_tests LABEL gpu SOURCES gpu_backends.cpp

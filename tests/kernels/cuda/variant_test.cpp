@@ -194,6 +194,7 @@ class ListedVariant : public Variant {
   std::vector<const cuda::ConvVariant*> variants_named(std::string_view prefix) {
     std::vector<const cuda::ConvVariant*> found;
     for (const cuda::ConvVariant& variant : cuda::conv_variants()) {
+      if (cuda::is_linear(variant.pass)) continue;  // linear_variant_test.cpp has those
       if (variant.id.starts_with(prefix) && variant.takes(target(), product(variant, 8, 8, 8))) {
         found.push_back(&variant);
       }
