@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(simclr_trainer VERSION 0.2.0 LANGUAGES C CXX
-  DESCRIPTION "SimCLR pre-training of ResNets on HPC clusters")
+  DESCRIPTION "Self-supervised pre-training of image encoders on HPC clusters")
 
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)

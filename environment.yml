@@ -16,6 +16,7 @@ dependencies:
   - tomlplusplus
   - nlohmann_json
   - liblbfgs
+  - eigen
   - libjpeg-turbo
   - libpng
   - libexif

@@ -11,7 +11,7 @@ PyTorch runs channels-last with a fused optimizer, and keeps its freed memory. I
 compiled, in fp32 and, on a CPU that has bf16, under autocast. The faster mode then takes turns
 with us in that precision. Its peak memory is the lower of the two, with the default allocator.
 
-Run it with a Python that has PyTorch, on a quiet machine.
+Run it with a Python that has PyTorch and timm, on a quiet machine.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from pathlib import Path
 from measure import KEEP_FREED_MEMORY, SOURCE, Training, planned, run, run_peer, train
 
 JOBS = ["resnet18:32:64", "resnet50:96:32", "resnet34:75:27", "resnet18:96:64", "resnet50:224:8"]
+JOBS += ["vit_small:96:32", "vit_small:224:8"]
 
 
 def describe_cpu() -> tuple[str, bool]:
@@ -108,7 +109,7 @@ def report_steps(options: argparse.Namespace) -> None:
 def report_layers(options: argparse.Namespace) -> None:
     """Our passes include batch norm's sums and the ReLU's mask, which PyTorch does apart."""
     for precision in options.precisions:
-        choice = [f"--benchmark_filter=^{precision}/", "--benchmark_min_time=0.1"]
+        choice = [f"--benchmark_filter=^{precision}/resnet", "--benchmark_min_time=0.1"]
         program = [options.build / "benchmarks/cpu_operations", *choice, options.threads]
         results = json.loads(run([*program, "--benchmark_format=json"]).output)["benchmarks"]
         ours = {each["name"].removesuffix("/real_time"): each["real_time"] for each in results}

@@ -184,9 +184,11 @@ def assert_rounded_to_bf16(got, want):
 
 
 def assert_same_run(run, other):
-    """Bit for bit: weights, running statistics, momentum and log."""
+    """Bit for bit: weights, running statistics, momentum, any teacher, and log."""
     assert checkpoints(run)[-1].name == checkpoints(other)[-1].name
-    for group in ("model", "optimizer/first_moment"):
+    with h5py.File(checkpoints(run)[-1]) as file:
+        groups = ["model", "optimizer/first_moment", *({"teacher"} & file.keys())]
+    for group in groups:
         assert_close(tensors(run, group), tensors(other, group), 0)
     assert untimed_rows(run) == untimed_rows(other) != []
 

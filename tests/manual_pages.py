@@ -21,7 +21,10 @@ case $1 in
   export | inspect | pack) small= ;;
   doctor | embed | eval) ;;
   preview) small="$small --batch-size 8" ;;
-  *) small="$small --batch-size 8 --max-steps 1 --image-size 64 --width {width}" ;;
+  *)
+    small="$small --batch-size 8 --max-steps 1 --image-size 64 --width {width}"
+    case $* in *vit_* | *dinov2*) small="$small --heads 1 --depth 1 --prototypes 64" ;; esac
+    ;;
 esac
 exec '{program}' "$@" $small
 """

@@ -30,6 +30,23 @@ bool has_several_classes(const World& world, const Features& features) {
   return world.all_reduce_max(highest) > lowest_of_all;
 }
 
+FeatureBlock gather_readable_rows(const World& world, const Features& features) {
+  FeatureBlock all;
+  for (int64_t round = 0; round * world.size() < features.blocks(); ++round) {
+    const bool has_block = round < std::ssize(features.own);
+    for (const FeatureBlock& block :
+         world.all_gather(has_block ? features.own[round] : FeatureBlock())) {
+      for (int row = 0; row < block.rows(); ++row) {
+        if (block.labels[row] == kNoLabel) continue;
+        const auto first = block.values.begin() + int64_t{row} * features.width;
+        all.values.insert(all.values.end(), first, first + features.width);
+        all.labels.push_back(block.labels[row]);
+      }
+    }
+  }
+  return all;
+}
+
 FeatureReader::FeatureReader(EvalContext& context, const InferenceNetwork& network,
                              const ViewFormat& format, EvalData& data, LabelledImages list,
                              const Views& views)

@@ -34,6 +34,9 @@ struct Features {
 // Collective. Whether the images that could be read are of two classes or more.
 bool has_several_classes(const World& world, const Features& features);
 
+// Collective. In the order of the list, on every rank.
+FeatureBlock gather_readable_rows(const World& world, const Features& features);
+
 // On all ranks.
 class NonFiniteFeatures : public AgreedInputError {
  public:

@@ -16,9 +16,11 @@ AugmentParams centred(int height, int width, int crop_height, int crop_width) {
           .width = crop_width};
 }
 
-AugmentParams random_crop(double min_scale, RandomStream& random, int height, int width) {
+AugmentParams random_crop(const AugmentConfig& config, RandomStream& random, int height,
+                          int width) {
   for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = random.uniform(min_scale, 1) * height * width;
+    const double area =
+        random.uniform(config.crop_min_scale, config.crop_max_scale) * height * width;
     const double ratio = std::pow(kWidestRatio, random.uniform(-1, 1));
     AugmentParams params{.height = rounded(std::sqrt(area / ratio)),
                          .width = rounded(std::sqrt(area * ratio))};
@@ -58,16 +60,19 @@ Augment ViewFormat::operation(const Tensor& images, AugmentKind kind,
 // shift the others' random numbers.
 AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream random, int height,
                                     int width) {
-  AugmentParams params = random_crop(config.crop_min_scale, random, height, width);
+  AugmentParams params = random_crop(config, random, height, width);
+  params.key = random.key();
   params.flip = random.chance(config.flip_probability);
   params.vertical_flip = random.chance(config.vertical_flip_probability);
 
   params.jitter = random.chance(config.jitter_probability) && config.jitter_strength > 0;
-  const double spread = 0.8 * config.jitter_strength;
-  const auto factor = [&] {
+  const auto factor = [&](double share = 1) {
+    const double spread = 0.8 * config.jitter_strength * share;
     return static_cast<float>(random.uniform(std::max(0.0, 1 - spread), 1 + spread));
   };
-  for (float* each : {&params.brightness, &params.contrast, &params.saturation}) *each = factor();
+  params.brightness = factor();
+  params.contrast = factor();
+  params.saturation = factor(config.saturation_share);
   params.hue = static_cast<float>(0.2 * config.jitter_strength * random.uniform(-1, 1));
   for (int i = kJitterSteps - 1; i > 0; --i)
     std::swap(params.order[i], params.order[random.below(i + 1)]);
@@ -77,14 +82,17 @@ AugmentParams sample_augment_params(const AugmentConfig& config, RandomStream ra
   params.blur_sigma = random.chance(config.blur_probability) ? sigma : 0;
 
   // The rest come last, so they can be left out.
-  if (config.rotate == Rotate::kNone && config.jitters_colours()) return params;
+  if (config.rotate == Rotate::kNone && config.jitters_colours() &&
+      config.solarize_probability == 0)
+    return params;
   params.rotation = random_rotation(config.rotate, random.uniform());
-  if (config.jitters_colours() || !params.jitter) return params;
-  for (ChannelJitter& channel : params.channels) {
-    channel = config.jitter_channels == JitterChannels::kShared
-                  ? ChannelJitter{params.brightness, params.contrast}
-                  : ChannelJitter{factor(), factor()};
+  for (int c = 0; !config.jitters_colours() && c < kMaxChannels; ++c) {
+    const ChannelJitter drawn = config.jitter_channels == JitterChannels::kShared
+                                    ? ChannelJitter{params.brightness, params.contrast}
+                                    : ChannelJitter{factor(), factor()};
+    if (params.jitter) params.channels[c] = drawn;
   }
+  params.solarize = random.chance(config.solarize_probability);
   return params;
 }
 

@@ -51,6 +51,9 @@ struct AugmentConfig {
   double gray_probability = 0.2;
   double blur_probability = 0.5;
   bool reduce_jpegs = false;  // the crop may come from a JPEG that is decoded at a reduced scale
+  double crop_max_scale = 1;
+  double saturation_share = 1;  // of the spread that brightness and contrast have
+  double solarize_probability = 0;
 
   bool jitters_colours() const { return jitter_channels <= JitterChannels::kRgb; }
 };

@@ -57,6 +57,25 @@ ViewSample sample_views(Backend& backend, const Dataset& dataset, const BatchSou
   return sample;
 }
 
+ViewSample ViewSample::followed_by(const ViewSample& other) const {
+  ViewSample both = *this;
+  both.views += other.views;
+  const int64_t side = other.format.size;
+  for (int64_t view = 0; view < int64_t{other.views} * images; ++view) {
+    for (int y = 0; y < format.size; ++y) {
+      for (int x = 0; x < format.size; ++x) {
+        for (int c = 0; c < channels; ++c) {
+          const auto white = static_cast<float>((1 - format.mean[c]) / format.stddev[c]);
+          both.pixels.push_back(y < side && x < side
+                                    ? other.pixels[((view * side + y) * side + x) * channels + c]
+                                    : white);
+        }
+      }
+    }
+  }
+  return both;
+}
+
 int ContactSheet::most_images(const Dataset& dataset) {
   return sheet_images(squares_per_view(dataset.format().channels, dataset.spec().pixels.rgb));
 }

@@ -9,6 +9,9 @@
 namespace simclr {
 
 struct ViewSample {
+  // With the views of another group after its own, each in the corner of a square of this size.
+  ViewSample followed_by(const ViewSample& other) const;
+
   ViewFormat format;
   int images = 0;
   int views = 0;  // per image

@@ -11,10 +11,11 @@ ParamSpec per_filter(std::string name, const ParamSpec& weight, double value, bo
 
 }  // namespace
 
-ConvBn::ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride)
+ConvBn::ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride,
+               double first_scale)
     : stride_(stride),
       weights_(store.add(weight)),
-      gamma_(store.add(per_filter(norm + ".weight", weight, 1, true))),
+      gamma_(store.add(per_filter(norm + ".weight", weight, first_scale, true))),
       beta_(store.add(per_filter(norm + ".bias", weight, 0, true))),
       running_mean_(store.add(per_filter(norm + ".running_mean", weight, 0, false))),
       running_variance_(store.add(per_filter(norm + ".running_var", weight, 1, false))) {}
@@ -39,8 +40,7 @@ void ConvBn::convolve(const Context& context) const {
 
 NormFinalize ConvBn::finalize(const Context& context) const {
   const DeviceParameters& parameters = context.parameters;
-  const std::span<float> running =
-      context.recomputed ? parameters.discarded_running : parameters.running;
+  const std::span<float> running = context.running();
   return {.sums = sums_,
           .count = count(context),
           .gamma = gamma_.of(parameters.trained),

@@ -10,7 +10,8 @@ namespace simclr {
 // A layer that was planned by plan_fused() has no y; see kernels/ops/fused_norm.h.
 class ConvBn {
  public:
-  ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride = 1);
+  ConvBn(ParameterStore& store, const ParamSpec& weight, const std::string& norm, int stride = 1,
+         double first_scale = 1);
 
   Shape output_shape(Shape input) const { return shape_on(input).output(); }
   int64_t first_weight() const { return weights_.offset; }

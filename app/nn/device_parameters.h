@@ -6,9 +6,18 @@
 
 namespace simclr {
 
+// A copy in the back end's memory of constants that a module's passes read.
+template <class T = float>
+std::span<T> uploaded(Memory& memory, std::span<const std::type_identity_t<T>> values,
+                      Use use = Use::kActivations) {
+  const std::span<T> copy = memory.array<T>(use, std::ssize(values));
+  memory.backend().upload(std::as_writable_bytes(copy), std::as_bytes(values));
+  return copy;
+}
+
 class DeviceParameters {
  public:
-  // For inference there are only `trained` and `low_precision`.
+  // Only training has `gradients` and `discarded_running`.
   DeviceParameters(Memory& memory, const ParameterStore& store, bool for_training);
 
   void upload(const Weights& weights);

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "app/nn/architecture.h"
+#include "app/nn/column_norm.h"
 #include "app/nn/conv_block.h"
+#include "app/nn/head_config.h"
+#include "app/nn/linear_layers.h"
 
 namespace simclr {
 
@@ -16,11 +18,11 @@ struct Embeddings {
 
   int width = 0;  // padded
   std::span<float> values;
-  std::span<float> gradients;      // empty in inference
+  std::span<float> gradients;      // empty where there is no backward pass
   std::span<float> inverse_norms;  // one per row; if empty, the rows are not L2-normalised
 };
 
-// A head: hidden layers of Linear, batch norm and ReLU, and then a Linear layer.
+// A projector or a predictor: hidden layers, and then a Linear layer.
 //
 // The last bias is fused with the L2 normalisation, so forward() ends before it, and embed() adds
 // it. The output is fp32 at every precision, so its gradient has a buffer of its own, which
@@ -39,18 +41,33 @@ class Mlp final : public Module {
   void fold(Weights& weights) const override;
 
  private:
+  // Going backward, the gradient of `raw` takes the place of `out`.
+  struct GeluLayer {
+    LinearLayer linear;
+    Tensor x;
+    Tensor raw;
+    Tensor out;
+  };
+
   Tensor weight_matrix(const Context& context) const {
     return context.parameters.operand(weights_);
   }
+  void relu_layers_backward(const Context& context) const;
+  void gelu_layers_backward(const Context& context) const;
 
   bool ends_in_relu_;
-  std::vector<ConvBlock> hidden_;
+  std::vector<ConvBlock> relu_layers_;  // one of these two is empty
+  std::vector<GeluLayer> gelu_layers_;
   Slice weights_;
-  Slice bias_;
+  std::optional<Slice> bias_;
+  std::optional<ColumnNorm> norm_;
 
   Tensor last_input_;
   Tensor projection_;
   Tensor projection_gradient_;
+  Tensor gelu_again_;                 // what the backward pass makes again, and does not need
+  std::span<const float> zero_bias_;  // these two stand in for a bias that there is not
+  std::span<float> unused_gradient_;
 };
 
 }  // namespace simclr

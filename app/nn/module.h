@@ -26,6 +26,7 @@ struct Context {
   // This rank has no share in the pass. It runs other views, so that it takes part in the
   // collectives, and adds nothing to them.
   bool idle = false;
+  std::span<const AugmentParams> view_params;  // in training, one for each view
 
   // The part of a buffer, planned for the largest pass, that this one uses.
   Tensor used(Tensor tensor) const {
@@ -35,6 +36,11 @@ struct Context {
   // The same of bytes that were planned for `tensor`.
   std::span<uint8_t> used(std::span<uint8_t> bytes, const Tensor& tensor) const {
     return bytes.first(bytes.size() / tensor.shape.n * views);
+  }
+
+  // Where batch norm's running statistics go.
+  std::span<float> running() const {
+    return recomputed ? parameters.discarded_running : parameters.running;
   }
 
   void leave_out_if_idle(std::span<double> sums) const {
@@ -49,8 +55,10 @@ struct Context {
 enum class Mode : uint8_t {
   kTraining,
   kCheckpointing,  // training, with activation checkpointing
+  kNoGrad,         // a teacher's: batch norm as in training, but no backward pass
   kInference,      // on weights that have been through Module::fold
 };
+constexpr bool has_backward(Mode mode) { return mode < Mode::kNoGrad; }
 
 // Called with an offset when the gradients from there to the end are complete.
 using GradientsReady = std::function<void(int64_t first_weight)>;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/nn/mlp.h"
+#include "app/nn/projection_head.h"
 
 namespace simclr {
 
@@ -9,18 +9,24 @@ namespace simclr {
 struct Network {
   explicit Network(const Architecture& architecture)
       : encoder(architecture.make_encoder(store)),
-        head(store, "head", encoder->features(), architecture.head),
+        head(store, encoder->features(), architecture),
         channels(architecture.channels) {}
 
   void plan(Memory& memory, int most_views, int view_size, Mode mode) {
-    views = memory.tensor(Use::kInput, {most_views, view_size, view_size, view_channels(channels)});
+    plan(memory,
+         memory.tensor(Use::kInput, {most_views, view_size, view_size, view_channels(channels)}),
+         mode);
+  }
+  // On views that it may share with another network.
+  void plan(Memory& memory, const Tensor& input, Mode mode) {
+    views = input;
     features = encoder->plan(memory, views, mode);
     head.plan(memory, features, mode);
   }
 
   ParameterStore store;
   std::unique_ptr<Encoder> encoder;
-  Mlp head;
+  ProjectionHead head;
   int channels;
   Tensor views;  // the caller fills this before a pass
   Tensor features;

@@ -12,6 +12,9 @@ Shape unpadded(const ParamSpec& spec) {
   const auto size = [&](size_t axis) {
     return axis < spec.torch_shape.size() ? static_cast<int>(spec.torch_shape[axis]) : 1;
   };
+  const int rest = size(1) * size(2) * size(3);
+  if (spec.layout == TensorLayout::kMatrix) return {size(0), 1, 1, rest};
+  if (spec.layout == TensorLayout::kVector) return {size(0) * rest, 1, 1, 1};
   return {size(0), size(2), size(3), size(1)};
 }
 
@@ -59,12 +62,12 @@ void Parameter::from_torch(const NamedTensor& source, std::span<float> flat) con
 Slice ParameterStore::add(ParamSpec spec) {
   Shape stored = unpadded(spec);
   stored.n = padded_channels(stored.n);
-  if (spec.torch_shape.size() > 1)
+  if (spec.torch_shape.size() > 1 && spec.layout != TensorLayout::kVector)
     stored.c = spec.stored_inputs > 0 ? spec.stored_inputs : padded_channels(stored.c);
   int64_t& end = spec.trainable ? trained_count_ : running_count_;
   const Slice slice{end, stored};
   end += stored.elements();
-  tensors_.push_back({std::move(spec), slice});
+  tensors_.push_back({std::move(spec), slice, part_, layer_});
   return slice;
 }
 
@@ -90,7 +93,10 @@ Weights ParameterStore::initial_weights(uint64_t seed) const {
   for (const Parameter& tensor : tensors_) {
     RandomStream random(seed, Purpose::kWeights, number++);
     const std::span<float> flat = tensor.buffer_in(weights);
-    in_torch_order(tensor, [&](int64_t i) { flat[i] = sample(tensor.init, random); });
+    int64_t index = 0;
+    in_torch_order(tensor, [&](int64_t i) {
+      flat[i] = tensor.formula ? tensor.formula(index++) : sample(tensor.init, random);
+    });
   }
   return weights;
 }

@@ -2,6 +2,7 @@
 // forward pass, so the gradients that a backward pass has finished are always a tail.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -22,14 +23,28 @@ struct Init {
   double scale = 0;  // the value, the standard deviation or the bound
 };
 
+// How a tensor lies in the flat buffers.
+enum class TensorLayout : uint8_t {
+  kChannelsLast,  // [out], [out, in] or [out, in, height, width], with `in` moved to the end
+  kMatrix,        // in PyTorch's order, with all axes but the first as one `in`
+  kVector,        // in PyTorch's order, with all axes as one `out`
+};
+
 struct ParamSpec {
-  std::string name;                  // in PyTorch's state_dict
-  std::vector<int64_t> torch_shape;  // [out], [out, in] or [out, in, height, width]
+  std::string name;  // in PyTorch's state_dict
+  std::vector<int64_t> torch_shape;
   Init init;
   bool decay = false;     // weight decay and LARS apply
   bool trainable = true;  // or else it is a buffer, such as a running mean
   int stored_inputs = 0;  // what `in` is padded to, if not a multiple of 8
+  TensorLayout layout = TensorLayout::kChannelsLast;
+  bool is_embedding = false;  // of a token or of positions
+  bool is_fixed = false;      // it keeps its first values
+  // In place of `init`: the value at an index, in PyTorch's order.
+  std::function<float(int64_t)> formula;
 };
+
+enum class Part : uint8_t { kEncoder, kProjector, kPredictor, kPrototypes };
 
 // PyTorch's nn.Linear starts uniformly within 1 / sqrt(inputs).
 ParamSpec linear_weight(const std::string& module, int outputs, int inputs);
@@ -57,8 +72,9 @@ struct Weights {
 
 struct Parameter : ParamSpec {
   Slice slice;
+  Part part = Part::kEncoder;
+  int layer = 0;  // the stem's is 0, each block has the next, and the head has the last
 
-  bool in_head() const { return name.starts_with("head."); }
   template <class HostWeights>
   auto buffer_in(HostWeights& weights) const {
     return std::span(trainable ? weights.trained : weights.running);
@@ -73,6 +89,12 @@ struct Parameter : ParamSpec {
 class ParameterStore {
  public:
   Slice add(ParamSpec spec);
+  // For the tensors that are added from here on.
+  void begin_part(Part part) { part_ = part; }
+  void begin_layer(Part part = Part::kEncoder) {
+    part_ = part;
+    ++layer_;
+  }
 
   const std::vector<Parameter>& tensors() const { return tensors_; }
   const Parameter* find(std::string_view name) const;
@@ -90,6 +112,8 @@ class ParameterStore {
   std::vector<Parameter> tensors_;
   int64_t trained_count_ = 0;
   int64_t running_count_ = 0;
+  Part part_ = Part::kEncoder;
+  int layer_ = 0;
 };
 
 }  // namespace simclr

@@ -21,8 +21,10 @@ ParamSpec conv_weight(const std::string& module, int filters, int channels, int 
 
 class ResNet final : public Encoder {
  public:
-  ResNet(ParameterStore& store, const ResNetDepth& depth, int inputs, int width, Stem stem)
+  ResNet(ParameterStore& store, const ResNetDepth& depth, int inputs, int width, Stem stem,
+         bool zeroes_last_norms)
       : bottleneck_(depth.bottleneck),
+        zeroes_last_norms_(zeroes_last_norms),
         pools_(stem != Stem::kCifar),
         width_(width),
         channels_(width) {
@@ -89,13 +91,15 @@ class ResNet final : public Encoder {
  private:
   // As in torchvision, a bottleneck strides in its 3x3 convolution.
   void add_block(ParameterStore& store, const std::string& name, int width, int stride) {
+    store.begin_layer();
     const int inputs = channels_;
     std::vector<ConvBn> layers;
     const auto add_layer = [&](int filters, int size, int layer_stride) {
       const size_t number = layers.size() + 1;
+      const bool starts_at_zero = zeroes_last_norms_ && number == (bottleneck_ ? 3 : 2);
       layers.emplace_back(
           store, conv_weight(fmt::format("{}.conv{}", name, number), filters, channels_, size),
-          fmt::format("{}.bn{}", name, number), layer_stride);
+          fmt::format("{}.bn{}", name, number), layer_stride, starts_at_zero ? 0 : 1);
       channels_ = filters;
     };
     if (bottleneck_) add_layer(width, 1, 1);
@@ -116,7 +120,7 @@ class ResNet final : public Encoder {
     if (role == ConvBlock::kInnerGradient) return 1;
     if (role == ConvBlock::kOutGradient) return 2;
     if (mode_ == Mode::kTraining) return 0;
-    if (mode_ == Mode::kInference) return role == ConvBlock::kOut ? 2 : 1;
+    if (!has_backward(mode_)) return role == ConvBlock::kOut ? 2 : 1;
     if (role == ConvBlock::kOut) return 0;
     return role == ConvBlock::kFirstRaw ? 2 : 1;
   }
@@ -146,6 +150,7 @@ class ResNet final : public Encoder {
   }
 
   bool bottleneck_;
+  bool zeroes_last_norms_;
   bool pools_;  // in its stem
   int width_;
   int channels_;  // of the last block
@@ -160,7 +165,8 @@ class ResNet final : public Encoder {
 std::unique_ptr<Encoder> make_resnet(ParameterStore& store, const Architecture& architecture) {
   return std::make_unique<ResNet>(
       store, *std::ranges::find(kResNetDepths, architecture.name(), &ResNetDepth::name),
-      architecture.channels, architecture.width, architecture.stem);
+      architecture.channels, architecture.width, architecture.stem,
+      architecture.zero_init_residual);
 }
 
 }  // namespace simclr

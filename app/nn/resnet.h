@@ -9,6 +9,9 @@
 
 namespace simclr {
 
+inline constexpr int kUsualResNetWidth = 64;
+inline constexpr int kWidestResNet = 1024;
+
 struct ResNetDepth {
   std::string_view name;
   std::array<int, 4> blocks;  // per stage

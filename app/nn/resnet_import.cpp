@@ -1,7 +1,6 @@
 #include "app/nn/resnet_import.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <optional>
@@ -15,13 +14,8 @@
 namespace simclr {
 namespace {
 
-using Tensors = std::map<std::string, NamedTensor>;
-using Words = std::initializer_list<std::string_view>;
-
 constexpr int kStages = 4;
 constexpr std::string_view kFirstOfStage = ".0.conv1.weight";
-
-std::string_view module_of(std::string_view name) { return name.substr(0, name.find('.')); }
 
 // Of a child of an nn.Sequential.
 std::optional<int> index_of(std::string_view module) {
@@ -30,55 +24,15 @@ std::optional<int> index_of(std::string_view module) {
   return std::stoi(std::string(module));
 }
 
-// Words are runs of letters. One of `words` that ends in * stands for all that begin so.
-bool has_word(std::string_view name, Words words) {
-  std::string word;
-  for (const char letter : lower_case(name) + '.') {
-    if (letter >= 'a' && letter <= 'z') {
-      word += letter;
-      continue;
-    }
-    for (const std::string_view each : words) {
-      if (each.ends_with('*') ? word.starts_with(each.substr(0, each.size() - 1)) : word == each)
-        return true;
-    }
-    word.clear();
-  }
-  return false;
-}
-
 // Modules that reweight or pool the feature map. Many are made of linear layers, as a head is.
 bool names_attention(std::string_view module) {
   return has_word(module, {"se", "squeeze*", "att", "attn*", "attention*", "cbam", "eca", "gate*",
                            "nonlocal", "gem", "pool*", "avgpool", "maxpool", "blur*"});
 }
 
-// What reads the features, and the state of a loss or of a training loop.
-bool names_head(std::string_view module) {
-  return has_word(
-      module, {"fc",    "head*",      "classif*",  "cls",     "linear", "logit*", "proj*", "pred*",
-               "mlp",   "prototype*", "neck",      "decoder", "aux*",   "queue",  "bank",  "center",
-               "temp*", "loss*",      "criterion", "optim*",  "step*",  "epoch*"});
-}
-
 bool names_encoder_part(std::string_view module) {
   return module.starts_with("layer") || names_attention(module) ||
          has_word(module, {"conv", "bn", "norm*", "stem", "relu", "act"});
-}
-
-// The buffers of a Normalize module, or a batch norm over the colours.
-bool normalizes_pixels(const NamedTensor& tensor, int64_t channels) {
-  const int64_t count = std::ssize(tensor.values);
-  return (count == 3 || count == channels || (count == 1 && !has_word(tensor.name, {"running"}))) &&
-         has_word(tensor.name, {"mean*", "std*", "mu", "sigma"}) && !names_head(tensor.name);
-}
-
-// A convolution from a few channels to those that the encoder takes, or a norm's scale for them.
-bool adapts_pixels(const NamedTensor& tensor, int64_t channels) {
-  const std::vector<int64_t>& shape = tensor.shape;
-  const bool is_layer = shape.size() == 4 ? shape[1] <= kMaxChannels
-                                          : shape.size() == 1 && tensor.name.ends_with("weight");
-  return is_layer && shape[0] == channels && !names_head(tensor.name);
 }
 
 struct FoundEncoder {
@@ -111,7 +65,9 @@ std::vector<FoundEncoder> ranked_encoders(const Tensors& tensors, Console& conso
   if (encoders.empty()) {
     throw InputError(
         "it has no layer1.0.conv1.weight, nor 4.0.conv1.weight as an nn.Sequential would, so it is "
-        "not a ResNet under torchvision's or timm's names");
+        "not a ResNet under torchvision's or timm's names. Nor is it a ViT under timm's or "
+        "transformers' names, which has blocks.0.attn.qkv.weight or "
+        "encoder.layer.0.attention.attention.query.weight");
   }
   std::stable_partition(encoders.begin(), encoders.end(), [](const FoundEncoder& encoder) {
     return !encoder.prefix.ends_with("encoder_k.") &&
@@ -186,25 +142,6 @@ std::set<std::string_view> find_heads(const Tensors& tensors, int features, int 
   return heads;
 }
 
-std::optional<std::string> why_unfit(const NamedTensor& tensor, const Parameter& place) {
-  if (tensor.values.empty()) return "is empty, or not of fp32, fp16, bf16 or fp64";
-  if (tensor.shape != place.torch_shape) {
-    return fmt::format("has shape [{}], not [{}]", fmt::join(tensor.shape, ", "),
-                       fmt::join(place.torch_shape, ", "));
-  }
-  if (!all_finite(tensor)) return "is not finite";
-  if (place.name.ends_with(".running_var") && std::ranges::min(tensor.values) < 0)
-    return "is negative";
-  return std::nullopt;
-}
-
-std::string first_few(std::span<const std::string> problems) {
-  const size_t shown = std::min<size_t>(problems.size(), 5);
-  return fmt::format(
-      "{}{}", fmt::join(problems.first(shown), "; "),
-      shown < problems.size() ? fmt::format("; and {} more", problems.size() - shown) : "");
-}
-
 }  // namespace
 
 ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
@@ -233,8 +170,8 @@ ImportedResNet::ImportedResNet(Safetensors file, Console& console) {
   for (auto& [name, tensor] : file.tensors) {
     if (name.ends_with("num_batches_tracked")) continue;
     if (!name.starts_with(prefix)) {
-      if (normalizes_pixels(tensor, channels) || adapts_pixels(tensor, channels) ||
-          name.ends_with("gem.p") || name.ends_with("pool.p") || comes_before(name, prefix))
+      if (changes_pixels(tensor, channels) || name.ends_with("gem.p") || name.ends_with("pool.p") ||
+          comes_before(name, prefix))
         upstream_.push_back(name);
     } else if (!holds_another_encoder(module_of(own_name(name)))) {
       tensors_[own_name(name)] = std::move(tensor);
@@ -312,32 +249,8 @@ std::vector<std::string> ImportedResNet::unexpected(const ParameterStore& store,
 
 Weights ImportedResNet::weights(const Architecture& architecture, bool with_head) const {
   const ParameterStore store = parameters_of(architecture);
-  std::vector<std::string> extra = unexpected(store, architecture.features());
-  for (std::string& name : extra) name += " is unexpected";
-  std::vector<std::string> unfit;
-  for (const Parameter& place : store.tensors()) {
-    if (place.in_head() && !with_head) continue;
-    const auto found = tensors_.find(place.name);
-    if (found == tensors_.end()) {
-      unfit.push_back(place.name + " is missing");
-    } else if (const std::optional<std::string> why = why_unfit(found->second, place)) {
-      unfit.push_back(found->second.name + " " + *why);
-    }
-  }
-  if (!extra.empty() || !unfit.empty()) {
-    throw InputError(fmt::format(
-        "it is nearest to {} of width {}, but {}{}{}{}", architecture.name(), architecture.width,
-        first_few(extra), extra.empty() || unfit.empty() ? "" : "; ", first_few(unfit),
-        unfit.empty() ? ". The features would be wrong without a tensor that they depend on. If "
-                        "they do not, or if --mean and --std can stand for it, save the file "
-                        "without it"
-                      : ""));
-  }
-  Weights weights = store.zeros();
-  for (const Parameter& place : store.tensors()) {
-    if (with_head || !place.in_head())
-      place.from_torch(tensors_.at(place.name), place.buffer_in(weights));
-  }
+  Weights weights = checked_weights(tensors_, unexpected(store, architecture.features()),
+                                    architecture, with_head);
   weights.batches_tracked = batches_tracked_;
   return weights;
 }

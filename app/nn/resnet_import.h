@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/cli/console.h"
-#include "app/nn/architecture.h"
+#include "app/nn/foreign_tensors.h"
 #include "io/run/safetensors.h"
 
 namespace simclr {
@@ -23,9 +23,7 @@ class ImportedResNet {
  private:
   std::vector<std::string> unexpected(const ParameterStore& store, int features) const;
 
-  // Those under the prefix, by torchvision's names. Each keeps the file's as its own `name`, and
-  // one of a type that is not read has no values.
-  std::map<std::string, NamedTensor> tensors_;
+  Tensors tensors_;                    // those under the prefix, by torchvision's names
   std::vector<std::string> upstream_;  // outside the prefix, and applied to the encoder's input
   int64_t batches_tracked_ = 0;
   int pool_index_ = -1;          // in an nn.Sequential, the place after the last stage

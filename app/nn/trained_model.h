@@ -20,9 +20,25 @@ struct TrainedModel {
   bool was_rgb = false;  // its stem has been adapted to other channels
 };
 
-// Throws InputError.
+// Whether a folder is laid out as those on the Hugging Face Hub are.
+bool is_model_folder(const std::filesystem::path& path);
+
+// From such a folder or a file. A ViT's `heads` are 0 where neither says. Throws InputError.
 TrainedModel import_model(const std::filesystem::path& path, Console& console);
 
+// Applies the options of VitConfig::declare_unseen, whose values are in `given`, and guesses the
+// number of heads if it is still not known. Throws InputError.
+void settle_unseen(TrainedModel& model, const OptionSet& options, const VitConfig& given,
+                   Console& console);
+
+// For a size that nobody chose, and that is far under the one that a trained ViT is made for.
+void warn_of_small_views(Console& console, const Architecture& trained, int view_size);
+
+// The Python expression for the timm model that a ViT's export belongs in. A wrong one, with
+// another number of heads, would load it without an error.
+std::string timm_constructor(const Architecture& architecture);
+
+// The head is the projector, without a predictor or prototypes.
 void export_model(const std::filesystem::path& path, const TrainedModel& model, bool with_head);
 
 }  // namespace simclr

@@ -4,9 +4,12 @@
 
 namespace simclr {
 
-// What the objectives on the tiled contrastive loss share: two views per image, and negatives from
-// all ranks. Each rank gathers all unit vectors, and then every row's logsumexp, which is enough
-// for the exact gradient of its own rows. kernels/ops/contrastive.h has the formula.
+// What the objectives on the tiled contrastive loss share: negatives from all ranks. Each rank
+// gathers all unit vectors, and then every row's logsumexp, which is enough for the exact gradient
+// of its own rows. kernels/ops/contrastive.h has the formula.
+//
+// The loss takes rows in pairs. Local crops are further pairs that have their image's number as a
+// label, so all views of an image are each other's positives.
 class ContrastiveLoss : public Objective {
  public:
   struct Variant {
@@ -23,6 +26,9 @@ class ContrastiveLoss : public Objective {
   void forward_backward(const LossContext& context) const override;
 
  private:
+  int views_per_image() const { return 2 + config_.views.local_crops; }
+  std::vector<int32_t> image_of_each_pair(const BatchShares& shares) const;
+
   ObjectiveConfig config_;
   Variant variant_;
 

@@ -15,7 +15,11 @@ struct Dcl final : ContrastiveLoss {
 }  // namespace
 
 ObjectiveEntry dcl_objective() {
-  return {"dcl", "decoupled contrastive learning", make_objective<Dcl>, {{"temperature", "0.1"}}};
+  return {.name = "dcl",
+          .summary = "decoupled contrastive learning",
+          .make = make_objective<Dcl>,
+          .defaults = {{"temperature", "0.1"}},
+          .takes_local_crops = true};
 }
 
 }  // namespace simclr

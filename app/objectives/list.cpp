@@ -1,4 +1,4 @@
-// The list of objectives, and their options.
+// The list of objectives.
 #include <fmt/format.h>
 
 #include "app/objectives/objective.h"
@@ -8,6 +8,11 @@
   X(simclr)                  \
   X(dcl)                     \
   X(supcon)                  \
+  X(mocov3)                  \
+  X(byol)                    \
+  X(vicreg)                  \
+  X(barlow)                  \
+  X(dino)                    \
   X(cross_entropy)
 
 namespace simclr {
@@ -46,18 +51,9 @@ std::string describe_objectives() {
   std::string text;
   for (const ObjectiveEntry& entry :
        std::span(all_objectives()).first(all_objectives().size() - 1)) {
-    text += fmt::format("{} is {}", entry.name, entry.summary);
-    const char* separator = "; it defaults to";
-    for (const auto& [option, value] : entry.defaults)
-      text += fmt::format("{} {} {}", std::exchange(separator, ","), option, value);
-    text += ". ";
+    text += fmt::format("{} is {}. ", entry.name, entry.summary);
   }
-  return text;
-}
-
-void LossOptions::declare(OptionSet& options) {
-  options.number("temperature", temperature, at_least(1e-4, 1e4),
-                 "Temperature of the contrastive loss");
+  return text + "Each has its own defaults for other options, which a job's first lines show. ";
 }
 
 }  // namespace simclr

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <memory>
 
-#include "app/loader/augmentation.h"
+#include "app/loader/view_options.h"
 #include "app/nn/mlp.h"
 
 namespace simclr {
@@ -14,15 +14,47 @@ struct LossOptions {
   void declare(OptionSet& options);
 
   double temperature = 0.2;
+  double teacher_momentum = 0.996;
+  double teacher_temperature = 0.04;
+  double teacher_warmup_epochs = 0;
+  double invariance_weight = 1;
+  double variance_weight = 0;
+  double covariance_weight = 0;
 };
 
 // What an objective is made from.
 struct ObjectiveConfig {
+  std::vector<ViewGroup> view_groups() const { return views.groups(view_size, augment); }
+
   LossOptions loss;
   int batch_size = 0;  // over all ranks
   int outputs = 0;     // of the head, without padding
   int view_size = 0;
   AugmentConfig augment;
+  ViewOptions views;
+  int prototypes = 0;
+  int epochs = 1;
+};
+
+// Values of a metric at which the model has learned nothing, so that staying there deserves a
+// warning.
+struct Collapse {
+  size_t metric = 0;
+  double value = 0;
+  double below = 0;  // how far a mean may lie under the value, and over it
+  double above = 0;
+  std::string state;  // as in "the loss has stayed at chance"
+  std::string cures;  // follows "If that lasts, "
+};
+
+// A loss that is within this fraction of chance, or over it.
+Collapse loss_at_chance(double chance, std::string_view formula, double margin);
+
+// A moving average of the encoder and the projector, which embeds the first view group.
+struct TeacherSpec {
+  bool starts_as_copy = true;  // or else from a random draw of its own, unless there is --init
+  bool moves_first = false;    // before a step's forward pass, and not after its update
+  bool is_evaluated = false;   // and exported, in the student's place
 };
 
 struct ObjectiveSpec {
@@ -30,12 +62,9 @@ struct ObjectiveSpec {
   Purpose random_purpose = Purpose::kViews;
   bool normalizes = false;  // embeddings are L2-normalised
   bool needs_labels = false;
+  std::optional<TeacherSpec> teacher;
   std::vector<std::string> metrics{"loss", "top1"};  // their names in the log; the loss is first
-
-  // The loss of a model that has learned nothing, if staying there deserves a warning.
-  double chance_loss = NAN;
-  std::string chance_formula;
-  double chance_margin = 0.01;  // a loss within this fraction of it counts as at chance
+  std::vector<Collapse> collapses;
   std::string divergence_advice = "Lower --lr";
 };
 
@@ -43,7 +72,8 @@ struct ObjectiveSpec {
 // current values.
 struct StepScalars {
   UpdateScalars optimizer;
-  float objective[4]{};  // NOLINT(*-c-arrays): the host takes addresses in the device's copy
+  float teacher_rate = 0;  // 1 - its momentum
+  float objective[4]{};    // NOLINT(*-c-arrays): the host takes addresses in the device's copy
 };
 
 // Rank r owns images [bounds[r], bounds[r + 1]) of a global batch.
@@ -51,6 +81,7 @@ struct BatchShares {
   int images() const { return static_cast<int>(bounds.back()); }
   int first() const { return static_cast<int>(bounds[rank]); }
   int owned() const { return static_cast<int>(bounds[rank + 1] - bounds[rank]); }
+  int most_owned() const { return static_cast<int>(bounds[1]); }
   int ranks() const { return static_cast<int>(bounds.size()) - 1; }
   // The bounds of an all-gather of so many values per image.
   std::vector<int64_t> scaled(int64_t values) const {
@@ -58,6 +89,8 @@ struct BatchShares {
     for (int64_t& bound : result) bound *= values;
     return result;
   }
+  // Throws InputError.
+  void require_image_on_each_rank() const;
 
   std::vector<int64_t> bounds;
   int rank = 0;
@@ -67,9 +100,18 @@ struct BatchShares {
 struct LossBuffers {
   // For each view group, this rank's rows. A rank that owns no image still has those of one.
   std::vector<Embeddings> embeddings;
-  std::span<const double> totals;       // for each metric, its sum over all ranks
+  std::span<const double> totals;       // sums over all ranks, from which the metrics follow
   double terms = 0;                     // in each of those sums
   std::span<const float> unit_vectors;  // of all ranks, for the log's embedding_spread; or empty
+  Embeddings targets;                   // the teacher's rows
+};
+
+// The tensors of a head's Prototypes.
+struct PrototypeTensors {
+  std::span<const float> student;
+  std::span<const float> teacher;
+  std::span<float> center;
+  std::span<float> gradient;  // out: this rank's share of the student's
 };
 
 struct LossContext {
@@ -78,6 +120,7 @@ struct LossContext {
   std::span<const int32_t> labels;  // of this rank's images, if they are needed; negative for none
   const StepScalars* scalars = nullptr;
   const UpdateState* state = nullptr;  // for its loss scale; null if no gradient is wanted
+  PrototypeTensors prototypes;
 };
 
 class Objective {
@@ -94,14 +137,29 @@ class Objective {
   // Those are of the mean loss over all ranks, times the loss scale: ranks' parameter gradients are
   // summed, never averaged.
   virtual void forward_backward(const LossContext& context) const = 0;
+  // From the host's copy of the totals. Unless it is overridden, each total is one metric's sum.
+  virtual std::vector<double> metrics(std::span<const double> totals, double terms) const;
 };
 
+// Options, as a user would type them.
+using Defaults = std::vector<std::pair<std::string_view, std::string>>;
+
 struct ObjectiveEntry {
+  // Of all three lists, for an encoder of this kind.
+  Defaults defaults_for(bool is_vit) const;
+  bool has_default(std::string_view option) const;
+  // An option that only some objectives read is read by those that have a default for it.
+  bool ignores(std::string_view option) const;
+
   std::string_view name;
   std::string_view summary;  // for --help
   std::unique_ptr<Objective> (*make)(const ObjectiveConfig&);
-  // Options, as a user would type them, whose defaults differ from SimCLR's.
-  std::vector<std::pair<std::string_view, std::string>> defaults;
+  // Those that differ from SimCLR's: for any encoder, for a ResNet and for a ViT.
+  Defaults defaults;
+  Defaults resnet_defaults;
+  Defaults vit_defaults;
+  HeadStyle head;
+  bool takes_local_crops = false;
 };
 
 template <class Concrete>
@@ -115,7 +173,7 @@ const ObjectiveEntry& objective_entry(ObjectiveId id);
 // By ObjectiveId. The last is fine-tuning's cross-entropy, which --objective does not offer.
 std::span<const std::string_view> objective_names();
 ObjectiveId fine_tuning_objective();
-// For --help: what each objective that it offers is, and the defaults that it changes.
+// For --help: what each objective that it offers is.
 std::string describe_objectives();
 
 }  // namespace simclr

@@ -12,6 +12,12 @@ struct SimClr final : ContrastiveLoss {
 
 }  // namespace
 
-ObjectiveEntry simclr_objective() { return {"simclr", "the NT-Xent loss", make_objective<SimClr>}; }
+ObjectiveEntry simclr_objective() {
+  return {.name = "simclr",
+          .summary = "the NT-Xent loss",
+          .make = make_objective<SimClr>,
+          .defaults = {{"temperature", "0.2"}},
+          .takes_local_crops = true};
+}
 
 }  // namespace simclr

@@ -32,6 +32,13 @@ class RandomStream {
   }
   bool chance(double probability) { return uniform() < probability; }
 
+  // A seed for draws that a kernel makes. It is no part of the stream, and does not advance it.
+  uint64_t key() const {
+    r123::Philox4x64::ctr_type last = counter_;
+    last[0] = ~uint64_t{0};
+    return r123::Philox4x64()(last, key_)[0];
+  }
+
   float normal() {
     const float radius = std::sqrt(-2 * std::log(static_cast<float>(1 - uniform())));
     return radius * std::cos(static_cast<float>(2 * std::numbers::pi * uniform()));

@@ -63,13 +63,13 @@ BatchSource training_batches(const TrainConfig& config, const ObjectiveSpec& obj
 }
 
 ViewSample first_views(Backend& backend, const TrainConfig& config, const Dataset& dataset,
-                       int images) {
+                       int images, int group) {
   std::vector<int64_t> positions(std::min(images, config.batch_size));
   std::iota(positions.begin(), positions.end(), 0);
   BatchSource source =
       training_batches(config, config.make_objective()->spec(), {dataset}, std::move(positions));
   source.with_labels = false;
-  return sample_views(backend, dataset, source, config.format);
+  return sample_views(backend, dataset, source, config.format, group);
 }
 
 }  // namespace simclr

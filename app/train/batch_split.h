@@ -45,8 +45,8 @@ struct BatchSplit {
 BatchSource training_batches(const TrainConfig& config, const ObjectiveSpec& objective,
                              const Subset& data, std::vector<int64_t> positions);
 
-// The first view group of the first step, for at most so many images.
+// One view group of the first step, for at most so many images.
 ViewSample first_views(Backend& backend, const TrainConfig& config, const Dataset& dataset,
-                       int images);
+                       int images, int group = 0);
 
 }  // namespace simclr

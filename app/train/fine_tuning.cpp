@@ -51,7 +51,7 @@ void check_fit(const EvalContext& context, const Subset& data, const TrainConfig
 Start find_start(const TrainedModel& initial, const TrainConfig& config, const Subset& data,
                  RunRecords* records) {
   Weights weights = parameters_of(config.architecture).zeros();
-  copy_weights(initial, false, weights);
+  copy_weights(initial, config.architecture, false, weights);
   if (records == nullptr) return {{.config = config, .weights = std::move(weights)}};
 
   SavedState state = new_state(config, data, &weights);

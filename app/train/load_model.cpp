@@ -13,10 +13,13 @@ namespace fs = std::filesystem;
 TrainedModel load_model(const fs::path& path, Console& console) {
   if (!path_exists(path)) {
     throw InputError(
-        fmt::format("{} does not exist; give a run folder, a checkpoint or a .safetensors file",
+        fmt::format("{} does not exist; give a run folder, a checkpoint, a .safetensors file or a "
+                    "downloaded Hugging Face folder",
                     path.string()));
   }
   std::optional<SavedState> state;
+  if (is_folder(path) && RunFolder(path).checkpoints().empty() && is_model_folder(path))
+    return import_model(path, console);
   if (is_folder(path)) {
     std::vector<fs::path> damaged;
     state = load_newest_state(RunFolder(path), console, damaged);
@@ -28,10 +31,12 @@ TrainedModel load_model(const fs::path& path, Console& console) {
   } else {
     return import_model(path, console);
   }
+  const bool is_teacher = state->config.teacher().value_or(TeacherSpec{}).is_evaluated;
+  const Architecture architecture = state->config.architecture.trained();
   TrainedModel model{
-      .architecture = state->config.architecture,
+      .architecture = is_teacher ? architecture.teacher() : architecture,
       .format = state->config.format,
-      .weights = std::move(state->weights),
+      .weights = std::move(is_teacher ? state->teacher : state->weights),
       .head_is_classifier = state->config.objective == fine_tuning_objective(),
       .data = trained_on(state->data_record,
                          is_folder(path) ? RunFolder(path).checkpoint(state->step) : path)};

@@ -71,8 +71,8 @@ Run::Loop::Request Run::Loop::validate_if_due(Request least_stop) {
   struct Interrupted : std::exception {};
   Request request = kCarryOn;
   const auto validate = [&] {
-    context_.monitor->validate(run_.model_->parameters, context_.records, run_.step(),
-                               run_.steps_per_epoch(), [&] {
+    context_.monitor->validate(*run_.model_, context_.records, run_.step(), run_.steps_per_epoch(),
+                               [&] {
                                  request = agreed_request();
                                  if (request >= least_stop) throw Interrupted();
                                });

@@ -69,6 +69,7 @@ void Monitor::recall(const RunRecords* records, int64_t step) {
       last_step_ = row.step;
       for (const auto& [name, value] : row.values) {
         if (name == "knn_top1") accuracies_.emplace_back(row.step, value);
+        if (name == "effective_rank") ranks_.emplace_back(row.step, value);
       }
     }
   });
@@ -85,14 +86,17 @@ bool Monitor::is_due(int64_t step, int64_t steps_per_epoch, int64_t end_step) co
          (step == end_step || options_.validation.is_due(step, steps_per_epoch));
 }
 
-void Monitor::validate(const DeviceParameters& parameters, RunRecords* records, int64_t step,
+void Monitor::validate(const Model& model, RunRecords* records, int64_t step,
                        int64_t steps_per_epoch, std::function<void()> check_stop) {
   if (!context_ || !validator_) throw std::logic_error("a validation was not prepared");
   context_->check_stop = std::move(check_stop);
   Weights weights;
-  if (world_.is_root()) weights = parameters.download();
+  Weights teacher;
+  if (world_.is_root()) weights = model.parameters.download();
+  if (world_.is_root() && model.teacher) teacher = model.teacher->download();
   world_.broadcast(weights);
-  const Validation result = validator_->run(weights, step, steps_per_epoch);
+  world_.broadcast(teacher);
+  const Validation result = validator_->run(weights, std::move(teacher), step, steps_per_epoch);
   last_step_ = step;
 
   MetricsRow row{step, (step + steps_per_epoch - 1) / steps_per_epoch};
@@ -101,23 +105,65 @@ void Monitor::validate(const DeviceParameters& parameters, RunRecords* records, 
   if (result.knn_top1) {
     row.values.emplace_back("knn_top1", *result.knn_top1);
     line += fmt::format("  k-NN {:.1f}%", 100 * *result.knn_top1);
-    if (std::isfinite(*result.knn_top1)) accuracies_.emplace_back(step, *result.knn_top1);
   }
+  row.values.emplace_back("effective_rank", result.effective_rank);
+  line += fmt::format("  effective rank {:.1f}", result.effective_rank);
   world_.sync_errors([&] {
     if (records != nullptr) records->log(row);
   });
   console_.say(line);
+  if (std::isfinite(result.effective_rank)) watch_rank(step, result.effective_rank);
+  if (result.knn_top1 && std::isfinite(*result.knn_top1)) watch_accuracy(step, *result.knn_top1);
+}
+
+// An untrained network's features can have a low rank too, so only a fall counts.
+void Monitor::watch_rank(int64_t step, double rank) {
+  constexpr double kCollapsedRank = 2;
+  ranks_.emplace_back(step, rank);
+  const double first = ranks_.front().second;
+  const bool is_low = rank < kCollapsedRank && rank < 0.9 * first;
+  if (!std::exchange(warned_of_rank_, is_low) && is_low) {
+    console_.warn(fmt::format(
+        "the features' effective rank has fallen from {:.1f} to {:.1f}, so all images look alike "
+        "to the encoder. If that lasts, it has collapsed: lower --lr, raise --warmup-epochs, or "
+        "look at the views with trainer preview",
+        first, rank));
+  }
+}
+
+// It warns of a fall by more than the standard error of the first accuracy.
+void Monitor::watch_accuracy(int64_t step, double accuracy) {
+  accuracies_.emplace_back(step, accuracy);
+  const double first = accuracies_.front().second;
+  if (options_.init.empty() || accuracy >= first) {
+    warned_of_accuracy_ = false;
+    return;
+  }
+  const std::string fall =
+      fmt::format("k-NN accuracy, {:.1f}%, is below the {:.1f}% that the run began with",
+                  100 * accuracy, 100 * first);
+  const double error = std::sqrt(first * (1 - first) / static_cast<double>(images_.queries.size()));
+  if (first - accuracy <= error)
+    return console_.say(fall + ", but by less than its sampling error");
+  if (std::exchange(warned_of_accuracy_, true)) return console_.say(fall);
+  console_.warn(fall +
+                ". If it does not recover, training is spoiling the weights of --init: raise "
+                "--freeze-encoder-epochs, or lower --encoder-lr-scale or --layer-decay");
 }
 
 void Monitor::conclude() const {
-  if (accuracies_.size() > 1) {
-    const auto [first_step, first] = accuracies_.front();
-    const auto [last_step, last] = accuracies_.back();
+  const auto say_change = [&](std::string_view what, const History& history, double scale,
+                              std::string_view unit) {
+    if (history.size() < 2) return;
+    const auto [first_step, first] = history.front();
+    const auto [last_step, last] = history.back();
     console_.say(
-        fmt::format("k-NN accuracy: {:.1f}% {}, {:.1f}% after {}", 100 * first,
+        fmt::format("{}: {:.1f}{} {}, {:.1f}{} after {}", what, scale * first, unit,
                     first_step == 0 ? "before training" : "after " + counted(first_step, "step"),
-                    100 * last, counted(last_step, "step")));
-  }
+                    scale * last, unit, counted(last_step, "step")));
+  };
+  say_change("Effective rank", ranks_, 1, "");
+  say_change("k-NN accuracy", accuracies_, 100, "%");
   if (images_.references.size() > 0 && !options_.data.empty())
     console_.say("Next: " + eval_command_line(options_));
 }

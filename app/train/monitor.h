@@ -27,13 +27,19 @@ class Monitor {
   bool is_due(int64_t step, int64_t steps_per_epoch, int64_t end_step) const;
   // Collective, with no step in flight. Calls `check_stop` now and then, which may throw on all
   // ranks. Logs the result where there are records.
-  void validate(const DeviceParameters& parameters, RunRecords* records, int64_t step,
-                int64_t steps_per_epoch, std::function<void()> check_stop);
+  void validate(const Model& model, RunRecords* records, int64_t step, int64_t steps_per_epoch,
+                std::function<void()> check_stop);
 
-  // Says how k-NN accuracy has changed over the run, and how to measure the encoder in full.
+  // Says how the effective rank and k-NN accuracy have changed over the run, and how to measure the
+  // encoder in full.
   void conclude() const;
 
  private:
+  using History = std::vector<std::pair<int64_t, double>>;  // by step; on rank 0
+
+  void watch_rank(int64_t step, double rank);
+  void watch_accuracy(int64_t step, double accuracy);
+
   const World& world_;
   Console& console_;
   const TrainOptions& options_;
@@ -41,7 +47,10 @@ class Monitor {
   std::optional<EvalContext> context_;
   std::optional<Validator> validator_;
   int64_t last_step_ = -1;
-  std::vector<std::pair<int64_t, double>> accuracies_;  // by step; on rank 0
+  History accuracies_;
+  History ranks_;
+  bool warned_of_rank_ = false;
+  bool warned_of_accuracy_ = false;
 };
 
 }  // namespace simclr

@@ -7,6 +7,24 @@ namespace {
 
 constexpr int kFirstLossScaleExponent = 14;
 
+bool decays(const Parameter& tensor, Decayed decayed) {
+  return tensor.decay || decayed == Decayed::kAll ||
+         (tensor.is_embedding && decayed == Decayed::kEmbeddings);
+}
+
+UpdateGroup group_of(const Parameter& tensor) {
+  if (tensor.is_fixed) return kFixedGroup;
+  if (tensor.part == Part::kEncoder) return kEncoderGroup;
+  return tensor.part == Part::kPrototypes ? kPrototypesGroup : kHeadGroup;
+}
+
+float lr_scale(const Parameter& tensor, int head_layer, const TrainConfig& config) {
+  double scale = std::pow(config.layer_decay, head_layer - tensor.layer);
+  if (tensor.part == Part::kEncoder) scale *= config.encoder_lr_scale;
+  if (!tensor.decay && !tensor.is_embedding) scale *= config.bias_lr_scale;
+  return static_cast<float>(scale);
+}
+
 }  // namespace
 
 Optimizer::Optimizer(Memory& memory, const ParameterStore& store,
@@ -14,23 +32,24 @@ Optimizer::Optimizer(Memory& memory, const ParameterStore& store,
     : backend_(memory.backend()) {
   std::vector<UpdateChunk> chunks;
   for (const Parameter& tensor : store.tensors()) {
-    if (tensor.trainable)
-      append_update_chunks(chunks, tensor.slice.offset, tensor.slice.shape.elements(),
-                           tensor.decay);
+    if (!tensor.trainable) continue;
+    append_update_chunks(chunks, tensor.slice.offset, tensor.slice.shape.elements(),
+                         decays(tensor, config.decayed), group_of(tensor),
+                         lr_scale(tensor, store.tensors().back().layer, config));
   }
   const std::span<UpdateChunk> table = memory.array<UpdateChunk>(Use::kOptimizer, chunks.size());
   backend_.upload(std::as_writable_bytes(table), std::as_bytes(std::span(chunks)));
 
   const int64_t count = store.trained_count();
-  update_ = {
-      .rule = {config.optimizer, static_cast<float>(config.momentum),
-               backend_.activation_type() == DType::kF16, static_cast<float>(config.clip_norm)},
-      .chunks = table,
-      .norms = memory.array<ChunkNorms>(Use::kOptimizer, chunks.size()),
-      .state = memory.array<UpdateState>(Use::kOptimizer, 1).data(),
-      .weights = parameters.trained,
-      .first_moments = memory.array<float>(Use::kOptimizer, count),
-      .low_precision = parameters.low_precision};
+  update_ = {.rule = {config.optimizer, static_cast<float>(config.momentum),
+                      backend_.activation_type() == DType::kF16,
+                      static_cast<float>(config.clip_norm), config.clips_each_tensor},
+             .chunks = table,
+             .norms = memory.array<ChunkNorms>(Use::kOptimizer, chunks.size()),
+             .state = memory.array<UpdateState>(Use::kOptimizer, 1).data(),
+             .weights = parameters.trained,
+             .first_moments = memory.array<float>(Use::kOptimizer, count),
+             .low_precision = parameters.low_precision};
   if (has_second_moment(config.optimizer))
     update_.second_moments = memory.array<float>(Use::kOptimizer, count);
 }

@@ -18,7 +18,7 @@ void Reporter::report(const StepResult& result) {
   step_seconds_ += weight * (now.seconds - last_step_.seconds - step_seconds_);
   last_step_ = now;
 
-  watch_for_chance(result);
+  collapse_watch_.record(console_, result.step, result.metrics);
   if (logs(result.step)) log(result);
   // A terminal keeps one line per epoch, and a log file one for each row.
   const bool ends_epoch = result.step % run_.steps_per_epoch == 0 || result.step == run_.end_step;
@@ -64,25 +64,6 @@ void Reporter::log(const StepResult& result) {
   if (run_.scales_loss) add("loss_scale", result.loss_scale);
   records_.log(row);
   last_row_ = now;
-}
-
-void Reporter::watch_for_chance(const StepResult& result) {
-  constexpr int kWindow = 30;
-  window_loss_ += result.loss();
-  if (++window_steps_ < kWindow) return;
-  const double chance = objective_.chance_loss;
-  if (!warned_of_chance_ && window_loss_ / kWindow > (1 - objective_.chance_margin) * chance) {
-    console_.warn(fmt::format(
-        "the loss has stayed at chance, {} = {:.3f}, for the {} steps up to {}. If that "
-        "lasts, the model is not learning: look at the views with trainer preview, or try another "
-        "--lr",
-        objective_.chance_formula, chance, kWindow, result.step));
-    warned_of_chance_ = true;
-  }
-  if (window_loss_ / kWindow < (1 - 10 * objective_.chance_margin) * chance)
-    warned_of_chance_ = false;  // it may yet collapse
-  window_steps_ = 0;
-  window_loss_ = 0;
 }
 
 }  // namespace simclr

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "app/train/collapse_watch.h"
 #include "app/train/run_records.h"
 #include "app/train/trainer.h"
 
@@ -23,7 +24,7 @@ class Reporter {
       : console_(console),
         records_(records),
         heartbeat_(heartbeat),
-        objective_(objective),
+        collapse_watch_(objective.collapses),
         run_(run),
         last_row_(mark(run.steps_taken)) {}
 
@@ -47,21 +48,17 @@ class Reporter {
   int64_t epoch_of(int64_t step) const { return (step - 1) / run_.steps_per_epoch + 1; }
   std::string line(const StepResult& result) const;
   void log(const StepResult& result);
-  void watch_for_chance(const StepResult& result);
 
   Console& console_;
   RunRecords& records_;
   const Heartbeat& heartbeat_;
-  const ObjectiveSpec& objective_;
+  CollapseWatch collapse_watch_;
   Run run_;
   Stopwatch clock_;
   Mark last_row_;
   Mark last_step_;
   double step_seconds_ = 0;  // smoothed
   double progress_shown_at_ = -1;
-  int64_t window_steps_ = 0;
-  double window_loss_ = 0;
-  bool warned_of_chance_ = false;
 };
 
 }  // namespace simclr

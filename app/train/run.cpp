@@ -37,6 +37,7 @@ void Run::begin(const std::string& config_text, const std::string& init) {
   });
   state_.weights = {};
   state_.optimizer = {};
+  state_.teacher = {};
 }
 
 Outcome Run::train(const std::function<void()>& when_ready) {
@@ -83,6 +84,7 @@ void Run::save() {
     SavedState state = state_;
     state.weights = model_->parameters.download(std::move(spare.weights));
     state.optimizer = model_->optimizer.download(std::move(spare.optimizer));
+    if (model_->teacher) state.teacher = model_->teacher->download(std::move(spare.teacher));
     records->start_saving(std::move(state));
   });
 }

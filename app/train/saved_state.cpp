@@ -9,6 +9,11 @@
 namespace simclr {
 namespace {
 
+// Empty without a teacher.
+ParameterStore teacher_parameters(const TrainConfig& config) {
+  return config.teacher() ? parameters_of(config.architecture.teacher()) : ParameterStore();
+}
+
 // Calls visit(group, tensor, the flat buffer that it lies in) for all that a checkpoint holds.
 template <class State, class Visit>
 void for_each_tensor(State& state, const Visit& visit) {
@@ -20,13 +25,17 @@ void for_each_tensor(State& state, const Visit& visit) {
     if (has_second_moment(state.config.optimizer))
       visit("optimizer/second_moment", tensor, std::span(state.optimizer.second_moments));
   }
+  const ParameterStore teacher = teacher_parameters(state.config);
+  for (const Parameter& tensor : teacher.tensors())
+    visit("teacher", tensor, tensor.buffer_in(state.teacher));
 }
 
 }  // namespace
 
 SavedState blank_state(const TrainConfig& config) {
   const ParameterStore store = parameters_of(config.architecture);
-  SavedState state{.config = config, .weights = store.zeros()};
+  SavedState state{
+      .config = config, .weights = store.zeros(), .teacher = teacher_parameters(config).zeros()};
   state.optimizer.first_moments.resize(store.trained_count());
   if (has_second_moment(config.optimizer))
     state.optimizer.second_moments.resize(store.trained_count());
@@ -36,7 +45,9 @@ SavedState blank_state(const TrainConfig& config) {
 int64_t state_bytes(const TrainConfig& config) {
   const ParameterStore store = parameters_of(config.architecture);
   const int64_t copies = has_second_moment(config.optimizer) ? 3 : 2;
-  return int64_t{sizeof(float)} * (copies * store.trained_count() + store.running_count());
+  const ParameterStore teacher = teacher_parameters(config);
+  return int64_t{sizeof(float)} * (copies * store.trained_count() + store.running_count() +
+                                   teacher.trained_count() + teacher.running_count());
 }
 
 void save_state(const std::filesystem::path& path, const SavedState& state) {
@@ -80,7 +91,7 @@ SavedState load_state(const std::filesystem::path& path) {
   state.data_description = header.data_description;
   state.data_record = header.dataset;
   state.tuning = header.tuning;
-  state.weights.batches_tracked = header.batches_tracked;
+  state.weights.batches_tracked = state.teacher.batches_tracked = header.batches_tracked;
   state.optimizer.updates = header.updates;
   state.optimizer.loss_scale_exponent = header.loss_scale_exponent;
   state.optimizer.clean_steps = header.clean_steps;

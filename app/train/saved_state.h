@@ -20,10 +20,11 @@ struct SavedState {
   std::string tuning;       // a TuningTable as text, or empty
   Weights weights;
   OptimizerState optimizer;
+  Weights teacher;  // empty unless the objective has one
 
   auto fields() {
     return std::tie(config, step, steps_per_epoch, data_fingerprint, data_description, data_record,
-                    tuning, weights, optimizer);
+                    tuning, weights, optimizer, teacher);
   }
 };
 

@@ -15,10 +15,18 @@ Weights starting_weights(const TrainConfig& config, const std::optional<TrainedM
   Weights weights = parameters_of(config.architecture).initial_weights(config.seed);
   if (!initial) return weights;
   const bool keeps_head = has_same_head(*initial, config.architecture);
-  copy_weights(*initial, keeps_head, weights);
+  const bool is_whole = copy_weights(*initial, config.architecture, keeps_head, weights);
   console.say(fmt::format("Starting from the encoder of --init, under {} head; mean {}, std {}",
                           keeps_head ? "its own" : "a new", config.format.mean.text(),
                           config.format.stddev.text()));
+  if (keeps_head && !is_whole)
+    console.say(config.architecture.head.prototypes > 0 ? "The prototypes are new"
+                                                        : "The predictor is new");
+  if (!is_whole && config.teacher() && config.freeze_encoder_epochs == 0) {
+    console.say(
+        "A new head's first gradients can spoil trained features; --freeze-encoder-epochs and "
+        "--layer-decay protect them");
+  }
   if (const int channels = config.architecture.channels; initial->was_rgb) {
     console.say(fmt::format(
         "Its RGB stem is adapted to {} as timm does: {}", counted(channels, "channel"),
@@ -27,6 +35,17 @@ Weights starting_weights(const TrainConfig& config, const std::optional<TrainedM
             : fmt::format("the colours' filters are repeated, and scaled by 3/{}", channels)));
   }
   return weights;
+}
+
+Weights starting_teacher(const TrainConfig& config, const Weights& student, bool has_init) {
+  const std::optional<TeacherSpec> spec = config.teacher();
+  if (!spec) return {};
+  const ParameterStore store = parameters_of(config.architecture.teacher());
+  if (!spec->starts_as_copy && !has_init) return store.initial_weights(~config.seed);
+  Weights copy = student;
+  copy.trained.resize(store.trained_count());
+  copy.running.resize(store.running_count());
+  return copy;
 }
 
 // A run may get more epochs.
@@ -54,6 +73,7 @@ Start find_start(RunRecords& records, Console& console, const TrainConfig& confi
   std::optional<SavedState> saved = records.load_newest();
   if (!saved) {
     state.weights = starting_weights(config, initial, console);
+    state.teacher = starting_teacher(config, state.weights, initial.has_value());
     return {std::move(state), false};
   }
 

@@ -2,7 +2,7 @@
 
 #include "app/nn/network.h"
 #include "app/train/batch_split.h"
-#include "app/train/optimizer.h"
+#include "app/train/model.h"
 
 namespace simclr {
 
@@ -37,12 +37,15 @@ struct StepTuning {
 // One training step, and the activations that it needs.
 class Step {
  public:
-  Step(Memory& memory, const DeviceParameters& parameters, const Optimizer& optimizer,
-       Objective& objective, const TrainConfig& config, const BatchSplit& split, StepTuning tuning);
+  // How far the backward pass goes.
+  enum class Extent : uint8_t { kWhole, kHeadOnly };
 
-  // Only queues work, and the same work for the same slot every time.
+  Step(Memory& memory, const Model& model, Objective& objective, const TrainConfig& config,
+       const BatchSplit& split, StepTuning tuning);
+
+  // Only queues work, and the same work for the same slot and extent every time.
   void run(Backend& backend, Collectives& collectives, const Batch& batch,
-           const StepScalars* scalars) const;
+           const StepScalars* scalars, Extent extent) const;
 
   const LossBuffers& loss() const { return loss_; }
   // Of the last step, summed over the ranks and times the loss scale.
@@ -61,17 +64,22 @@ class Step {
   };
 
   void forward(const Context& context, const Pass& pass, const Batch& batch) const;
-  void backward(const Context& context, const Pass& pass, const GradientsReady& ready) const;
+  void teach(const Context& student, const Pass& pass) const;
+  void backward(const Context& context, const Pass& pass, Extent extent,
+                const GradientsReady& ready) const;
+  PrototypeTensors prototypes() const;
   Embeddings embeddings(const Pass& pass) const {
     return loss_.embeddings[pass.group].rows(pass.first_view, pass.views);
   }
 
   const DeviceParameters& parameters_;
   const Optimizer& optimizer_;
+  const DeviceParameters* teacher_parameters_;  // or null
   const Objective& objective_;
   ViewFormat format_;
   int64_t bucket_bytes_;
-  std::vector<Network> networks_;  // one per view group
+  std::vector<Network> networks_;   // one per view group
+  std::optional<Network> teacher_;  // on the first one's views
   std::vector<Pass> passes_;
   LossBuffers loss_;
   bool accumulates_;  // alike on all ranks; the all-reduce then waits for the last pass

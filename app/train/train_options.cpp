@@ -37,7 +37,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       .by_default("generated images, for a short trial run");
   options
       .path("init", init, "WEIGHTS",
-            "Initialise the weights from a .safetensors file, a checkpoint or a run folder")
+            "Initialise the weights from a .safetensors file, a Hugging Face folder, a checkpoint "
+            "or a run folder")
       .optional();
   declare_out();
   reading.declare(options);
@@ -136,11 +137,15 @@ Dataset TrainOptions::open_data(const World& world, Console& console, const Opti
   return reading.open(world, console, data, std::move(training));
 }
 
-void TrainOptions::fit_to_data(const World& world, const OptionSet& options, const Dataset& dataset,
-                               TrainedModel* initial) {
+void TrainOptions::fit_to_data(const World& world, Console& console, const OptionSet& options,
+                               const Dataset& dataset, TrainedModel* initial) {
   const int channels = config.architecture.channels = dataset.format().channels;
-  if (initial != nullptr)
-    adopt_initial_model(*initial, init, options, config.architecture, config.format);
+  config.architecture.head.style = objective_entry(config.objective).head;
+  if (initial != nullptr) {
+    world.sync_errors([&] { settle_unseen(*initial, options, config.architecture.vit, console); });
+    config.inherits_head =
+        adopt_initial_model(*initial, init, options, config.architecture, config.format);
+  }
   if (!options.given("resize"))
     config.format.resize = dataset.spec().pixels.packed_resize.value_or(config.format.resize);
   JitterChannels& jitter = config.augment.jitter_channels;

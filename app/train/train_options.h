@@ -20,8 +20,8 @@ struct TrainOptions {
 
   // Collective. Settles the options that follow from the data's channels and from the model of
   // --init, if there is one.
-  void fit_to_data(const World& world, const OptionSet& options, const Dataset& dataset,
-                   TrainedModel* initial);
+  void fit_to_data(const World& world, Console& console, const OptionSet& options,
+                   const Dataset& dataset, TrainedModel* initial);
 
   int ranks_of_job(const World& world) const {
     return planned_ranks > 0 ? planned_ranks : world.size();

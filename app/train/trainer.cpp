@@ -23,17 +23,6 @@ double spread_of(std::span<const float> z, int width) {
 
 }  // namespace
 
-Model::Model(Backend& backend, const TrainConfig& config)
-    : store(parameters_of(config.architecture)),
-      memory(backend),
-      parameters(memory, store, true),
-      optimizer(memory, store, parameters, config) {}
-
-void Model::upload(const SavedState& state) {
-  parameters.upload(state.weights);
-  optimizer.upload(state.optimizer);
-}
-
 Trainer::Trainer(const World& world, Device& device, Model& model,
                  std::unique_ptr<Objective> objective, const Subset& data,
                  const TrainConfig& config, const Placement& placement, StepTuning tuning)
@@ -47,8 +36,7 @@ Trainer::Trainer(const World& world, Device& device, Model& model,
       eager_(tuning.eager),
       memory_(*device.backend),
       split_(config, placement),
-      step_(memory_, model.parameters, model.optimizer, *objective_, config, split_,
-            tuning.for_device(device.gpu.has_value())),
+      step_(memory_, model, *objective_, config, split_, tuning.for_device(device.gpu.has_value())),
       loader_(memory_, data.dataset, training_batches(config, spec_, data, split_.positions)) {
   const LossBuffers& loss = step_.loss();
   for (Lane& lane : lanes_) {
@@ -92,9 +80,14 @@ StepInput Trainer::launch(bool measure_spread) {
   lane.pinned_scalars[0] = config_.scalars(*objective_, steps_launched_, steps_per_epoch_);
   backend.start_upload(std::as_writable_bytes(lane.scalars), std::as_bytes(lane.pinned_scalars));
 
-  if (!lane.run_step) {
-    lane.run_step = [this, batch, scalars = lane.scalars.data()] {
-      step_.run(*device_.backend, *device_.collectives, batch, scalars);
+  // There are never more updates than steps, so the optimizer then reads no encoder's gradient.
+  const bool is_frozen =
+      steps_launched_ < lane.pinned_scalars[0].optimizer.frozen_updates[kEncoderGroup];
+  const Step::Extent extent = is_frozen ? Step::Extent::kHeadOnly : Step::Extent::kWhole;
+  if (!lane.run_step || lane.extent != extent) {
+    lane.extent = extent;
+    lane.run_step = [this, batch, extent, scalars = lane.scalars.data()] {
+      step_.run(*device_.backend, *device_.collectives, batch, scalars, extent);
     };
     if (!eager_) lane.run_step = backend.capture_graph(lane.run_step);
   }
@@ -128,8 +121,9 @@ StepResult Trainer::collect() {
   loader_.release();
 
   const LossBuffers& loss = step_.loss();
+  const std::vector<double> values = objective_->metrics(lane.totals, loss.terms);
   for (size_t i = 0; i < spec_.metrics.size(); ++i)
-    result.metrics.emplace_back(spec_.metrics[i], lane.totals[i] / loss.terms);
+    result.metrics.emplace_back(spec_.metrics[i], values[i]);
   result.gradient_norm = lane.state[0].gradient_norm;
   result.loss_scale = lane.state[0].loss_scale;
   if (measures_spread) result.spread = spread_of(lane.unit_vectors, loss.embeddings[0].width);

@@ -5,22 +5,9 @@
 
 #include "app/runtime/device.h"
 #include "app/train/metrics.h"
-#include "app/train/saved_state.h"
 #include "app/train/step.h"
 
 namespace simclr {
-
-// What is trained: the parameters and the optimizer's state, in a back end's memory.
-struct Model {
-  Model(Backend& backend, const TrainConfig& config);
-
-  void upload(const SavedState& state);
-
-  ParameterStore store;
-  Memory memory;
-  DeviceParameters parameters;
-  Optimizer optimizer;
-};
 
 struct StepResult {
   double loss() const { return metrics.front().second; }
@@ -64,7 +51,8 @@ class Trainer {
   const Step& step() const { return step_; }
   // One step on no data, for a DryRunBackend.
   void dry_run(Backend& backend, Collectives& collectives) const {
-    step_.run(backend, collectives, loader_.blank(), lanes_[0].scalars.data());
+    step_.run(backend, collectives, loader_.blank(), lanes_[0].scalars.data(),
+              Step::Extent::kWhole);
   }
 
  private:
@@ -77,6 +65,7 @@ class Trainer {
     std::span<float> unit_vectors;
     std::unique_ptr<Event> finished;
     std::function<void()> run_step;  // made from the lane's first batch
+    Step::Extent extent{};           // of run_step
   };
   struct Launched {
     StepResult result;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "app/eval/effective_rank.h"
 #include "app/eval/overlap.h"
 #include "app/loader/data_options.h"
 #include "io/dataset/infer/classes.h"
@@ -34,22 +35,15 @@ int views_per_pass(const TrainConfig& config, const ViewGroup& group,
   return static_cast<int>(std::clamp<int64_t>(usual, group.count(), group.count() * most));
 }
 
-// Collective. In the order of the list, on every rank.
-FeatureBlock gather_readable_rows(const World& world, const Features& features) {
-  FeatureBlock all;
-  for (int64_t round = 0; round * world.size() < features.blocks(); ++round) {
-    const bool has_block = round < std::ssize(features.own);
-    for (const FeatureBlock& block :
-         world.all_gather(has_block ? features.own[round] : FeatureBlock())) {
-      for (int row = 0; row < block.rows(); ++row) {
-        if (block.labels[row] == kNoLabel) continue;
-        const auto first = block.values.begin() + int64_t{row} * features.width;
-        all.values.insert(all.values.end(), first, first + features.width);
-        all.labels.push_back(block.labels[row]);
-      }
-    }
-  }
-  return all;
+// Every rank holds the embeddings of all of them, so wide ones are taken of fewer.
+int64_t most_loss_images(const TrainConfig& config, const ObjectiveSpec& spec,
+                         int64_t most_images) {
+  constexpr int64_t kUsualValues = 4096;  // of one image
+  int64_t values = 0;
+  for (const ViewGroup& group : spec.views)
+    values += int64_t{group.count()} * config.architecture.head.outputs;
+  return std::max<int64_t>(most_images * kUsualValues / std::max(values, kUsualValues),
+                           config.batch_size);
 }
 
 }  // namespace
@@ -106,14 +100,15 @@ Validator::Validator(EvalContext& context, ValidationImages& images, const Train
   const int batch = config_.batch_size = std::min<int64_t>(config.batch_size, images.most_images);
   // Shuffled, because a batch of one class has harder negatives. In place of a label each image
   // carries its position here, which tells which ones could be read.
-  loss_images_ = choose_at_most(images.dataset.size(), images.most_images / batch * batch);
+  loss_images_ = choose_at_most(
+      images.dataset.size(), most_loss_images(config_, spec_, images.most_images) / batch * batch);
   LabelledImages list{loss_images_, std::vector<int32_t>(loss_images_.size())};
   std::iota(list.labels.begin(), list.labels.end(), 0);
 
   Backend& backend = *context.device.backend;
-  int first_view = 0;
-  for (const ViewGroup& group : spec_.views) {
-    networks_.emplace_back(backend, config.architecture,
+  const auto add_network = [&](const Architecture& architecture, const ViewGroup& group,
+                               int first_view) {
+    networks_.emplace_back(backend, architecture,
                            views_per_pass(config, group, images, context.device), group.size);
     const FeatureReader::Views views{
         spec_.normalizes ? Output::kNormalizedEmbeddings : Output::kEmbeddings, group.views,
@@ -121,9 +116,22 @@ Validator::Validator(EvalContext& context, ValidationImages& images, const Train
           return RandomStream(0, Purpose::kValidationViews, image, first_view + view);
         }};
     embedders_.emplace_back(context, networks_.back(), config.format, images.data, list, views);
+  };
+  int first_view = 0;
+  for (const ViewGroup& group : spec_.views) {
+    add_network(config.architecture, group, first_view);
     first_view += group.count();
   }
-  const InferenceNetwork& network = networks_.front();
+  if (spec_.teacher) add_network(config.architecture.teacher(), spec_.views.front(), 0);
+
+  const InferenceNetwork& network =
+      spec_.teacher && spec_.teacher->is_evaluated ? networks_.back() : networks_.front();
+  if (images.queries.size() < images.most_images) {
+    std::vector<int64_t> chosen = choose_at_most(images.dataset.size(), images.most_images);
+    std::ranges::sort(chosen);
+    sample_.emplace(context, network, config.format, images.data,
+                    LabelledImages{chosen, std::vector<int32_t>(chosen.size())});
+  }
   if (images.queries.size() > 0)
     queries_.emplace(context, network, config.format, images.data, images.queries);
   if (images.references.size() > 0)
@@ -134,27 +142,40 @@ int64_t Validator::device_bytes() const {
   int64_t bytes = 0;
   for (const InferenceNetwork& network : networks_) bytes += network.device_bytes();
   for (const FeatureReader& reader : embedders_) bytes += reader.memory().total_bytes();
-  for (const auto* reader : {&queries_, &references_})
+  for (const auto* reader : {&queries_, &references_, &sample_})
     bytes += *reader ? (*reader)->memory().total_bytes() : 0;
   return bytes;
 }
 
 int64_t Validator::host_bytes() const {
   // The weights as they come, and folded.
-  int64_t bytes = 2 * parameters_of(config_.architecture).trained_count() * int64_t{sizeof(float)};
-  for (const auto* reader : {&queries_, &references_})
+  int64_t bytes = (spec_.teacher ? 3 : 2) * parameters_of(config_.architecture).trained_count() *
+                  int64_t{sizeof(float)};
+  for (const auto* reader : {&queries_, &references_, &sample_})
     bytes += *reader ? (*reader)->host_bytes() : 0;
   return bytes;
 }
 
-Validation Validator::run(const Weights& weights, int64_t step, int64_t steps_per_epoch) {
-  for (InferenceNetwork& network : networks_) network.load(weights);
+Validation Validator::run(const Weights& weights, Weights teacher, int64_t step,
+                          int64_t steps_per_epoch) {
+  for (size_t i = 0; i < networks_.size(); ++i)
+    networks_[i].load(i < spec_.views.size() ? weights : teacher);
+  PrototypeTensors prototypes;
+  if (const std::optional<Prototypes> places = Network(config_.architecture).head.prototypes()) {
+    prototypes = {places->weights.of(std::span(weights.trained)),
+                  places->weights.of(std::span(teacher.trained)),
+                  places->center.of(std::span(teacher.running))};
+  }
   Validation result;
   for (const std::string& name : spec_.metrics) result.metrics.emplace_back(name, NAN);
   if (queries_) result.knn_top1 = NAN;
   try {
-    measure_loss(step, steps_per_epoch, result.metrics);
-    if (queries_) result.knn_top1 = measure_knn();
+    measure_loss(config_.scalars(*config_.make_objective(), step, steps_per_epoch), prototypes,
+                 result.metrics);
+    Features queries = queries_ ? queries_->read() : Features();
+    result.effective_rank =
+        sample_ ? effective_rank(context_, sample_->read()) : effective_rank(context_, queries);
+    if (queries_) result.knn_top1 = measure_knn(std::move(queries));
   } catch (const NonFiniteFeatures&) {
     // Running statistics lag early in a run, and that is no reason to end it.
     if (!std::exchange(warned_, true))
@@ -164,7 +185,8 @@ Validation Validator::run(const Weights& weights, int64_t step, int64_t steps_pe
 }
 
 // Every rank gets all embeddings. They take the batches in turn, and run the objective on the host.
-void Validator::measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& metrics) {
+void Validator::measure_loss(const StepScalars& scalars, const PrototypeTensors& prototypes,
+                             Metrics& metrics) {
   const World& world = context_.world;
   std::vector<FeatureBlock> groups;
   groups.reserve(embedders_.size());
@@ -178,15 +200,14 @@ void Validator::measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& met
   TrainConfig config = config_;
   const int size = config.batch_size = std::min<int64_t>(config.batch_size, std::ssize(labels));
   const std::unique_ptr<Objective> objective = config.make_objective();
-  const StepScalars scalars = config.scalars(*objective, step, steps_per_epoch);
   Backend& host = context_.host();
   Memory memory(host);
   const LossBuffers loss =
       objective->plan(memory, {{0, size}}, networks_.front().width(Output::kEmbeddings));
   LocalCollectives alone;
   const auto run_on = [&](Backend& backend, int64_t batch) {
-    objective->forward_backward(
-        {backend, alone, std::span(labels).subspan(batch * size, size), &scalars});
+    objective->forward_backward({backend, alone, std::span(labels).subspan(batch * size, size),
+                                 &scalars, nullptr, prototypes});
   };
   DryRunBackend preparing = DryRunBackend::preparing(host);
   run_on(preparing, 0);
@@ -196,22 +217,23 @@ void Validator::measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& met
   for (int64_t first = 0; first < batches; first += world.size()) {
     if (const int64_t batch = first + world.rank(); batch < batches) {
       for (size_t group = 0; group < groups.size(); ++group) {
-        const std::span<float> rows = loss.embeddings[group].values;
+        const std::span<float> rows =
+            group < loss.embeddings.size() ? loss.embeddings[group].values : loss.targets.values;
         std::copy_n(&groups[group].values[batch * rows.size()], rows.size(), rows.begin());
       }
       run_on(host, batch);
-      std::ranges::copy(loss.totals, &totals[batch * metrics.size()]);
+      std::ranges::copy(objective->metrics(loss.totals, loss.terms),
+                        &totals[batch * metrics.size()]);
     }
     context_.advance("Validation loss: batch", first + 1, batches);
   }
   world.all_reduce_sum(totals);
   for (auto& [name, value] : metrics) value = 0;
   for (size_t i = 0; i < totals.size(); ++i)
-    metrics[i % metrics.size()].second += totals[i] / (static_cast<double>(batches) * loss.terms);
+    metrics[i % metrics.size()].second += totals[i] / static_cast<double>(batches);
 }
 
-std::optional<double> Validator::measure_knn() {
-  Features queries = queries_->read();
+std::optional<double> Validator::measure_knn(Features queries) {
   normalise_rows(queries);
   std::optional<Features> references;
   if (references_) normalise_rows(references.emplace(references_->read()));

@@ -15,6 +15,7 @@ struct Validation {
   // The objective's, over whole batches of the training size. NaN if the features were not finite.
   Metrics metrics;
   std::optional<double> knn_top1;
+  double effective_rank = NAN;
 };
 
 // The images that every validation of a run uses.
@@ -43,20 +44,22 @@ class Validator {
   // Of the features that a rank holds while it validates.
   int64_t host_bytes() const;
 
-  // Collective. All ranks have the same weights.
-  Validation run(const Weights& weights, int64_t step, int64_t steps_per_epoch);
+  // Collective. All ranks have the same weights. The teacher's are empty if there is none.
+  Validation run(const Weights& weights, Weights teacher, int64_t step, int64_t steps_per_epoch);
 
  private:
-  void measure_loss(int64_t step, int64_t steps_per_epoch, Metrics& metrics);
-  std::optional<double> measure_knn();
+  void measure_loss(const StepScalars& scalars, const PrototypeTensors& prototypes,
+                    Metrics& metrics);
+  std::optional<double> measure_knn(Features queries);
 
   EvalContext& context_;
   const ValidationImages& images_;
   TrainConfig config_;  // with the batch size of a validation
   ObjectiveSpec spec_;
   std::vector<int64_t> loss_images_;
-  std::deque<InferenceNetwork> networks_;  // one per view group; k-NN uses the first
+  std::deque<InferenceNetwork> networks_;  // one per view group, and then any teacher
   std::deque<FeatureReader> embedders_;    // likewise
+  std::optional<FeatureReader> sample_;    // for the effective rank, if the queries are too few
   std::optional<FeatureReader> queries_;
   std::optional<FeatureReader> references_;
   bool warned_ = false;

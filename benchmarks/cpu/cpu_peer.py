@@ -4,6 +4,7 @@ cpu_peer.py step MODE ARCH SIDE BATCH THREADS STEPS
 cpu_peer.py loss MODE VIEWS THREADS STEPS
 
 MODE is eager or compile, and with the suffix -bf16 a step runs its network under autocast.
+A ViT is timm's.
 Prints the median seconds of a step. Under torchrun, `step` is DistributedDataParallel over gloo
 with BATCH images a rank; its negatives and batch norm stay on each rank, which is less work.
 """
@@ -46,13 +47,23 @@ def median_seconds(step: Callable[[], Tensor], steps: int) -> float:
     return statistics.median(seconds[WARM_UP_STEPS:])
 
 
+def make_encoder(arch: str, side: int) -> tuple[nn.Module, int]:
+    """With its number of features."""
+    if arch.startswith("resnet"):
+        resnet = ResNet(arch, stem="cifar" if side < 64 else "imagenet")
+        return resnet, resnet.features
+    import timm  # here, or it would add to a ResNet's memory
+
+    patch = 4 if side < 64 else 16
+    vit = timm.create_model(f"{arch}_patch16_224", num_classes=0, img_size=side, patch_size=patch)
+    return vit, vit.get_parameter("cls_token").numel()
+
+
 def training_step(
     compiled: bool, bf16: bool, arch: str, side: int, batch: int
 ) -> Callable[[], Tensor]:
-    encoder = ResNet(arch, stem="cifar" if side < 64 else "imagenet")
-    model: nn.Module = nn.Sequential(
-        encoder, make_head("mlp", encoder.features, encoder.features, 128)
-    )
+    encoder, features = make_encoder(arch, side)
+    model: nn.Module = nn.Sequential(encoder, make_head("mlp", features, features, 128))
     for parameter in model.parameters():
         if parameter.ndim == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)

@@ -1,5 +1,6 @@
-// The CPU back end's convolutions, a layer at a time, and its loss. FLOP/s counts the arithmetic of
-// a direct convolution, so Winograd's layers can pass the processor's peak.
+// The CPU back end's convolutions and a transformer's operations, a layer at a time, and its loss.
+// FLOP/s counts the arithmetic of a direct convolution, so Winograd's layers can pass the
+// processor's peak.
 //
 //   build/benchmarks/cpu_operations [--benchmark_filter=REGEX] [THREADS]
 #include <benchmark/benchmark.h>
@@ -34,6 +35,10 @@ Tensor noise(Memory& memory, Shape shape) {
   const Tensor tensor = memory.tensor(Use::kActivations, shape);
   cpu::narrow(noise(memory, shape.elements()), tensor, 0);
   return tensor;
+}
+
+Tensor fp32_noise(Memory& memory, Shape shape) {
+  return {noise(memory, shape.elements()).data(), DType::kF32, shape};
 }
 
 void report(benchmark::State& state, double flops, double result) {
@@ -91,6 +96,82 @@ void loss(benchmark::State& state, int views, int threads) {
   report(state, 6.0 * views * views * shape.width, totals[kLossSum] * dz[0]);
 }
 
+struct BlockOperation {
+  const char* name;
+  Op op;
+  Tensor result;
+};
+
+// Those of a ViT-S block. Each backward operation follows the one whose results it needs.
+std::vector<BlockOperation> block_operations(Memory& memory, int views, int tokens) {
+  constexpr int kWidth = 384;
+  constexpr int kHidden = 4 * kWidth;
+  const AttentionShape heads{views, tokens, 6, kWidth / 6};
+  const auto rows = [&](int width) { return noise(memory, {views, tokens, 1, width}); };
+  const Tensor x = rows(kWidth);
+  const Tensor y = rows(kWidth);
+  const Tensor qkv = rows(3 * kWidth);
+  const Tensor qkv_gradient = rows(3 * kWidth);
+  const Tensor hidden = rows(kHidden);
+  const Tensor gelu = rows(kHidden);
+  const Tensor hidden_gradient = rows(kHidden);
+  const Tensor stream = fp32_noise(memory, x.shape);
+  const Tensor sum = fp32_noise(memory, x.shape);
+  const Tensor up = noise(memory, {kHidden, 1, 1, kWidth});
+  const Tensor down = up.reshaped({kWidth, 1, 1, kHidden});
+  const std::span<float> bias = noise(memory, kHidden);
+  const std::span<float> narrow = bias.first(kWidth);
+  const std::span<float> gradient = noise(memory, up.shape.elements());
+  const Tensor sums{gradient.data(), DType::kF32, up.shape};
+  const std::span<float> log_sums = noise(memory, x.shape.pixels() * heads.heads);
+  const auto statistics = memory.array<RowStatistics>(Use::kActivations, x.shape.pixels());
+  return {{"norm/forward", LayerNorm{stream, narrow, narrow, 1e-6F, y, statistics}, y},
+          {"norm/backward",
+           LayerNormBackward{stream, narrow, statistics, x, stream, sum, gradient.first(kWidth),
+                             gradient.last(kWidth)},
+           sum},
+          {"attention/forward", Attention{heads, qkv, y, log_sums}, y},
+          {"attention/backward", AttentionBackward{heads, qkv, y, log_sums, x, qkv_gradient},
+           qkv_gradient},
+          {"fc1/forward", Linear{x, up, bias, hidden, gelu}, hidden},
+          {"fc1/input", LinearInputGradient{.dy = hidden, .weights = up, .dx = y}, y},
+          {"fc1/weight", LinearWeightGradient{x, hidden, gradient, bias}, sums},
+          {"fc2/forward",
+           Linear{.x = gelu, .weights = down, .bias = narrow, .residual = stream, .sum = sum}, sum},
+          {"fc2/input", LinearInputGradient{x, down, hidden, gelu, hidden_gradient}, gelu},
+          {"fc2/weight", LinearWeightGradient{gelu, x, gradient, narrow}, sums}};
+}
+
+void block_operation(benchmark::State& state, size_t index, int views, int tokens, DType type,
+                     int threads) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend(threads, type);
+  Memory memory(*backend);
+  const std::vector<BlockOperation> operations = block_operations(memory, views, tokens);
+  for (const BlockOperation& operation : operations) backend->prepare(operation.op);
+  if (index > 0) backend->run(operations[index - 1].op);
+  const BlockOperation& timed = operations[index];
+  while (state.KeepRunning()) backend->run(timed.op);
+  float result = 0;
+  cpu::widen(timed.result, 0, {&result, 1});
+  const OpCost cost = op_cost(timed.op);
+  report(state, cost.flops, result);
+  state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(cost.bytes));
+}
+
+void add_transformer(int views, int tokens, DType type, int threads) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+  Memory memory(*backend);
+  const std::vector<BlockOperation> operations = block_operations(memory, 1, 1);
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const std::string label =
+        fmt::format("{}/vit_small/{}views/{}tokens/{}", type == DType::kF32 ? "fp32" : "bf16",
+                    views, tokens, operations[i].name);
+    benchmark::RegisterBenchmark(label.c_str(), block_operation, i, views, tokens, type, threads)
+        ->UseRealTime()
+        ->Unit(benchmark::kMillisecond);
+  }
+}
+
 // Each distinct convolution of the encoder, as a dry run of its forward pass shows them.
 void add_network(std::string_view name, Stem stem, int views, int view_size, DType type,
                  int threads) {
@@ -100,7 +181,7 @@ void add_network(std::string_view name, Stem stem, int views, int view_size, DTy
     if (conv != nullptr && std::ranges::find(shapes, conv->shape) == shapes.end())
       shapes.push_back(conv->shape);
   });
-  Architecture architecture{.stem = stem, .head = {Head::kLinear}};
+  Architecture architecture{.width = 64, .stem = stem, .head = {Head::kLinear}};
   architecture.set_name(name);
   Network network(architecture);
   Memory memory(dry_run);
@@ -132,6 +213,8 @@ int main(int count, char** arguments) {
   for (const DType type : {DType::kF32, DType::kBF16}) {
     add_network("resnet18", Stem::kCifar, 128, 32, type, threads);
     add_network("resnet50", Stem::kImageNet, 64, 96, type, threads);
+    add_transformer(64, 37, type, threads);
+    add_transformer(16, 197, type, threads);
   }
   for (const int views : {8192, 65536}) {
     benchmark::RegisterBenchmark(fmt::format("loss/{}", views).c_str(), loss, views, threads)

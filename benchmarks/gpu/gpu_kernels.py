@@ -84,7 +84,7 @@ def time_both(
 
 
 def layers(session: Session) -> Iterator[Row]:
-    counts = {job: convolutions(job) for job in jobs(session)}
+    counts = {job: convolutions(job) for job in jobs(session) if not job.depth}
     requests = [
         " ".join(map(str, ("conv", 2 * job.batch, *shape)))
         for job in counts
@@ -105,6 +105,23 @@ def layers(session: Session) -> Iterator[Row]:
                 totals[i] += count * sum(record["milliseconds"])
         name = f"all layers, {2 * job.batch} views"
         yield Row(name, "", f"{totals[0]:.2f}", f"{totals[1]:.2f}", f"{job.name}; {note}")
+
+
+def linear(session: Session) -> Iterator[Row]:
+    """The four linear layers of a block of ViT-S/16 and of ViT-B/16, at 224 px."""
+    views, tokens, widths = (2, 5, [16]) if session.rehearsal else (256, 197, [384, 768])
+    shapes = [
+        (layer, inputs * width, outputs * width)
+        for width in widths
+        for layer, inputs, outputs in [("qkv", 1, 3), ("proj", 1, 1), ("fc1", 1, 4), ("fc2", 4, 1)]
+    ]
+    requests = [f"{layer} {views} {tokens} {inputs} {outputs}" for layer, inputs, outputs in shapes]
+    pairs = time_both(session, "linear", requests)
+    for (layer, inputs, outputs), pair in zip(shapes, pairs, strict=True):
+        ours, peer = ("/".join(f"{ms:.3f}" for ms in one["milliseconds"]) for one in pair)
+        bound = roofline(session, views * tokens, (1, inputs, outputs, 1, 1))
+        note = f"ms for forward/weight/input gradient of {views * tokens} rows; {bound}"
+        yield Row(f"{layer}, {inputs} to {outputs}", "", ours, peer, note)
 
 
 def loss(session: Session) -> Iterator[Row]:

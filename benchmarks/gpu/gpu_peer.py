@@ -1,7 +1,7 @@
 """PyTorch's side of the GPU report: channels-last, with the input already on the device.
 
 gpu_peer.py DEVICE kernels      answers the requests that kernel_timer takes, on standard input
-gpu_peer.py DEVICE step PRECISION ARCH WIDTH SIDE BATCH MODE...
+gpu_peer.py DEVICE step PRECISION ARCH WIDTH DEPTH SIDE BATCH MODE...
                                 compiles a step in each mode (eager, compile, reduce-overhead),
                                 says so, and times them once a line comes on standard input
 
@@ -15,7 +15,8 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from torch._functorch import config as functorch_config
 from torch.nn import functional
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python"))
-from simclr_model import ResNet, make_head  # noqa: E402
+from simclr_model import Encoder, ResNet, VisionTransformer, make_head  # noqa: E402
 
 TEMPERATURE = 0.05
 VIEW_CHANNELS = 4  # of the stem's input, which has no gradient
@@ -70,6 +71,18 @@ def contrastive_loss(z: Tensor) -> Tensor:
     return functional.cross_entropy(logits, torch.arange(len(z), device=z.device) ^ 1)
 
 
+def buffer_sets(device: str, elements: int) -> int:
+    """The same rotation as kernel_timer's, so that no pass finds its operands in the L2 cache."""
+    cache = torch.cuda.get_device_properties(0).L2_cache_size if device == "cuda" else 1
+    return 1 + math.ceil(2 * cache / (elements * fastest_precision(device).itemsize))
+
+
+def in_turns(device: str, work: Callable[..., object], operands: Sequence[Any]) -> float:
+    turns = itertools.cycle(operands)
+    outputs: deque[object] = deque(maxlen=len(operands))  # or the allocator would reuse one buffer
+    return milliseconds(device, lambda: outputs.append(work(*next(turns))), len(operands))
+
+
 def time_convolution(
     device: str, views: int, side: int, channels: int, filters: int, size: int, stride: int
 ) -> list[float]:
@@ -77,15 +90,12 @@ def time_convolution(
         values = torch.randn(shape, device=device, dtype=fastest_precision(device))
         return values.contiguous(memory_format=torch.channels_last)
 
-    # The same rotation as kernel_timer's, so that no pass finds its operands in the L2 cache.
     out = (side - 1) // stride + 1
     elements = views * out**2 * (channels + filters) + filters * channels * size**2
-    cache = torch.cuda.get_device_properties(0).L2_cache_size if device == "cuda" else 1
-    sets = 1 + math.ceil(2 * cache / (elements * fastest_precision(device).itemsize))
     shapes = (views, filters, out, out), (views, channels, side, side)
     operands = [
         (*(random(*shape) for shape in shapes), random(filters, channels, size, size))
-        for _ in range(sets)
+        for _ in range(buffer_sets(device, elements))
     ]
     geometry = ([stride] * 2, [size // 2] * 2, [1, 1], False, [0, 0], 1)
 
@@ -97,13 +107,40 @@ def time_convolution(
             *tensors, None, *geometry, wanted
         )
 
-    def in_turns(work: Callable[..., object]) -> float:
-        turns = itertools.cycle(operands)
-        outputs: deque[object] = deque(maxlen=sets)  # or the allocator would reuse one buffer
-        return milliseconds(device, lambda: outputs.append(work(*next(turns))), sets)
-
     passes = [forward, backward([False, True, False]), backward([True, False, False])]
-    return [in_turns(work) for work in passes[: 2 if channels == VIEW_CHANNELS else 3]]
+    count = 2 if channels == VIEW_CHANNELS else 3
+    return [in_turns(device, work, operands) for work in passes[:count]]
+
+
+def time_linear(
+    layer: str, device: str, views: int, tokens: int, inputs: int, outputs: int
+) -> list[float]:
+    """In eager mode, so the GELU and the addition to the fp32 stream are kernels of their own."""
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, device=device, dtype=fastest_precision(device))
+
+    rows = views * tokens
+    operands = [
+        (random(rows, outputs), random(rows, inputs), random(outputs, inputs))
+        for _ in range(buffer_sets(device, rows * (inputs + outputs) + inputs * outputs))
+    ]
+    bias = random(outputs)
+    residuals = itertools.cycle([torch.randn(rows, outputs, device=device) for _ in operands])
+
+    def forward(dy: Tensor, x: Tensor, weights: Tensor) -> object:
+        y = functional.linear(x, weights, bias)
+        if layer == "fc1":
+            return y, functional.gelu(y)
+        return y if layer == "qkv" else next(residuals) + y
+
+    def weight_gradient(dy: Tensor, x: Tensor, weights: Tensor) -> object:
+        return dy.T @ x, dy.sum(0)
+
+    def input_gradient(dy: Tensor, x: Tensor, weights: Tensor) -> object:
+        return torch.ops.aten.gelu_backward(dy @ weights, x) if layer == "fc2" else dy @ weights
+
+    return [in_turns(device, work, operands) for work in (forward, weight_gradient, input_gradient)]
 
 
 def time_loss(device: str, rows: int, width: int) -> list[float]:
@@ -117,6 +154,12 @@ def time_loss(device: str, rows: int, width: int) -> list[float]:
     return [milliseconds(device, both_ways)]
 
 
+def make_encoder(arch: str, width: int, depth: int, side: int) -> Encoder:
+    if arch.startswith("vit"):
+        return VisionTransformer(width, depth, width // 64, 4 * width, 16, side // 16)
+    return ResNet(arch, width, "cifar" if side < 64 else "imagenet")
+
+
 class OnlyCompiled(Exception):
     pass
 
@@ -125,10 +168,9 @@ class Step:
     """One model and batch, for all modes."""
 
     def __init__(
-        self, device: str, precision: torch.dtype, arch: str, width: int, side: int, batch: int
+        self, device: str, precision: torch.dtype, encoder: Encoder, side: int, batch: int
     ) -> None:
         self.device, self.precision = device, precision
-        encoder = ResNet(arch, width, "cifar" if side < 64 else "imagenet")
         head = make_head("linear-relu", encoder.features, 0, 128)
         self.model = nn.Sequential(encoder, head).to(device)
         for weights in self.model.parameters():
@@ -185,12 +227,17 @@ def main(device: str, task: str, *arguments: str) -> None:
         print(json.dumps({**record, "bytes": take_peak_bytes(device)}), flush=True)
 
     if task == "kernels":
+        timers: dict[str, Callable[..., list[float]]] = {
+            "conv": time_convolution,
+            "loss": time_loss,
+        }
         for kind, *sizes in map(str.split, sys.stdin):
-            timer: Callable[..., list[float]] = time_convolution if kind == "conv" else time_loss
+            timer = timers.get(kind, partial(time_linear, kind))
             report(milliseconds=timer(device, *map(int, sizes)))
         return
-    precision, arch, width, side, batch, *modes = arguments
-    step = Step(device, getattr(torch, precision), arch, int(width), int(side), int(batch))
+    precision, arch, width, depth, side, batch, *modes = arguments
+    encoder = make_encoder(arch, int(width), int(depth), int(side))
+    step = Step(device, getattr(torch, precision), encoder, int(side), int(batch))
     with functorch_config.patch(force_non_lazy_backward_lowering=True):
         losses = {mode: step.prepare(mode) for mode in modes}
     report(prepared=modes)

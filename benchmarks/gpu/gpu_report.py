@@ -22,6 +22,7 @@ PARTS = {
     "tests": gpu_checks.tests,
     "steps": gpu_steps.steps,
     "layers": gpu_kernels.layers,
+    "linear": gpu_kernels.linear,
     "loss": gpu_kernels.loss,
     "counters": gpu_kernels.counters,
     "ranks": gpu_checks.ranks,
@@ -29,7 +30,7 @@ PARTS = {
     "learning": gpu_checks.learning,
 }
 CHECKS = ("tests", "ranks", "sanitizer")
-TIMED_PARTS = ("steps", "layers", "loss", "counters")
+TIMED_PARTS = ("steps", "layers", "linear", "loss", "counters")
 
 
 def parse_arguments() -> argparse.Namespace:

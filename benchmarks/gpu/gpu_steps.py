@@ -25,16 +25,22 @@ class Job:
     width: int = 64
     least_speedup: float = 1  # the targets, on an H100
     most_milliseconds: float = float("inf")
+    depth: int = 0  # of a ViT, whose patches have 16 px
 
 
 def jobs(session: Session) -> list[Job]:
     if session.rehearsal:
-        return [Job("resnet50", "resnet50", 96, 2, 8), Job("resnet18", "resnet18", 32, 4, 8)]
+        return [
+            Job("resnet50", "resnet50", 96, 2, 8),
+            Job("resnet18", "resnet18", 32, 4, 8),
+            Job("vit_small", "vit_small", 32, 2, 64, depth=1),
+        ]
     is_large = float((ask_driver("memory.total") or ["0"])[0]) > 70_000
     return [
         Job("resnet50", "resnet50", 96, 1024 if is_large else 128, 64, 1.5, 50),
         Job("resnet18", "resnet18", 32, 512),
         Job("resnet50-224", "resnet50", 224, 256 if is_large else 32),
+        Job("vit_small", "vit_small", 224, 256 if is_large else 32, 384, 1.3, depth=12),
     ]
 
 
@@ -59,6 +65,7 @@ def trainer_command(session: Session, job: Job) -> Iterator[list[str]]:
     command += ["--arch", job.arch, "--width", str(job.width), "--batch-size", str(job.batch)]
     command += ["--image-size", str(job.side), "--blur-prob", "0" if job.side < 64 else "1"]
     command += ["--head", "linear-relu", "--optimizer", "adam", "--temperature", "0.05"]
+    command += ["--depth", str(job.depth), "--patch-size", "16"] if job.depth else []
     try:
         yield command
     finally:
@@ -98,7 +105,8 @@ def peer_name(job: Job, precision: str, kind: str) -> str:
 
 
 def peer_command(session: Session, job: Job, precision: str, kind: str) -> list[str]:
-    return session.peer("step", precision, job.arch, job.width, job.side, job.batch, *MODES[kind])
+    sizes = job.width, job.depth, job.side, job.batch
+    return session.peer("step", precision, job.arch, *sizes, *MODES[kind])
 
 
 def start_compiling(session: Session) -> list[str]:

@@ -1,6 +1,6 @@
 // Takes the options of `train`, runs --max-steps real steps, and writes to the HDF5 file --out each
 // one's loss, gradients and resulting weights, and the first one's views. With --two-groups the
-// objective has two view groups and a schedule, which none of the program's own has.
+// objective is the sum of two losses on two view groups, with a scheduled temperature.
 #include <fmt/format.h>
 
 #include "app/cli/command_line.h"
@@ -18,7 +18,7 @@ namespace {
 class TwoGroups final : public Objective {
  public:
   explicit TwoGroups(const TrainConfig& config)
-      : large_({config.loss, config.batch_size, 0, config.format.size, config.augment}, {}),
+      : large_(config.objective_config(), {}),
         small_({config.loss, config.batch_size, 0, config.format.size / 2, config.augment}, {}) {}
 
   ObjectiveSpec spec() const override {
@@ -64,7 +64,9 @@ void record_updates(const std::vector<std::string>& arguments) {
 
   Device device = open_device(world, console, values.hardware, {.graphs = true});
   Model model(*device.backend, config);
-  model.upload({.weights = model.store.initial_weights(config.seed)});
+  model.upload(
+      {.weights = model.store.initial_weights(config.seed),
+       .teacher = parameters_of(config.architecture.teacher()).initial_weights(config.seed)});
   Trainer trainer(world, device, model,
                   two_groups ? std::make_unique<TwoGroups>(config) : config.make_objective(),
                   {dataset}, config, Placement::in(world, config.sync_bn), values.tuning);

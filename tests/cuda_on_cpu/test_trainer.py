@@ -187,7 +187,7 @@ def test_two_steps_in_flight_agree_with_the_cpu(trainer, gpu, warming_up):
 @pytest.mark.parametrize(
     ("size", "message"),
     [
-        pytest.param(24, "changed 24 bytes of pinned memory while their upload", id="scalars"),
+        pytest.param(64, "changed 64 bytes of pinned memory while their upload", id="scalars"),
         pytest.param(16, "is not finite", id="loss"),
     ],
 )

@@ -79,6 +79,14 @@ def test_a_tuned_run_on_two_ranks_survives_bad_kernels_and_resumes_exactly(train
     assert kept_table("parts") == kept_table("whole") is not None
 
 
+def test_tune_chooses_the_kernels_of_a_vit(gpu, job):
+    vit = [*job, "--arch", "vit_tiny", "--width", 32, "--heads", 2, "--depth", 1]
+    gpu("tune", *vit, "--tune-time", "1h", "--out", "table", env=machine())
+    assert {"linear", "dlinear", "wgrad"} <= {row[0] for row in table_rows("table")}
+    tuned = gpu(*vit, "--tuning", "table", "--max-steps", 1, "--out", "run", env=machine())
+    assert re.search(r"Tuning: (\d+) of \1 ", tuned.stdout) and "tuning" not in tuned.stderr
+
+
 def test_a_table_decides_the_kernels_and_the_checkpoint_keeps_deciding(gpu, job):
     def run(out, steps, *more):
         options = ["--optimizer", "sgd", "--max-steps", steps, "--out", out]

@@ -42,8 +42,7 @@ class Traffic : public ::testing::Test {
     Model model(gpu, config);
     Memory memory(gpu);
     const std::unique_ptr<Objective> objective = config.make_objective();
-    const Step step(memory, model.parameters, model.optimizer, *objective, config,
-                    BatchSplit(config, {}), {.fuse_bn = fuse});
+    const Step step(memory, model, *objective, config, BatchSplit(config, {}), {.fuse_bn = fuse});
 
     const auto uploaded = [&]<class T>(const std::vector<T>& values) {
       const std::span<T> span = memory.array<T>(Use::kInput, std::ssize(values));
@@ -82,7 +81,7 @@ class Traffic : public ::testing::Test {
       }
     });
     LocalCollectives alone;
-    step.run(meter, alone, batch, scalars);
+    step.run(meter, alone, batch, scalars, Step::Extent::kWhole);
     return tallies;
   }
 };

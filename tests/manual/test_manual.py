@@ -50,6 +50,10 @@ def test_the_commands_run(trainer, page):
     if "resnet50.safetensors" in page.read_text():
         trainer("--arch", "resnet50", "--width", 8, "--max-steps", 0, "--out", "other")
         trainer("export", "--from", "other", "--out", "resnet50.safetensors")
+    if "dinov2-small" in page.read_text():
+        vit = ["--arch", "vit_tiny", "--width", width, "--heads", 1, "--depth", 1]
+        trainer(*vit, "--patch-size", 8, "--max-steps", 0, "--out", "other")
+        trainer("export", "--from", "other", "--out", "dinov2-small/model.safetensors")
 
     for language, text in blocks(page):
         assert language in ("sh", "python", "toml", "text")
@@ -84,7 +88,7 @@ OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency -
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
 --cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version
 --gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10 --checks-first
---dereference --sparse"""
+--dereference --sparse --local-dir"""
 
 
 @each_page

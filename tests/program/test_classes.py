@@ -124,7 +124,7 @@ def test_the_monitor_is_off_with_one_class(trainer, sides):
     save("two.h5", IMAGES[8:16], np.arange(8) % 2)
     done = trainer("--data", sides[0], "--val-data", sides[1], *TINY, "--out", "run")
     assert "monitor is off" in done.stderr and "one class" in done.stderr
-    assert rows("run")[0].keys() == {"step", "epoch", "val_loss", "val_top1"}
+    assert rows("run")[0].keys() == {"step", "epoch", "val_loss", "val_top1", "effective_rank"}
 
 
 def test_training_images_among_the_test_images_get_a_warning(trainer, model):

@@ -68,7 +68,7 @@ def test_an_objective_brings_defaults_that_options_override(trainer, tiny):
     assert [recorded("supcon")[key] for key in keys] == [0.1, 0.2, 0]
     assert [recorded("own")[key] for key in keys] == [0.2, 0.2, 0.5]
     assert not {"objective", "head-layers", "clip-grad"} & recorded("simclr").keys()
-    assert "simclr, dcl, supcon, not" in trainer.refuses(*tiny, "--objective", "cross-entropy")
+    assert "barlow, dino, not" in trainer.refuses(*tiny, "--objective", "cross-entropy")
 
 
 def test_supcon_with_a_class_for_each_image_is_simclr(trainer):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 from driver import SOURCE, losses, unavailable
 
 RECIPES = sorted((SOURCE / "configs").glob("*.toml"))
@@ -24,9 +25,14 @@ def test_a_recipe_takes_a_step(trainer, images, recipe):
     assert "# Source: " in text and "# Status: " in text
     assert recipe.name in (SOURCE / "docs/recipes.md").read_text()
     small = ["--width", 8, "--batch-size", 4, "--max-steps", 1]
+    options = tomllib.loads(text)
+    if options.get("arch") == "vit_small" or "--init dinov2" in text:
+        small += ["--arch", "vit_small", "--heads", 1, "--depth", 2]
+    if "objective" in options:
+        small += ["--proj-hidden", 16, "--proj-dim", 8]
     trainer("--config", recipe, "--data", images, *small, "--out", "run")
     (loss,) = losses("run")
-    assert 0 < loss < 5 * math.log(7)
+    assert 0 < loss < (100 if "objective" in options else 5 * math.log(7))
 
 
 class Mirror(HTTPServer):

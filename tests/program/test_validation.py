@@ -71,7 +71,13 @@ def test_without_training_labels_the_validation_images_are_each_others_neighbour
     assert validations("run")[-1]["knn_top1"] == pytest.approx(wanted, abs=1.01 / 300)
 
     trainer(*options, "--val-labels", "none", "--out", "bare")
-    assert validations("bare")[-1].keys() == {"step", "epoch", "val_loss", "val_top1"}
+    assert validations("bare")[-1].keys() == {
+        "step",
+        "epoch",
+        "val_loss",
+        "val_top1",
+        "effective_rank",
+    }
     assert 'val-labels = "none"' in Path("bare/config.toml").read_text()
 
 

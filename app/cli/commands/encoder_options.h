@@ -15,6 +15,7 @@ struct EncoderOptions {
 
   std::string from;
   ViewFormat format;
+  VitConfig vit;  // only what weights do not show
 };
 
 // Collective. Takes from the data what the views still lack, and says what the encoder is.

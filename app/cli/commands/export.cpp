@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "app/cli/commands/command.h"
+#include "app/cli/commands/encoder_options.h"
 #include "app/cli/commands/output_file.h"
-#include "app/train/load_model.h"
 
 namespace simclr {
 namespace {
@@ -11,10 +11,7 @@ class ExportCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     options.group("Files");
-    options
-        .path("from", from_, "RUN",
-              "Encoder to load: a run folder, a checkpoint or a .safetensors file")
-        .required();
+    encoder_.declare_from(options);
     options.path("out", out_, "F.safetensors", "Output file for the weights").required();
     options.flag("with-head", with_head_,
                  "Export the projection head, or a fine-tuned classifier, as well as the encoder");
@@ -24,17 +21,21 @@ class ExportCommand final : public Command {
     world.sync_errors([&] {
       if (!world.is_root()) return;
       check_output_file(out_, {".safetensors"}, input_paths(options));
-      const TrainedModel model = load_model(from_, console);
+      TrainedModel model = load_model(encoder_.from, console);
+      settle_unseen(model, options, encoder_.vit, console);
       if (with_head_ && !model.has_head)
-        throw InputError(fmt::format("{} has no projection head; leave out --with-head", from_));
+        throw InputError(
+            fmt::format("{} has no projection head; leave out --with-head", encoder_.from));
       export_model(out_, model, with_head_);
       console.say(fmt::format("Wrote {}: {}", out_, model.architecture.describe()));
+      if (model.architecture.is_vit())
+        console.say("In timm: " + timm_constructor(model.architecture));
     });
     return kFinished;
   }
 
  private:
-  std::string from_;
+  EncoderOptions encoder_;
   std::string out_;
   bool with_head_ = false;
 };
@@ -42,7 +43,8 @@ class ExportCommand final : public Command {
 }  // namespace
 
 CommandEntry export_command() {
-  return {"export", "Export a run's weights as a .safetensors file with torchvision's tensor names",
+  return {"export",
+          "Export a run's weights as a .safetensors file with torchvision's or timm's tensor names",
           "  trainer export --from runs/stl10 --out encoder.safetensors\n",
           make_command<ExportCommand>};
 }

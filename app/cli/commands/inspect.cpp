@@ -8,6 +8,7 @@
 #include "app/train/saved_state.h"
 #include "io/dataset/labels/written_labels.h"
 #include "io/run/checkpoint.h"
+#include "io/run/model_config.h"
 #include "io/util/file_system.h"
 
 namespace simclr {
@@ -87,7 +88,7 @@ bool describe_model(Console& console, const fs::path& path) {
     if (state) describe_checkpoint(console, run.checkpoint(state->step), *state);
   } else if (is_file(path) && is_checkpoint(path)) {
     describe_checkpoint(console, path, load_state(path));
-  } else if (path.extension() == ".safetensors") {
+  } else if (path.extension() == ".safetensors" || is_file(path / kFolderWeights)) {
     const TrainedModel model = load_model(path, console);
     console.say("Weights " + path.string());
     describe_network(console, model.architecture, model.has_head);

@@ -10,7 +10,7 @@ Dataset open_job_data(const World& world, Console& console, const OptionSet& opt
   if (!values.init.empty()) initial = load_model_on_root(world, console, values.init);
   Dataset dataset =
       values.open_data(world, console, options, initial ? initial->data : TrainingData());
-  values.fit_to_data(world, options, dataset, initial ? &*initial : nullptr);
+  values.fit_to_data(world, console, options, dataset, initial ? &*initial : nullptr);
   return dataset;
 }
 

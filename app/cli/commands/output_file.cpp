@@ -9,6 +9,7 @@
 #include <set>
 
 #include "io/run/checkpoint.h"
+#include "io/run/model_config.h"
 #include "io/run/run_folder.h"
 #include "io/util/bytes.h"
 #include "io/util/file_kind.h"
@@ -61,6 +62,11 @@ bool is_file_of_run(const fs::path& out, const RunFolder& run) {
   std::vector<fs::path> files = run.checkpoints();
   files.insert(files.end(), {run.config(), run.metrics()});
   return std::ranges::any_of(files, [&](const fs::path& file) { return is_same_file(out, file); });
+}
+
+bool is_weights_of_folder(const fs::path& out, const fs::path& folder) {
+  return !is_folder(RunFolder(folder).checkpoint_folder()) &&
+         is_same_file(out, folder / kFolderWeights);
 }
 
 // A run would take the file for its newest checkpoint, or remove it as an old one.
@@ -212,7 +218,7 @@ void check_output_path(const fs::path& out, std::initializer_list<std::string_vi
   }
   for (const std::string& input : inputs) {
     for (const std::string& path : possible_paths(input)) {
-      if (is_same_file(out, path)) {
+      if (is_same_file(out, path) || is_weights_of_folder(out, path)) {
         throw InputError(
             fmt::format("--out {} is an input of this command; choose another name", out.string()));
       }

@@ -14,12 +14,16 @@
 namespace simclr {
 namespace {
 
-void write_views(const std::filesystem::path& path, const ViewSample& sample) {
+void write_views(const std::filesystem::path& path, const ViewSample& sample,
+                 const std::optional<ViewSample>& local) {
   write_atomically(path, [&](const std::filesystem::path& temporary) {
     Hdf5File file = Hdf5File::create(temporary);
-    file.write(
-        "views", std::span(sample.pixels),
-        {sample.views, sample.images, sample.format.size, sample.format.size, sample.channels});
+    const auto write = [&](const char* name, const ViewSample& group) {
+      file.write(name, std::span(group.pixels),
+                 {group.views, group.images, group.format.size, group.format.size, group.channels});
+    };
+    write("views", sample);
+    if (local) write("local_views", *local);
     if (!sample.angles.empty())
       file.write("angles", std::span(sample.angles), {sample.views, sample.images});
     file.write("indices", std::span(sample.indices), {sample.images});
@@ -88,11 +92,14 @@ class PreviewCommand final : public Command {
         first_views(backend, config, dataset,
                     as_sheet ? ContactSheet::most_images(dataset) : config.batch_size);
     ReadWarningLog(console, dataset).record(sample.read_warnings);
+    std::optional<ViewSample> local;
+    if (config.views.local_crops > 0)
+      local = first_views(backend, config, dataset, sample.images, 1);
     if (as_sheet) {
-      const ContactSheet sheet(sample);
+      const ContactSheet sheet(local ? sample.followed_by(*local) : sample);
       write_png(values_.out, sheet.pixels, sheet.height, sheet.width);
     } else {
-      write_views(values_.out, sample);
+      write_views(values_.out, sample, local);
     }
     console.say(fmt::format("Wrote {}: {} {} px views of {} from the first step", values_.out,
                             sample.views == 2 ? "two" : std::to_string(sample.views),

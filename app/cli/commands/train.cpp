@@ -10,6 +10,7 @@
 #include "app/runtime/profiler.h"
 #include "app/runtime/stop_signals.h"
 #include "app/runtime/watchdog.h"
+#include "app/train/announce.h"
 #include "app/train/load_model.h"
 #include "app/train/plan.h"
 #include "app/train/recorded_out.h"
@@ -59,38 +60,6 @@ void check_labels(const TrainConfig& config, const Dataset& dataset, Console& co
   }
 }
 
-void announce_model(Console& console, const OptionSet& options, const TrainConfig& config,
-                    const Dataset& dataset) {
-  const Architecture& model = config.architecture;
-  console.say(fmt::format("Model: {}, {} head, {:.2f} M parameters, {} px views", model.describe(),
-                          model.head.describe(), parameters_of(model).parameter_count() / 1e6,
-                          config.format.size));
-  if (config.format.was_measured) {
-    console.say(fmt::format("Measured on a sample: --mean {} --std {}", config.format.mean.text(),
-                            config.format.stddev.text()));
-  }
-  if (const AugmentConfig& augment = config.augment; !augment.jitters_colours()) {
-    console.say(fmt::format(
-        "Jitter: brightness and contrast of each channel, by {} factors; no hue, saturation or "
-        "grayscale (--jitter-channels overrides this)",
-        name_of(augment.jitter_channels, kJitterChannelsNames)));
-  }
-  if (config.objective == ObjectiveId{}) return;
-  std::string line = fmt::format("Objective: {}", objective_entry(config.objective).name);
-  if (config.make_objective()->spec().needs_labels) {
-    line +=
-        fmt::format(", with labels for {} of {}", labelled_images(dataset.labels().values).size(),
-                    counted(dataset.size(), "image"));
-  }
-  // Another run's config.toml sets all of these.
-  for (const auto& [name, usual] : objective_entry(config.objective).defaults) {
-    const std::string value = to_text(options.at(name).value());
-    line += fmt::format("; --{} {}", name, value);
-    if (value != usual) line += fmt::format(" (its default is {})", usual);
-  }
-  console.say(line);
-}
-
 // On the host, and fewer where views are large, so that a picture costs the run nothing.
 ContactSheet contact_sheet(const TrainConfig& config, const Dataset& dataset) {
   constexpr int kMostPixels = 1 << 21;
@@ -134,7 +103,7 @@ class Job {
         initial_(load_initial_model()),
         dataset_(open_data()),
         placement_(Placement::in(world, values.config.sync_bn)) {
-    values.fit_to_data(world, options, dataset_, initial_ ? &*initial_ : nullptr);
+    values.fit_to_data(world, console, options, dataset_, initial_ ? &*initial_ : nullptr);
     world.sync_errors([&] {
       values.config.resolve(options, dataset_.format());
       values.validation.resolve(options, values.config.epochs);
