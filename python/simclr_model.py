@@ -181,7 +181,7 @@ class VisionTransformer(Encoder):
 
     def patch_positions(self, rows: int, columns: int) -> Tensor:
         """As [1, width, rows, columns]."""
-        learned = self.pos_embed[:, self.placed_prefix :].mT.unflatten(2, (self.grid, self.grid))
+        learned = self.pos_embed[:, self.placed_prefix :].mT.reshape(1, -1, self.grid, self.grid)
         if rows == columns == self.grid:
             return learned
         if self.position_resize == "dino":

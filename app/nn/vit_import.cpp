@@ -282,7 +282,7 @@ void ImportedVit::apply_config(Architecture& architecture) const {
           "it has {} of width {}, but the config.json beside it describes {} of width {}",
           counted(vit.depth, "block"), architecture.width, config_->depth, config_->width));
     }
-    if (!(vit.epsilon >= 1e-30 && vit.epsilon <= 1))
+    if (vit.epsilon < 1e-30 || vit.epsilon > 1)
       throw InputError(fmt::format("its config.json has a layer_norm_eps of {}", vit.epsilon));
   } else {
     if (!is_among(config_->pool, {"", name_of(vit.pool, kPoolingNames)})) {
