@@ -26,7 +26,7 @@ from pathlib import Path
 from measure import KEEP_FREED_MEMORY, SOURCE, Training, planned, run, run_peer, train
 
 JOBS = ["resnet18:32:64", "resnet50:96:32", "resnet34:75:27", "resnet18:96:64", "resnet50:224:8"]
-JOBS += ["vit_small:96:32", "vit_small:224:8"]
+JOBS += ["vit_small:96:32"]
 
 
 def describe_cpu() -> tuple[str, bool]:
