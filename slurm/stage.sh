@@ -34,7 +34,7 @@ copy_here() {
 
 # By the trainer's rule: a file that begins with text.
 is_table() {
-  [[ -f $1 && $1 != *.bin ]] &&
+  [[ -f $1 && -s $1 && $1 != *.bin ]] &&
     (($(head -c 1024 -- "$1" | LC_ALL=C tr -d '\t\n\r -~\200-\377' | wc -c) == 0))
 }
 
