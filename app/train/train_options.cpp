@@ -32,8 +32,8 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       .is_recorded = false;
   options
       .path("data", data, "PATH[:PART]",
-            "Training images: a file, a folder or a quoted glob pattern. PART selects a split, "
-            "folder or array")
+            "Training images: a file, a folder, a quoted glob pattern, a table of paths or tar "
+            "shards. PART selects a split, folder or array, or rows of a table")
       .by_default("generated images, for a short trial run");
   options
       .path("init", init, "WEIGHTS",

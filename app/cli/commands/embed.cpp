@@ -87,8 +87,8 @@ class EmbedCommand final : public Command {
     encoder_.declare_from(options);
     options
         .path("data", data_, "PATH[:PART]",
-              "Images to embed: a file, a folder or a quoted glob pattern. PART selects a split, "
-              "folder or array")
+              "Images to embed: a file, a folder, a quoted glob pattern, a table of paths or tar "
+              "shards. PART selects a split, folder or array, or rows of a table")
         .required();
     options
         .path("out", out_, "FILE",

@@ -45,8 +45,8 @@ class PackCommand final : public Command {
     options.group("Files");
     options
         .path("data", data_, "PATH[:PART]",
-              "Images to convert: a file, a folder or a quoted glob pattern. PART selects a split, "
-              "folder or array")
+              "Images to convert: a file, a folder, a quoted glob pattern, a table of paths or tar "
+              "shards. PART selects a split, folder or array, or rows of a table")
         .required();
     options.path("out", out_, "F.h5", "Output HDF5 file").required();
     options
