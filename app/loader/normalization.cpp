@@ -63,7 +63,7 @@ std::vector<Moments> measure(const Dataset& dataset) {
   return all;
 }
 
-double rounded(double value) { return std::round(value * 1e6) / 1e6; }
+double to_six_places(double value) { return std::round(value * 1e6) / 1e6; }
 
 }  // namespace
 
@@ -88,8 +88,8 @@ void settle_normalization(const World& world, const Dataset& dataset, ViewFormat
       std::vector<double> means;
       std::vector<double> stddevs;
       for (const auto& [first, second] : measure(dataset)) {
-        const double stddev = rounded(std::sqrt(std::max(second - first * first, 0.0)));
-        means.push_back(rounded(first));
+        const double stddev = to_six_places(std::sqrt(std::max(second - first * first, 0.0)));
+        means.push_back(to_six_places(first));
         // Dividing a constant channel would only magnify its jitter.
         stddevs.push_back(stddev == 0 ? 1 : std::max(stddev, kLeastStddev));
       }

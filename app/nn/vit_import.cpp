@@ -40,22 +40,22 @@ std::string timm_name(std::string name) {
   return name;
 }
 
-struct FoundEncoder {
+struct FoundVit {
   std::string prefix;
   bool is_of_transformers = false;
 };
 
 // Of several, DINO's teacher comes first, since it is the one to evaluate, and MoCo's momentum
 // encoder last.
-std::vector<FoundEncoder> ranked_encoders(const Tensors& tensors) {
-  std::vector<FoundEncoder> encoders;
+std::vector<FoundVit> ranked_encoders(const Tensors& tensors) {
+  std::vector<FoundVit> encoders;
   for (const auto& [name, tensor] : tensors) {
     for (const std::string_view mark : {kTimmMark, kTransformersMark}) {
       if (name.ends_with(mark))
         encoders.push_back({name.substr(0, name.size() - mark.size()), mark == kTransformersMark});
     }
   }
-  std::ranges::stable_sort(encoders, {}, [](const FoundEncoder& encoder) {
+  std::ranges::stable_sort(encoders, {}, [](const FoundVit& encoder) {
     if (has_word(encoder.prefix, {"teacher"})) return 0;
     return has_word(encoder.prefix, {"momentum", "k"}) ? 2 : 1;
   });
@@ -127,7 +127,7 @@ bool ImportedVit::is_in(const Safetensors& file) { return !ranked_encoders(file.
 ImportedVit::ImportedVit(Safetensors file, const std::optional<ModelConfig>& config,
                          Console& console)
     : console_(console) {
-  const std::vector<FoundEncoder> encoders = ranked_encoders(file.tensors);
+  const std::vector<FoundVit> encoders = ranked_encoders(file.tensors);
   const std::string& prefix = encoders.front().prefix;
   is_of_transformers_ = encoders.front().is_of_transformers;
   if (is_of_transformers_) check_transformers_config(config);
@@ -147,7 +147,7 @@ ImportedVit::ImportedVit(Safetensors file, const std::optional<ModelConfig>& con
   for (const std::string& name : file.unread) file.tensors[name].name = name;
   std::vector<NamedTensor> outside;
   for (auto& [name, tensor] : file.tensors) {
-    const bool is_of_another = std::ranges::any_of(encoders, [&](const FoundEncoder& other) {
+    const bool is_of_another = std::ranges::any_of(encoders, [&](const FoundVit& other) {
       return other.prefix != prefix && !prefix.starts_with(other.prefix) &&
              name.starts_with(other.prefix);
     });

@@ -16,7 +16,7 @@ using ReplyKind = WorkerReply::Kind;
 // A smaller gain over the default may be noise.
 constexpr double kLeastGain = 0.02;
 
-std::string microseconds(double seconds) { return fmt::format("{:.1f} us", 1e6 * seconds); }
+std::string format_microseconds(double seconds) { return fmt::format("{:.1f} us", 1e6 * seconds); }
 
 }  // namespace
 
@@ -104,13 +104,13 @@ void Tuner::choose(const TuningTask& task, const std::vector<Timing>& timings,
   }
   if (best == nullptr) return result.without_kernel.push_back(task.problem);
   result.table.rows[task.problem] = best->choice;
-  std::string& note = result.notes[task.problem] = microseconds(best->seconds) + " per step";
+  std::string& note = result.notes[task.problem] = format_microseconds(best->seconds) + " per step";
   if (best == &usual) return;
   ++result.changed;
   note += fmt::format("; the default, {}, {}", usual.choice.describe(),
                       is_rejected(task.problem.pass, usual.choice)
                           ? "failed"
-                          : "took " + microseconds(usual.seconds));
+                          : "took " + format_microseconds(usual.seconds));
 }
 
 TuningResult Tuner::run(const std::vector<TuningTask>& tasks) {

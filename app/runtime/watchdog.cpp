@@ -18,7 +18,7 @@ namespace {
 
 constexpr double kTick = 0.1;
 constexpr auto kRollCall = std::chrono::seconds(2);
-constexpr size_t kMostNamed = 8;
+constexpr size_t kMostCulprits = 8;
 constexpr const char* kActivityNames[] = {"is computing", "waits for other ranks",
                                           "waits for its GPU", "waits for data",
                                           "is saving a checkpoint"};
@@ -81,7 +81,7 @@ std::string Watchdog::find_culprits(const std::filesystem::path& roll) const {
     }
     const bool waits = answer == name_of(Activity::kWaitingForRanks) ||
                        answer == name_of(Activity::kWaitingForDevice);
-    if (!waits && culprits.size() < kMostNamed) culprits.push_back(describe(rank, answer));
+    if (!waits && culprits.size() < kMostCulprits) culprits.push_back(describe(rank, answer));
   }
   if (culprits.empty()) return describe(rank_, name_of(activity)) + ", and all others wait too";
   return fmt::format("{}", fmt::join(culprits, ", "));

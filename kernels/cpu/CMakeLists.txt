@@ -8,3 +8,6 @@ target_compile_definitions(simclr_cpu PRIVATE
 # These let loops with selects and square roots vectorise. NaN and infinity keep their meaning.
 target_compile_options(simclr_cpu PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math)
 set_source_files_properties(augment.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+# Highway compiles a source by including it again, and each kernel names its own block sizes.
+set_target_properties(simclr_cpu PROPERTIES UNITY_BUILD OFF)

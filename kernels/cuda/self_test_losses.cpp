@@ -5,11 +5,6 @@
 namespace simclr::cuda {
 namespace {
 
-void run(Trial& trial, const Op& op) {
-  trial.backend().prepare(op);
-  trial.backend().run(op);
-}
-
 const UpdateState* scaling_state(Trial& trial) {
   return trial.input(std::vector{UpdateState{.loss_scale = 4}}).data();
 }
@@ -24,18 +19,18 @@ Matrix output_matrix(Trial& trial, const char* name, int rows, int columns) {
 
 // The second product's sum is long enough to be split over blocks.
 void try_matrix_products(Trial& trial, int rows) {
-  run(trial, MatrixProduct{random_matrix(trial, rows, 24).column_range(0, 21),
-                           random_matrix(trial, 21, 72), false, 0.5F,
-                           output_matrix(trial, "product", rows, 72)});
-  run(trial, MatrixProduct{random_matrix(trial, 9, 524), random_matrix(trial, 12, 524), true, 0.5F,
-                           output_matrix(trial, "transposed product", 9, 12)});
+  trial.run(MatrixProduct{random_matrix(trial, rows, 24).column_range(0, 21),
+                          random_matrix(trial, 21, 72), false, 0.5F,
+                          output_matrix(trial, "product", rows, 72)});
+  trial.run(MatrixProduct{random_matrix(trial, 9, 524), random_matrix(trial, 12, 524), true, 0.5F,
+                          output_matrix(trial, "transposed product", 9, 12)});
 }
 
 void try_columns(Trial& trial, int rows) {
   constexpr int kColumns = 136;
   const auto column_sums = [&](const char* name, const Matrix& a, const Matrix& b) {
     const ColumnSums op{a, b, trial.output<double>(name, 2 * kColumns)};
-    run(trial, op);
+    trial.run(op);
     return op.sums;
   };
   const auto output = [&](const char* name) { return output_matrix(trial, name, rows, kColumns); };
@@ -51,39 +46,39 @@ void try_columns(Trial& trial, int rows) {
                             output("standardized")};
   trial.compare("running mean", forward.running_mean);
   trial.compare("running variance", forward.running_variance);
-  run(trial, forward);
+  trial.run(forward);
   const std::span<double> cross = column_sums("cross sums", other, forward.out);
-  run(trial, StandardizeBackward{other, forward.out, forward.sums, count, cross, output("dx")});
+  trial.run(StandardizeBackward{other, forward.out, forward.sums, count, cross, output("dx")});
 
   const ScaleMatrix product{other, 0.75F, scaling_state(trial), output("scaled matrix")};
-  run(trial, product);
+  trial.run(product);
   const DecorrelationSums sums{forward.sums.data(), forward.sums.data() + kColumns, cross.data(),
                                cross.data() + kColumns,
                                column_sums("sums of products", raw, product.out).data() + kColumns};
   for (const DecorrelationKind kind : {DecorrelationKind::kVicreg, DecorrelationKind::kBarlow}) {
-    run(trial, DecorrelationGradient{{kind, count, kColumns, 2, 8, 4},
-                                     sums,
-                                     forward.out,
-                                     other,
-                                     product.out,
-                                     product.state,
-                                     output("decorrelation gradient")});
+    trial.run(DecorrelationGradient{{kind, count, kColumns, 2, 8, 4},
+                                    sums,
+                                    forward.out,
+                                    other,
+                                    product.out,
+                                    product.state,
+                                    output("decorrelation gradient")});
   }
 }
 
 void try_prototypes(Trial& trial, int rows) {
   const Shape shape{rows, 1, 1, 136};
   const std::span<float> weights = trial.random_floats(shape.elements());
-  run(trial, WeightNorm{weights, trial.output("normalized weights", shape)});
+  trial.run(WeightNorm{weights, trial.output("normalized weights", shape)});
   const WeightNormBackward backward{weights, shape.c, trial.random_floats(shape.elements())};
   trial.compare("weight gradient", backward.gradient);
-  run(trial, backward);
+  trial.run(backward);
   const std::vector<float> sums = trial.random(shape.c);
   const UpdateCenter center{trial.random_tensor(shape),
                             trial.input(std::vector<double>(sums.begin(), sums.end())), 3, 0.25F,
                             trial.random_floats(rows)};
   trial.compare("center", center.center);
-  run(trial, center);
+  trial.run(center);
 }
 
 // Temperatures are high, so that no probability stands far above the tolerance's root mean square.
@@ -93,11 +88,10 @@ void try_distillation(Trial& trial, int images) {
   const auto logits = [&](Shape shape) {
     return Tensor{trial.random_floats(shape.elements()).data(), DType::kF32, shape};
   };
-  run(trial, Distillation{logits(students), logits({images * kGlobalViews, 1, 1, kWidth}),
-                          trial.random_floats(kWidth), kWidth - 3, 0.5F,
-                          trial.input(std::vector{0.75F}).data(), 16, scaling_state(trial),
-                          trial.output("gradient", students),
-                          trial.output<double>("totals", kDistillationTotals)});
+  trial.run(Distillation{
+      logits(students), logits({images * kGlobalViews, 1, 1, kWidth}), trial.random_floats(kWidth),
+      kWidth - 3, 0.5F, trial.input(std::vector{0.75F}).data(), 16, scaling_state(trial),
+      trial.output("gradient", students), trial.output<double>("totals", kDistillationTotals)});
 }
 
 void try_teacher(Trial& trial) {
@@ -107,8 +101,8 @@ void try_teacher(Trial& trial) {
                               trial.random_floats(kCount),
                               trial.output("low-precision teacher", shape)};
   trial.compare("teacher", average.teacher);
-  run(trial, average);
-  run(trial, Widen{trial.random_tensor(shape), trial.output<float>("widened values", kCount)});
+  trial.run(average);
+  trial.run(Widen{trial.random_tensor(shape), trial.output<float>("widened values", kCount)});
 }
 
 // The first tensor is frozen, and the second has sat out one update.
@@ -128,7 +122,7 @@ void try_update_groups(Trial& trial) {
                   .second_moments = trial.input(std::vector(3 * kCount, 0.25F))};
   trial.compare("weights", op.weights);
   trial.compare("first moments", op.first_moments);
-  run(trial, op);
+  trial.run(op);
 }
 
 }  // namespace

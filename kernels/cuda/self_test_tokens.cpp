@@ -5,11 +5,6 @@
 namespace simclr::cuda {
 namespace {
 
-void run(Trial& trial, const Op& op) {
-  trial.backend().prepare(op);
-  trial.backend().run(op);
-}
-
 Tensor random_fp32(Trial& trial, Shape shape) {
   return {trial.random_floats(shape.elements()).data(), DType::kF32, shape};
 }
@@ -31,12 +26,12 @@ void try_products(Trial& trial, int rows, int depth) {
 
 void try_branch_gradients(Trial& trial, Shape tokens) {
   const Shape x{tokens.n, tokens.h, 1, 8};
-  run(trial, BranchBackward{random_fp32(trial, tokens), random_scales(trial, tokens),
-                            trial.random_tensor(tokens), trial.output("dy", tokens),
-                            trial.output<float>("layer scale gradient", tokens.c)});
-  run(trial, LinearWeightGradient{trial.random_tensor(x), trial.random_tensor(tokens),
-                                  trial.output<float>("weight gradient", tokens.c * x.c),
-                                  trial.output<float>("bias gradient", tokens.c)});
+  trial.run(BranchBackward{random_fp32(trial, tokens), random_scales(trial, tokens),
+                           trial.random_tensor(tokens), trial.output("dy", tokens),
+                           trial.output<float>("layer scale gradient", tokens.c)});
+  trial.run(LinearWeightGradient{trial.random_tensor(x), trial.random_tensor(tokens),
+                                 trial.output<float>("weight gradient", tokens.c * x.c),
+                                 trial.output<float>("bias gradient", tokens.c)});
 }
 
 void try_embedding(Trial& trial, int views) {
@@ -44,42 +39,42 @@ void try_embedding(Trial& trial, int views) {
   constexpr int kPrefix = 3;
   const Shape patches{views, 4, 1, kWidth};
   const Shape tokens{views, kPrefix + patches.h, 1, kWidth};
-  run(trial, Patchify{trial.random_tensor({views, 6, 6, kViewChannels}), kViewChannels, 3,
-                      trial.output("patches", {views, patches.h, 1, 40})});
-  run(trial,
+  trial.run(Patchify{trial.random_tensor({views, 6, 6, kViewChannels}), kViewChannels, 3,
+                     trial.output("patches", {views, patches.h, 1, 40})});
+  trial.run(
       EmbedTokens{trial.random_tensor(patches),
                   {trial.random_floats(kWidth), trial.random_floats((kPrefix - 1) * kWidth),
                    trial.random_floats(kPrefix * kWidth), trial.random_floats(patches.h * kWidth)},
                   fp32_output(trial, "tokens", tokens)});
-  run(trial,
+  trial.run(
       EmbedTokensBackward{random_fp32(trial, tokens),
                           trial.output("patch gradient", patches),
                           {trial.output<float>("class token gradient", kWidth),
                            trial.output<float>("register gradient", (kPrefix - 1) * kWidth),
                            trial.output<float>("prefix position gradient", kPrefix * kWidth),
                            trial.output<float>("patch position gradient", patches.h * kWidth)}});
-  run(trial, ResizeAxis{random_fp32(trial, patches), trial.random_floats(tokens.h * patches.h),
-                        fp32_output(trial, "resized positions", tokens)});
+  trial.run(ResizeAxis{random_fp32(trial, patches), trial.random_floats(tokens.h * patches.h),
+                       fp32_output(trial, "resized positions", tokens)});
 }
 
 void try_token_pooling(Trial& trial, Shape tokens) {
   const Shape pooled{tokens.n, 1, 1, tokens.c};
   const TokenRange range{1, tokens.h - 2};
-  run(trial, PoolTokens{trial.random_tensor(tokens), range, trial.output("means", pooled)});
-  run(trial,
+  trial.run(PoolTokens{trial.random_tensor(tokens), range, trial.output("means", pooled)});
+  trial.run(
       PoolTokensBackward{trial.random_tensor(pooled), range, trial.output("gradient", tokens)});
-  run(trial,
+  trial.run(
       PoolTokens{random_fp32(trial, tokens), range, fp32_output(trial, "fp32 means", pooled)});
-  run(trial, PoolTokensBackward{random_fp32(trial, pooled), range,
-                                fp32_output(trial, "fp32 gradient", tokens)});
+  trial.run(PoolTokensBackward{random_fp32(trial, pooled), range,
+                               fp32_output(trial, "fp32 gradient", tokens)});
 }
 
 void try_drop_path(Trial& trial, int views) {
   std::vector<AugmentParams> params(views);
   for (int view = 0; view < views; ++view) params[view].key = view * uint64_t{0x100000001};
   const std::vector rates{0.0F, 0.25F, 0.5F};
-  run(trial, DropPathScales{trial.input(params), trial.input(rates),
-                            trial.output<float>("scales", rates.size() * views)});
+  trial.run(DropPathScales{trial.input(params), trial.input(rates),
+                           trial.output<float>("scales", rates.size() * views)});
 }
 
 }  // namespace
@@ -94,20 +89,20 @@ void try_linear(Trial& trial, const ConvProblem& problem) {
   const Tensor weights = trial.random_tensor(shape.weights());
   if (problem.pass == ConvPass::kLinearInputGradient) {
     const Tensor dy = trial.random_tensor(out);
-    run(trial, LinearInputGradient{dy, weights, {}, {}, trial.output("input gradient", in)});
-    run(trial, LinearInputGradient{dy, weights, trial.random_tensor(in), trial.output("GELU", in),
-                                   trial.output("gradient before the GELU", in)});
+    trial.run(LinearInputGradient{dy, weights, {}, {}, trial.output("input gradient", in)});
+    trial.run(LinearInputGradient{dy, weights, trial.random_tensor(in), trial.output("GELU", in),
+                                  trial.output("gradient before the GELU", in)});
     return;
   }
   const Tensor x = trial.random_tensor(in);
   const std::span<float> bias = trial.random_floats(out.c);
-  run(trial, Linear{x, weights, bias, trial.output("y", out), trial.output("GELU", out)});
-  run(trial, Linear{.x = x,
-                    .weights = weights,
-                    .bias = bias,
-                    .residual = random_fp32(trial, out),
-                    .scales = random_scales(trial, out),
-                    .sum = fp32_output(trial, "sum", out)});
+  trial.run(Linear{x, weights, bias, trial.output("y", out), trial.output("GELU", out)});
+  trial.run(Linear{.x = x,
+                   .weights = weights,
+                   .bias = bias,
+                   .residual = random_fp32(trial, out),
+                   .scales = random_scales(trial, out),
+                   .sum = fp32_output(trial, "sum", out)});
 }
 
 std::vector<Check> token_checks(int multiprocessors) {

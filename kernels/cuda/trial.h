@@ -34,6 +34,10 @@ class Trial {
   explicit Trial(Backend& backend) : backend_(backend) {}
 
   Backend& backend() const { return backend_; }
+  void run(const Op& op) const {
+    backend_.prepare(op);
+    backend_.run(op);
+  }
 
   // Multiples of 1/8 in [-1, 1]. Every type holds them, and short sums of their products, exactly,
   // so two back ends agree even on which side of zero a value lies.

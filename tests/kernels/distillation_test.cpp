@@ -9,8 +9,6 @@
 namespace simclr::test {
 namespace {
 
-constexpr DType kF32 = DType::kF32;
-
 constexpr Shape kPrototypeCases[] = {{2, 1, 1, 8}, {135, 1, 1, 40}, {7, 1, 1, 536}};
 
 TEST_P(Operation, WeightNormBothWays) {

@@ -7,7 +7,7 @@
 namespace simclr::test {
 namespace {
 
-::testing::Message describe(const ConvShape& s) {
+::testing::Message describe_pixels(const ConvShape& s) {
   return ::testing::Message() << s.input.pixels() << " pixels of " << s.input.c << " to "
                               << s.filters << ", stride " << s.stride;
 }
@@ -148,7 +148,7 @@ FusedNorm::Results FusedNorm::reference_results(const Layer& layer) {
 }
 
 void FusedNorm::expect_as_close_as_plain(const Layer& layer, int ranks) {
-  SCOPED_TRACE(describe(layer.shape) << ", on " << ranks << " ranks");
+  SCOPED_TRACE(describe_pixels(layer.shape) << ", on " << ranks << " ranks");
   const Results want = reference_results(layer);
   const Results plain = run_layer(layer, ranks, false);
   const Results fused = run_layer(layer, ranks, true);
@@ -165,7 +165,7 @@ namespace {
 
 TEST_P(FusedNorm, Sums) {
   for (const ConvShape& shape : fused_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_pixels(shape));
     const int filters = shape.filters;
     const auto count = static_cast<double>(shape.output().pixels());
     const Layer layer = random_layer(shape, {});
@@ -208,7 +208,7 @@ TEST_P(FusedNorm, Output) {
     Values normalised(out.elements());
     const FusedBnInput main = normalise(shape, 1, normalised);
     for (const std::string residual : {"none", "plain", "normalised", "fused"}) {
-      SCOPED_TRACE(describe(shape) << ", residual " << residual);
+      SCOPED_TRACE(describe_pixels(shape) << ", residual " << residual);
       FusedNormRelu op{
           .main = main, .out = output(out, type()), .mask = output<uint8_t>(out.elements() / 8)};
       Values sum = normalised;
@@ -233,7 +233,7 @@ TEST_P(FusedNorm, Output) {
 // The gradient is exact here, so that the epilogue can be checked value by value.
 TEST_P(FusedNorm, InputGradientGoesThroughTheReluBackward) {
   for (const ConvShape& shape : {ConvShape{{3, 7, 7, 24}, 40}, ConvShape{{3, 7, 7, 72}, 80}}) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_pixels(shape));
     const Layer layer = random_layer(shape, {});
     const int filters = shape.filters;
     const TestReluBackward relu_backward = random_relu_backward(shape.input, 1);

@@ -6,12 +6,9 @@
 namespace simclr::test {
 namespace {
 
-::testing::Message describe(Shape s) {
-  return ::testing::Message() << s.n << "x" << s.h << "x" << s.w << "x" << s.c;
-}
-
 ::testing::Message describe(const ConvShape& s) {
-  return describe(s.input) << " to " << s.filters << ", size " << s.size << ", stride " << s.stride;
+  return describe_shape(s.input) << " to " << s.filters << ", size " << s.size << ", stride "
+                                 << s.stride;
 }
 
 bool reads_views(const ConvShape& shape) {
@@ -141,7 +138,7 @@ TEST_P(Operation, ConvInputGradient) {
 
 TEST_P(Operation, NormFinalize) {
   for (const Shape shape : map_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_shape(shape));
     // With so large a mean, a variance taken in fp32 would be noise.
     const Values y = random(shape.elements(), DType::kF32, 1000, 0.5);
     const Values gamma = random(shape.c, DType::kF32);
@@ -176,7 +173,7 @@ TEST_P(Operation, NormFinalize) {
 TEST_P(Operation, NormRelu) {
   for (const Shape shape : map_cases()) {
     for (const std::string residual : {"none", "plain", "normalised"}) {
-      SCOPED_TRACE(describe(shape) << ", residual " << residual);
+      SCOPED_TRACE(describe_shape(shape) << ", residual " << residual);
       const TestNorm main = random_norm(shape);
       const TestNorm other = random_norm(shape);
       NormRelu op{main.bn_input, {}, output(shape, type()), output<uint8_t>(shape.elements() / 8)};
@@ -201,7 +198,7 @@ TEST_P(Operation, NormRelu) {
 
 TEST_P(Operation, NormReluFinalizesAsTheOperationOfItsOwnDoes) {
   for (const Shape shape : map_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_shape(shape));
     const auto finalize = [&](const Values& y) {
       const Values start = part(times(y, y), 0, shape.c);
       return NormFinalize{input<double>(joined(reference::channel_sums(y, shape.c),
@@ -255,7 +252,7 @@ TEST_P(Operation, ReluPassesNaNOn) {
 TEST_P(Operation, NormBackward) {
   size_t variant = 0;
   for (const Shape shape : map_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_shape(shape));
     const Values y = random(shape.elements(), type(), 0.5, 2);
     const Values gamma = random(shape.c, DType::kF32);
     const Values beta = random(shape.c, DType::kF32);
@@ -295,7 +292,7 @@ TEST_P(Operation, NormBackward) {
 
 TEST_P(Operation, MaxPool) {
   for (const Shape shape : map_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_shape(shape));
     const Shape pooled = max_pooled(shape);
     const TestNorm norm = random_norm(shape);
     const reference::Pooled want =
@@ -374,7 +371,7 @@ TEST_P(FusedNorm, InTheStemsBackwardPass) {
 
 TEST_P(Operation, AveragePoolBothWays) {
   for (const Shape shape : map_cases()) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_shape(shape));
     const Shape pooled{shape.n, 1, 1, shape.c};
     const Values x = random(shape.elements(), type());
     const AveragePool forward{input(shape, type(), x), output(pooled, type())};

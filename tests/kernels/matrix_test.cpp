@@ -9,8 +9,6 @@
 namespace simclr::test {
 namespace {
 
-constexpr DType kF32 = DType::kF32;
-
 // Makes matrices with NaN between their rows, and nothing after the last.
 class Matrices {
  public:

@@ -16,6 +16,12 @@ using reference::Values;
 // What fp32 arithmetic may lose in one operation, as a share of the result's root mean square.
 inline constexpr double kArithmeticError = 1e-5;
 
+inline constexpr DType kF32 = DType::kF32;
+
+inline ::testing::Message describe_shape(Shape s) {
+  return ::testing::Message() << s.n << "x" << s.h << "x" << s.w << "x" << s.c;
+}
+
 // The largest relative error of rounding to the type.
 double rounding_error(DType type);
 

@@ -8,10 +8,6 @@
 namespace simclr::test {
 namespace {
 
-::testing::Message describe(Shape s) {
-  return ::testing::Message() << s.n << "x" << s.h << "x" << s.w << "x" << s.c;
-}
-
 ::testing::AssertionResult equal(const Values& got, const Values& want) {
   return within(got, want, Values(want.size()));
 }
@@ -29,7 +25,8 @@ TEST_P(Operation, VitPatchify) {
                              {1, 32, 3, 16}};
   for (const auto& [count, size, channels, patch_size] : kCases) {
     const Shape shape{count, size, size, view_channels(channels)};
-    SCOPED_TRACE(describe(shape) << ", channels " << channels << ", patch size " << patch_size);
+    SCOPED_TRACE(describe_shape(shape)
+                 << ", channels " << channels << ", patch size " << patch_size);
     Values views = random(shape.elements(), type());
     for (size_t i = 0; i < views.size(); ++i) {
       if (static_cast<int>(i % shape.c) >= channels) views[i] = 0;
@@ -58,8 +55,8 @@ constexpr EmbeddingCase kEmbeddingCases[] = {
     {{5, 9, 1, 200}, 1, true}, {{37, 4, 1, 8}, 3, true},  {{2, 129, 1, 24}, 0, true}};
 
 ::testing::Message describe(const EmbeddingCase& c) {
-  return describe(c.patches) << ", registers " << c.registers << ", prefix positions "
-                             << c.prefix_positions;
+  return describe_shape(c.patches)
+         << ", registers " << c.registers << ", prefix positions " << c.prefix_positions;
 }
 
 TEST_P(Operation, VitEmbedTokens) {
@@ -120,7 +117,7 @@ TEST_P(Operation, VitResizeAxis) {
                                               {{5, 5, 1, 24}, 1},  {{7, 14, 1, 72}, 6},
                                               {{2, 37, 1, 8}, 65}, {{1, 5, 1, 1400}, 7}};
   for (const auto& [shape, to] : kCases) {
-    SCOPED_TRACE(describe(shape) << " to " << to);
+    SCOPED_TRACE(describe_shape(shape) << " to " << to);
     const Values in = random(shape.elements(), DType::kF32);
     const Values weights = random(to * shape.h, DType::kF32);
     const ResizeAxis op{input(shape, DType::kF32, in), input<float>(weights),
@@ -138,7 +135,7 @@ constexpr std::pair<Shape, TokenRange> kPoolCases[] = {
 TEST_P(Operation, VitPoolTokens) {
   for (const auto& [shape, range] : kPoolCases) {
     for (const DType stored : {DType::kF32, type()}) {
-      SCOPED_TRACE(describe(shape) << ", bytes per value " << size_of(stored));
+      SCOPED_TRACE(describe_shape(shape) << ", bytes per value " << size_of(stored));
       const Values tokens = random(shape.elements(), stored);
       const PoolTokens op{input(shape, stored, tokens), range,
                           output({shape.n, 1, 1, shape.c}, stored)};
@@ -152,7 +149,7 @@ TEST_P(Operation, VitPoolTokens) {
 TEST_P(Operation, VitPoolTokensBackward) {
   for (const auto& [shape, range] : kPoolCases) {
     for (const DType stored : {DType::kF32, type()}) {
-      SCOPED_TRACE(describe(shape) << ", bytes per value " << size_of(stored));
+      SCOPED_TRACE(describe_shape(shape) << ", bytes per value " << size_of(stored));
       const Values gradient = random(shape.n * shape.c, stored);
       const PoolTokensBackward op{input({shape.n, 1, 1, shape.c}, stored, gradient), range,
                                   output(shape, stored)};

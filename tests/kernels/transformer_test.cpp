@@ -9,7 +9,7 @@
 namespace simclr::test {
 namespace {
 
-::testing::Message describe(Shape s) {
+::testing::Message describe_rows(Shape s) {
   return ::testing::Message() << s.n << " views of " << s.h << " tokens, width " << s.c;
 }
 
@@ -73,7 +73,7 @@ Values drop_path_of(int views) {
 
 TEST_P(Operation, VitLinear) {
   for (const LinearCase& c : kLinearCases) {
-    SCOPED_TRACE(describe(c.x) << " to " << c.outputs);
+    SCOPED_TRACE(describe_rows(c.x) << " to " << c.outputs);
     const Values x = random(c.x.elements(), type());
     const Values weights = random(c.weights().elements(), type(), 0, 1 / std::sqrt(c.x.c));
     const Values bias = random(c.outputs, DType::kF32);
@@ -115,7 +115,7 @@ TEST_P(Operation, VitLinear) {
 
 TEST_P(Operation, VitLinearInputGradient) {
   for (const LinearCase& c : kLinearCases) {
-    SCOPED_TRACE(describe(c.x) << " to " << c.outputs);
+    SCOPED_TRACE(describe_rows(c.x) << " to " << c.outputs);
     const Values dy = random(c.y().elements(), type());
     const Values weights = random(c.weights().elements(), type(), 0, 0.25);
     const Values dx = reference::gemm(GemmLayout::kNN, c.rows(), c.x.c, c.outputs, dy, weights);
@@ -175,7 +175,7 @@ TEST_P(Operation, VitLinearWeightGradient) {
   cases.push_back({{1, 5, 1, 200}, 200});  // several blocks along both axes
   cases.push_back({{33, 125, 1, 8}, 16});  // a sum that is split into parts
   for (const LinearCase& c : cases) {
-    SCOPED_TRACE(describe(c.x) << " to " << c.outputs);
+    SCOPED_TRACE(describe_rows(c.x) << " to " << c.outputs);
     const Values x = random(c.x.elements(), type());
     const Values dy = random(c.y().elements(), type());
     const LinearWeightGradient op{input(c.x, type(), x), input(c.y(), type(), dy),
@@ -202,7 +202,7 @@ TEST_P(Operation, VitBranchBackward) {
     for (int scales = 0; scales < 4; ++scales) {
       const Values layer_scale = scales % 2 == 1 ? random(shape.c, DType::kF32) : Values();
       const Values drop_path = scales >= 2 ? drop_path_of(shape.n) : Values();
-      SCOPED_TRACE(describe(shape)
+      SCOPED_TRACE(describe_rows(shape)
                    << ", layer scale " << scales % 2 << ", drop path " << scales / 2);
       BranchBackward op{.sum_gradient = input(shape, DType::kF32, gradient),
                         .dy = output(shape, type())};
@@ -255,7 +255,7 @@ reference::RowMoments as_moments(const std::vector<RowStatistics>& statistics) {
 
 TEST_P(Operation, VitLayerNorm) {
   for (const Shape shape : kRowCases) {
-    SCOPED_TRACE(describe(shape));
+    SCOPED_TRACE(describe_rows(shape));
     const Values x = with_hard_rows(random(shape.elements(), DType::kF32), shape.c);
     const Values weight = random(shape.c, DType::kF32, 0.5, 1);
     const Values bias = random(shape.c, DType::kF32);
@@ -298,7 +298,7 @@ TEST_P(Operation, VitLayerNormBackward) {
     }
     const reference::RowMoments moments = as_moments(statistics);
     for (const bool with_skip : {false, true}) {
-      SCOPED_TRACE(describe(shape) << ", skip " << with_skip);
+      SCOPED_TRACE(describe_rows(shape) << ", skip " << with_skip);
       const Values skip = with_skip ? random(x.size(), DType::kF32) : Values(x.size());
       const Tensor dx = with_skip ? input(shape, DType::kF32, skip) : output(shape, DType::kF32);
       const LayerNormBackward op{.x = input(shape, DType::kF32, x),
@@ -359,8 +359,8 @@ constexpr AttentionCase kAttentionCases[] = {
     {{1, 69, 2, 24}, 1, 4.75}};
 
 ::testing::Message describe(const AttentionCase& c) {
-  return describe(c.rows()) << ", heads " << c.shape.heads << ", stddev " << c.stddev << ", offset "
-                            << c.offset;
+  return describe_rows(c.rows()) << ", heads " << c.shape.heads << ", stddev " << c.stddev
+                                 << ", offset " << c.offset;
 }
 
 // The inverse of reference::split_qkv.
