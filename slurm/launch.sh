@@ -34,6 +34,10 @@ command -v -- "$TRAINER" >/dev/null ||
 
 export SLURM_EXPORT_ENV=ALL # otherwise sbatch --export hides the modules from the ranks
 
+# In a step of fewer nodes than TreeWidth, the tree fence of Slurm 22.05 does not wait for the other
+# nodes. A message can then reach a rank that is still in MPI_Init, and Open MPI crashes.
+export SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}
+
 : "${TRAINER_LAUNCH_TIMEOUT:=300}"
 [[ $TRAINER_LAUNCH_TIMEOUT =~ ^[0-9]+$ ]] ||
   refuse "TRAINER_LAUNCH_TIMEOUT must be a number of seconds, not '$TRAINER_LAUNCH_TIMEOUT'"

@@ -1,3 +1,7 @@
+add_library(late_fence MODULE late_fence.cpp)
+target_link_libraries(late_fence PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(late_fence PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 # The program on MPICH, beside a build on Open MPI. Only the files that include mpi.h are compiled
 # again. Their objects and MPICH come first in the link, so nothing of Open MPI is left in it.
 find_package(PkgConfig QUIET)

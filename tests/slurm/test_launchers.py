@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cluster import NODES
-from driver import only_error, pictures
+from driver import BUILD, only_error, pictures
 from slurm_jobs import (
     MODEL,
     TRAIN,
@@ -24,6 +24,9 @@ from slurm_jobs import (
     with_mpich,
     write_script,
 )
+
+# What the manual asks of a user's own srun commands. Batch jobs get it from the shipped scripts.
+RING_FENCE = {"SLURM_PMIX_FENCE": "ring"}
 
 
 def launched_by(output):
@@ -80,6 +83,16 @@ def test_the_site_plugin_comes_first_and_a_launcher_must_really_work(cluster):
     assert launched_by(broken.ends("COMPLETED", 0)) == ["mpirun"]
 
 
+@pytest.mark.parametrize("node", NODES)
+def test_a_node_that_is_late_in_mpi_init_is_waited_for(cluster, node):
+    preload = f'[ "$(hostname)" != {node} ] || export LD_PRELOAD="{BUILD}/tests/liblate_fence.so"'
+    late = write_script("late", f'{preload}\nexec "$REAL_TRAINER" "$@"')
+    job = cluster.submit(*TWO_NODES, TRAIN, "--count-ranks", env={"TRAINER": late})
+    output = job.ends("COMPLETED", 0)
+    assert launched_by(output) == ["srun --mpi=pmix"]
+    assert "the first fence is late" in output and "MPI ranks: 2" in output
+
+
 def test_a_launch_that_cannot_work_ends_with_its_cause_and_is_not_retried(cluster, options):
     def fails(env, status=2):
         output = cluster.submit(*TWO_NODES, TRAIN, *options, env=env).ends("FAILED", status)
@@ -110,7 +123,8 @@ def test_commands_in_a_shell_that_srun_started_run_alone(cluster, plugin, tasks)
 
 def test_a_script_that_wraps_each_rank_is_no_such_shell(cluster):
     wrapper = write_script("wrapper", 'timeout 100 "$TRAINER" --count-ranks; true')
-    assert cluster.run("srun", "--mpi=pmix", "--nodes=2", wrapper).stdout == "MPI ranks: 2\n"
+    result = cluster.run("srun", "--mpi=pmix", "--nodes=2", wrapper, env=RING_FENCE)
+    assert result.stdout == "MPI ranks: 2\n"
 
 
 def test_launch_mistakes_are_explained(cluster, options, images):
@@ -118,7 +132,7 @@ def test_launch_mistakes_are_explained(cluster, options, images):
 
     def refused(*words):
         start = time.monotonic()
-        result = cluster.run("srun", "--nodes=2", *words, status=2)
+        result = cluster.run("srun", "--nodes=2", *words, env=RING_FENCE, status=2)
         assert time.monotonic() - start < 60
         return only_error(result)
 
