@@ -65,6 +65,14 @@ void check_unless_empty(Option& option, std::function<void(const std::string&)> 
 
 }  // namespace
 
+Option& declare_data(OptionSet& options, std::string& field, std::string_view purpose) {
+  return options.path(
+      "data", field, "PATH[:PART]",
+      fmt::format("{}: a file, a folder, a quoted glob pattern, a table of paths or tar "
+                  "shards. PART selects a split, folder or array, or rows of a table",
+                  purpose));
+}
+
 Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help) {
   Option& option = options.path(std::move(name), field, "FILE[:PART]", std::move(help));
   // A run's record makes paths absolute, which would spoil "none" or the name of an array.

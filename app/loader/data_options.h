@@ -10,6 +10,9 @@
 
 namespace simclr {
 
+// --data. Its help begins with `purpose`, such as "Training images".
+Option& declare_data(OptionSet& options, std::string& field, std::string_view purpose);
+
 // An option whose value is as that of --labels.
 Option& declare_labels(OptionSet& options, std::string name, std::string& field, std::string help);
 

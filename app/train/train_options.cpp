@@ -30,10 +30,7 @@ void TrainOptions::declare(OptionSet& options, const std::function<void()>& decl
       .path("config", config_file, "F.toml",
             "Read options from this TOML file. Options on the command line override it")
       .is_recorded = false;
-  options
-      .path("data", data, "PATH[:PART]",
-            "Training images: a file, a folder, a quoted glob pattern, a table of paths or tar "
-            "shards. PART selects a split, folder or array, or rows of a table")
+  declare_data(options, data, "Training images")
       .by_default("generated images, for a short trial run");
   options
       .path("init", init, "WEIGHTS",

@@ -85,11 +85,7 @@ class EmbedCommand final : public Command {
   void declare(OptionSet& options) override {
     options.group("Files");
     encoder_.declare_from(options);
-    options
-        .path("data", data_, "PATH[:PART]",
-              "Images to embed: a file, a folder, a quoted glob pattern, a table of paths or tar "
-              "shards. PART selects a split, folder or array, or rows of a table")
-        .required();
+    declare_data(options, data_, "Images to embed").required();
     options
         .path("out", out_, "FILE",
               "Output file for the features, in HDF5 (.h5) or NumPy (.npy) format")

@@ -43,11 +43,7 @@ class PackCommand final : public Command {
  public:
   void declare(OptionSet& options) override {
     options.group("Files");
-    options
-        .path("data", data_, "PATH[:PART]",
-              "Images to convert: a file, a folder, a quoted glob pattern, a table of paths or tar "
-              "shards. PART selects a split, folder or array, or rows of a table")
-        .required();
+    declare_data(options, data_, "Images to convert").required();
     options.path("out", out_, "F.h5", "Output HDF5 file").required();
     options
         .number("image-size", side_, at_least(1, 16'384),
