@@ -60,10 +60,6 @@ void try_norm(Trial& trial, Shape shape) {
 void try_fused_norm(Trial& trial, const ConvShape& shape, bool has_shortcut) {
   constexpr double kCount = 8;
   const Shape out = shape.output();
-  const auto run = [&](const Op& op) {
-    trial.backend().prepare(op);
-    trial.backend().run(op);
-  };
   const auto random_input = [&](const ConvShape& own) {
     std::vector<float> weights = trial.random(own.weights().elements());
     for (float& weight : weights) weight = std::round(weight);
@@ -78,8 +74,8 @@ void try_fused_norm(Trial& trial, const ConvShape& shape, bool has_shortcut) {
   const size_t weights = shape.weights().elements();
   const FusedMoments moments{trial.output<double>("means", shape.input.c + out.c),
                              trial.output<float>("comoments", weights)};
-  run(FusedNormSums{input, moments, trial.output<double>("sums", 2 * out.c)});
-  run(FusedNormRelu{
+  trial.run(FusedNormSums{input, moments, trial.output<double>("sums", 2 * out.c)});
+  trial.run(FusedNormRelu{
       input, has_shortcut ? random_input({{out.n, out.h, out.w, 64}, out.c}) : FusedBnInput{},
       has_shortcut ? BnInput{} : trial.random_norm(out), trial.output("out", out),
       trial.output<uint8_t>("mask", out.elements() / 8)});
@@ -88,7 +84,7 @@ void try_fused_norm(Trial& trial, const ConvShape& shape, bool has_shortcut) {
   for (const float value : trial.random(2 * out.c)) sums.push_back(std::round(value));
   const FusedGradientSums gradient_sums{input, trial.random_floats(weights), trial.input(sums)};
   trial.compare("gradient sums", gradient_sums.sums);
-  run(gradient_sums);
+  trial.run(gradient_sums);
   const FusedNormBackward backward{trial.random_tensor(out),
                                    input,
                                    moments,
@@ -101,7 +97,7 @@ void try_fused_norm(Trial& trial, const ConvShape& shape, bool has_shortcut) {
                                    trial.random_relu_backward(input.read_pixels()),
                                    trial.output("input gradient", input.read_pixels())};
   trial.compare("weight gradient", backward.weight_gradient);
-  run(backward);
+  trial.run(backward);
 }
 
 void try_pools(Trial& trial, Shape shape) {
@@ -138,8 +134,7 @@ void try_stem_backward(Trial& trial, const ConvShape& shape) {
   const StemBackward op{shape, trial.random_tensor(shape.input), norm,
                         trial.input(trial.random_bytes(pooled.elements(), kNoTap + 1)),
                         trial.output<float>("weight gradient", shape.weights().elements())};
-  trial.backend().prepare(op);
-  trial.backend().run(op);
+  trial.run(op);
 }
 
 void try_loss(Trial& trial, int rows, int width, bool has_labels, bool positives_in_denominator) {
@@ -203,8 +198,7 @@ void try_gemm(Trial& trial, int rows) {
         Gemm{GemmLayout::kNN, trial.random_tensor(y), trial.random_tensor(w),
              trial.output("NN product", x)},
         Gemm{GemmLayout::kTN, trial.random_tensor(y), trial.random_tensor(x), dw}}) {
-    trial.backend().prepare(op);
-    trial.backend().run(op);
+    trial.run(op);
   }
 }
 

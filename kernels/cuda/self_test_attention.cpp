@@ -47,8 +47,7 @@ void try_attention(Trial& trial, const AttentionShape& shape) {
   const size_t queries = rows.pixels() * shape.heads;
   const Attention forward{shape, exact_qkv(trial, shape), trial.output("out", rows),
                           trial.output<float>("log sums", queries)};
-  backend.prepare(forward);
-  backend.run(forward);
+  trial.run(forward);
 
   // The true `out` and log sums would not keep the scores' gradients exact.
   std::vector<float> log_sums = random_signs(trial, queries);
@@ -84,8 +83,7 @@ void try_layer_norm(Trial& trial, Shape shape, bool has_skip) {
                                    in_fp32(dx),
                                    trial.output<float>("weight gradient", shape.c),
                                    trial.output<float>("bias gradient", shape.c)};
-  backend.prepare(backward);
-  backend.run(backward);
+  trial.run(backward);
 }
 
 }  // namespace

@@ -211,8 +211,7 @@ TEST_P(FarAddress, AttentionAndLayerNorm) {
                             batch.input(wide),
                             batch.output(view),
                             {floats(1).as<float>(), static_cast<size_t>(views)}};
-    trial.backend().prepare(forward);
-    trial.backend().run(forward);
+    trial.run(forward);
     trial.backend().run(AttentionBackward{forward.shape, forward.qkv, forward.out, forward.log_sums,
                                           batch.input(view), batch.output(wide)});
     trial.backend().run(LayerNorm{floats(view.c),
@@ -249,18 +248,15 @@ TEST_P(FarAddress, LinearLayersAndTokens) {
   const Shape view{1, 4, 1, 64};
   const Shape pooled{1, 1, 1, view.c};
   check(images_past_two_to_the_31(view), kEndlessMultiprocessors, 4, [&](Batch& batch) {
-    const auto run = [&](const Op& op) {
-      batch.trial.backend().prepare(op);
-      batch.trial.backend().run(op);
-    };
     const Tensor x = batch.input(view);
     const Tensor weights = batch.trial.random_tensor({view.c, 1, 1, view.c});
-    run(Linear{x, weights, batch.trial.random_floats(view.c), batch.output(view),
-               batch.output(view)});
-    run(LinearInputGradient{x, weights, x, batch.output(view), batch.output(view)});
-    run(Patchify{batch.input({1, 8, 8, kViewChannels}), kViewChannels, 4, batch.output(view)});
-    run(PoolTokens{x, {1, 2}, batch.output(pooled)});
-    run(PoolTokensBackward{batch.input(pooled), {1, 2}, batch.output(view)});
+    batch.trial.run(Linear{x, weights, batch.trial.random_floats(view.c), batch.output(view),
+                           batch.output(view)});
+    batch.trial.run(LinearInputGradient{x, weights, x, batch.output(view), batch.output(view)});
+    batch.trial.run(
+        Patchify{batch.input({1, 8, 8, kViewChannels}), kViewChannels, 4, batch.output(view)});
+    batch.trial.run(PoolTokens{x, {1, 2}, batch.output(pooled)});
+    batch.trial.run(PoolTokensBackward{batch.input(pooled), {1, 2}, batch.output(view)});
   });
 }
 
