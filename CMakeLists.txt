@@ -5,6 +5,7 @@ project(simclr_trainer VERSION 0.2.0 LANGUAGES C CXX
 option(SIMCLR_SLOW_TESTS "Also build the tests that need sanitizers or CUTLASS" OFF)
 option(SIMCLR_WERROR "Treat compiler warnings as errors" OFF)
 option(SIMCLR_CPU_KERNELS_ONLY "Build only the CPU kernels and their tests" OFF)
+option(SIMCLR_UNITY_BUILD "Compile each layer as one file, which shortens a full build" ON)
 set(SIMCLR_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -2,7 +2,7 @@
 file(WRITE ${PROJECT_BINARY_DIR}/layers.txt "")
 
 # simclr_add_layer(TARGET [USES targets...] [PUBLIC libraries...] [PRIVATE libraries...]
-#                  [EXCLUDE files...] [SUBFOLDERS folders...])
+#                  [EXCLUDE files...] [SUBFOLDERS folders...] [SEPARATE_FILES])
 #
 # Makes the calling folder a layer: a static library of its *.cpp, or an interface library if it has
 # none. The build fails if one of its files includes a project header that belongs neither to this
@@ -12,8 +12,9 @@ file(WRITE ${PROJECT_BINARY_DIR}/layers.txt "")
 #               A target that is not a layer stands for its folder and everything below it.
 #   EXCLUDE     Sources that another target compiles. Their includes are still checked.
 #   SUBFOLDERS  Folders that are part of this layer. Any other subfolder is not.
+#   SEPARATE_FILES  SIMCLR_UNITY_BUILD does not apply to this layer.
 function(simclr_add_layer target)
-  cmake_parse_arguments(ARG "" "" "USES;PUBLIC;PRIVATE;EXCLUDE;SUBFOLDERS" ${ARGN})
+  cmake_parse_arguments(ARG "SEPARATE_FILES" "" "USES;PUBLIC;PRIVATE;EXCLUDE;SUBFOLDERS" ${ARGN})
   if(ARG_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "${target}: unknown arguments: ${ARG_UNPARSED_ARGUMENTS}")
   endif()
@@ -60,6 +61,9 @@ function(simclr_add_layer target)
   if(files)
     add_library(${target} STATIC ${files})
     target_link_libraries(${target} PUBLIC ${ARG_USES} ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+    if(SIMCLR_UNITY_BUILD AND NOT ARG_SEPARATE_FILES)
+      set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    endif()
   else()
     add_library(${target} INTERFACE)
     target_link_libraries(${target} INTERFACE ${ARG_USES} ${ARG_PUBLIC})

@@ -5,6 +5,9 @@ simclr_add_layer(simclr_runtime USES simclr_cli simclr_cpu simclr_cuda_layer
   EXCLUDE ${cuda_sources} nccl_library.cpp no_cuda_device.cpp)
 # So that the loops of --wire bf16 vectorise.
 set_source_files_properties(cpu_device.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# tests/slurm replaces the first two, which call MPI. The third needs one of the libraries below.
+set_source_files_properties(cpu_device.cpp world.cpp device_options.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # A program links one library that defines the GPU's part of device.h. They are object libraries
 # because they and simclr_runtime call each other.
