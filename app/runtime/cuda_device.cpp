@@ -120,7 +120,7 @@ Device open_cuda_device(const World& world, std::optional<DType> precision,
   configure_nccl(world);
 
   std::unique_ptr<cuda::CudaBackend> backend;
-  const std::vector<cuda::Check> checks = cuda::self_test_checks(gpu.multiprocessors);
+  const std::vector<cuda::Check> checks = cuda::self_test_checks(target);
   world.sync_errors([&] {
     backend = std::make_unique<cuda::CudaBackend>(gpu, target);
     const std::unique_ptr<Backend> cpu = make_cpu_backend(1);

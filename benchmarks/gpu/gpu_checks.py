@@ -1,7 +1,10 @@
 """The parts of the GPU report that ask whether results are right."""
 
+import importlib.util
 import json
+import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from gpu_session import PartFailed, Row, Session, cuda_tool
+
+SOURCE = Path(__file__).resolve().parents[2]
 
 # At so low a rate rounding cannot grow from step to step.
 SMALL_RUN = [
@@ -59,6 +64,31 @@ def doctor(session: Session) -> Row:
 def tests(session: Session) -> Iterator[Row]:
     yield attempt("trainer doctor", partial(doctor, session))
     yield attempt("gpu tests", partial(gpu_tests, session, "gpu tests", [], "*", 180))
+
+
+def jobs(session: Session) -> Iterator[Row]:
+    """The tests that the whole program passes on emulated GPUs, on the real ones."""
+    name = "whole jobs against PyTorch"
+    needs = {
+        "a GPU": not session.rehearsal,
+        "a GPU that ranks can share": not session.is_exclusive,
+        "mpirun as the launcher": "mpirun" in session.launcher,
+        **{module: bool(importlib.util.find_spec(module)) for module in ("pytest", "h5py")},
+    }
+    if missing := [need for need, is_met in needs.items() if not is_met]:
+        yield Row(name, "skipped", note=f"needs {', '.join(missing)}")
+        return
+    command = [sys.executable, "-B", "-m", "pytest", "-q", str(SOURCE / "tests/cuda_on_cpu")]
+    if importlib.util.find_spec("xdist"):
+        command += ["--numprocesses", str(min(len(os.sched_getaffinity(0)), 8))]
+    environment = {
+        "SIMCLR_REAL_GPU": "1",
+        "SIMCLR_BUILD": str(Path(session.program("trainer")).parent),
+        "OMP_NUM_THREADS": "2",
+    }
+    child = session.run("jobs", session.with_libraries(command), limit=900, environment=environment)
+    summary = child.checked().output.strip().splitlines()[-1]
+    yield Row(name, "ok" if " passed" in summary else "FAILED", note=summary)
 
 
 def sanitizer(session: Session) -> Iterator[Row]:
@@ -140,7 +170,7 @@ def learning(session: Session) -> Iterator[Row]:
     seconds = int(session.deadline - time.monotonic()) - 20  # to save and exit
     if seconds <= 0:
         raise PartFailed("out of time; run this part alone, or raise --minutes")
-    recipe = Path(__file__).resolve().parents[2] / "configs/cifar10-resnet18.toml"
+    recipe = SOURCE / "configs/cifar10-resnet18.toml"
     folder = session.out / "cifar10"
     command = [session.program("trainer"), "--config", str(recipe), "--device", session.device]
     command += ["--data", f"{session.cifar10}:train", "--val-data", f"{session.cifar10}:test"]

@@ -17,7 +17,7 @@ import gpu_kernels
 import gpu_steps
 from gpu_session import PartFailed, Row, Session, ask_driver
 
-# What is least known comes first, in case the time runs out.
+# The most important figures come first, in case the time runs out.
 PARTS = {
     "tests": gpu_checks.tests,
     "steps": gpu_steps.steps,
@@ -26,10 +26,11 @@ PARTS = {
     "loss": gpu_kernels.loss,
     "counters": gpu_kernels.counters,
     "ranks": gpu_checks.ranks,
+    "jobs": gpu_checks.jobs,
     "sanitizer": gpu_checks.sanitizer,
     "learning": gpu_checks.learning,
 }
-CHECKS = ("tests", "ranks", "sanitizer")
+CHECKS = ("tests", "ranks", "jobs", "sanitizer")
 TIMED_PARTS = ("steps", "layers", "linear", "loss", "counters")
 
 

@@ -1,7 +1,7 @@
 # The layer only checks the includes. The two libraries below compile its sources.
 file(GLOB_RECURSE host CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 simclr_add_layer(simclr_cuda_layer USES simclr_kernels
-  SUBFOLDERS attention conv fused linear loss mma EXCLUDE ${host})
+  SUBFOLDERS attention conv fused hopper linear loss mma EXCLUDE ${host})
 if(NOT SIMCLR_HAS_CUDA)
   return()
 endif()

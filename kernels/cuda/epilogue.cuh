@@ -87,6 +87,16 @@ class SkipGradient {
   // For a kernel that is launched only if it is not: the compiler then drops that case.
   SIMCLR_DEVICE void assume_not_halved() { is_halved_ = false; }
 
+  SIMCLR_DEVICE const Element* data() const { return data_; }
+
+  // Its number for a pixel of the output, or -1 for one that it lacks and for -1.
+  SIMCLR_DEVICE int own_pixel(int pixel) const {
+    const Pixel place = whole_.pixel(pixel < 0 ? 0 : pixel);
+    const int own = halved_.index(place.image, place.row >> 1, place.column >> 1);
+    const int if_halved = ((place.row | place.column) & 1) != 0 ? -1 : own;
+    return is_halved_ && pixel >= 0 ? if_halved : pixel;
+  }
+
   // Null where there is nothing to add.
   SIMCLR_DEVICE const Element* at(int pixel, int64_t offset) const {
     if (!is_halved_) return data_ != nullptr ? data_ + offset : nullptr;

@@ -1,5 +1,5 @@
-// With ptx_wgmma.cuh, all inline PTX and every access to shared memory. The CUDA emulator replaces
-// these two headers, so kernels use nothing of the kind that is not here.
+// With ptx_wgmma.cuh and ptx_tma.cuh, all inline PTX and every access to shared memory. The CUDA
+// emulator replaces these headers, so kernels use nothing of the kind that is not here.
 //
 // Shared memory is always dynamic, and is addressed by byte offsets from its start.
 #pragma once
@@ -102,6 +102,45 @@ SIMCLR_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" :::
 template <int kPending>
 SIMCLR_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Accesses to array[kStride * index] in global memory, if index < end; a load otherwise gives
+// zeros. The compiler would make a branch of the test, and keep each address in two registers.
+template <int kStride>
+SIMCLR_DEVICE uint4 load_below(const uint4* array, uint32_t index, uint32_t end) {
+  uint4 words{};
+  asm volatile(
+      "{.reg .pred p; .reg .u64 at; setp.lt.u32 p, %5, %6; mad.wide.u32 at, %5, %7, %4; "
+      "@p ld.global.v4.u32 {%0, %1, %2, %3}, [at];}"
+      : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
+      : "l"(array), "r"(index), "r"(end), "n"(kStride * sizeof(uint4)));
+  return words;
+}
+
+template <int kStride>
+SIMCLR_DEVICE void store_below(uint4* array, uint32_t index, uint32_t end, uint4 words) {
+  asm volatile(
+      "{.reg .pred p; .reg .u64 at; setp.lt.u32 p, %5, %6; mad.wide.u32 at, %5, %7, %4; "
+      "@p st.global.v4.u32 [at], {%0, %1, %2, %3};}" ::"r"(words.x),
+      "r"(words.y), "r"(words.z), "r"(words.w), "l"(array), "r"(index), "r"(end),
+      "n"(kStride * sizeof(uint4)));
+}
+
+SIMCLR_DEVICE uint32_t load_byte_below(const uint8_t* array, uint32_t index, uint32_t end) {
+  uint32_t byte = 0;
+  asm volatile(
+      "{.reg .pred p; .reg .u64 at; setp.lt.u32 p, %2, %3; mad.wide.u32 at, %2, 1, %1; "
+      "@p ld.global.u8 %0, [at];}"
+      : "+r"(byte)
+      : "l"(array), "r"(index), "r"(end));
+  return byte;
+}
+
+SIMCLR_DEVICE void store_byte_below(uint8_t* array, uint32_t index, uint32_t end, uint32_t byte) {
+  asm volatile(
+      "{.reg .pred p; .reg .u64 at; setp.lt.u32 p, %2, %3; mad.wide.u32 at, %2, 1, %1; "
+      "@p st.global.u8 [at], %0;}" ::"r"(byte),
+      "l"(array), "r"(index), "r"(end));
 }
 
 SIMCLR_DEVICE void prefetch_to_l2(const void* address) {

@@ -17,10 +17,17 @@ inline constexpr bool kHasWgmma = true;
 // 16 (warp % 4) + g + 8 (i / 2 % 2) and column 8 (i / 4) + 2 t + i % 2.
 using WgmmaSums = float[64];
 
-// wgmma reads shared memory through the async proxy. It sees what this thread has stored or copied
-// there only after this fence, and then a barrier.
+// wgmma and the TMA reach shared memory through the async proxy. They see what this thread has
+// stored there only after this fence, and then a barrier.
 SIMCLR_DEVICE void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// The larger of the two, or NaN if either is.
+SIMCLR_DEVICE float max_nan(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
 }
 
 // No instruction: it keeps the compiler from moving a use of the sums to the other side.

@@ -16,6 +16,11 @@ class Queue {
       : target_(target), conv_plans_(target), stream_(create_stream()) {}
 
   const Target& target() const { return target_; }
+  // Forgets the plans and the choices of variants.
+  void set_target(const Target& target) {
+    target_ = target;
+    conv_plans_ = ConvPlans(target);
+  }
   ConvPlans& conv_plans() { return conv_plans_; }
   cudaStream_t stream() const { return stream_.get(); }
 

@@ -251,10 +251,7 @@ void try_wire(Trial& trial) {
   start_widening(gpu->stream(), wire, gradients);
 }
 
-}  // namespace
-
-std::vector<Check> self_test_checks(int multiprocessors) {
-  const int scale = multiprocessors;
+std::vector<Check> portable_checks(int scale) {
   std::vector<Check> checks = convolution_checks(scale);
   checks.push_back({"batch norm", [=](Trial& trial) { try_norm(trial, {4 * scale, 7, 5, 72}); }});
   checks.push_back({"narrow fused batch norm", [=](Trial& trial) {
@@ -286,6 +283,32 @@ std::vector<Check> self_test_checks(int multiprocessors) {
     checks.push_back({"optimizer", [=](Trial& trial) { try_update(trial, optimizer); }});
   }
   checks.push_back({"bf16 wire", try_wire});
+  return checks;
+}
+
+void run_without_wgmma(const Check& check, Trial& trial) {
+  auto* gpu = dynamic_cast<CudaBackend*>(&trial.backend());
+  if (gpu == nullptr) return check.run(trial);
+  const Target whole = gpu->target();
+  Target portable = whole;
+  portable.has_wgmma = false;
+  gpu->set_target(portable);
+  check.run(trial);
+  gpu->set_target(whole);
+}
+
+}  // namespace
+
+std::vector<Check> self_test_checks(const Target& target) {
+  const int scale = target.multiprocessors;
+  std::vector<Check> checks = portable_checks(scale);
+  if (!target.has_wgmma || target.type == DType::kF32) return checks;
+  for (Check& check : checks) check.run = std::bind_front(run_without_wgmma, check);
+  std::ranges::move(hopper_convolution_checks(scale), std::back_inserter(checks));
+  checks.push_back({"fused batch norm on Hopper", [=](Trial& trial) {
+                      try_fused_norm(trial, {{11 * scale, 5, 7, 64}, 72, 1, 2}, true);
+                    }});
+  checks.push_back(hopper_linear_check(scale));
   return checks;
 }
 

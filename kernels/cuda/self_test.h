@@ -17,11 +17,14 @@ struct Check {
 };
 
 // The batches grow with the GPU, so that it is full and its plans pick the tiles of large layers.
-std::vector<Check> self_test_checks(int multiprocessors);
+// Hopper runs the other GPUs' kernels too, on small layers, so it gets their checks and its own.
+std::vector<Check> self_test_checks(const Target& target);
 // Parts of that list.
 std::vector<Check> loss_checks(int multiprocessors);
 std::vector<Check> convolution_checks(int multiprocessors);
+std::vector<Check> hopper_convolution_checks(int multiprocessors);
 std::vector<Check> token_checks(int multiprocessors);
+Check hopper_linear_check(int multiprocessors);
 std::vector<Check> augmentation_checks(int multiprocessors);
 std::vector<Check> attention_checks(int multiprocessors);
 

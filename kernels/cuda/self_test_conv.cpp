@@ -1,12 +1,15 @@
 // The self-test of the convolutions.
+#include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/self_test.h"
 
 namespace simclr::cuda {
 namespace {
 
+constexpr int kLargeMapSide = 9;
+
 // For the variants that take none of the other shapes, whose 3x3 filters are all on small maps.
-ConvShape large_map(int images) { return {{images, 9, 17, 56}, 56, 3, 1}; }
+ConvShape large_map(int images) { return {{images, kLargeMapSide, 17, 56}, 56, 3, 1}; }
 
 void try_pass(Trial& trial, const ConvProblem& problem, bool also_folded) {
   const ConvShape& shape = problem.shape;
@@ -39,21 +42,28 @@ void try_convolution(Trial& trial, const ConvShape& shape) {
   }
 }
 
-// A variant for 1x1 filters or for large maps may have a kernel for each mode of its epilogue.
+// A variant may have a kernel for each mode of its epilogue. These run on 1x1 filters and large
+// maps.
 void try_every_epilogue(Trial& trial, const ConvProblem& problem) {
   if (is_linear(problem.pass)) return try_linear(trial, problem);
   const ConvShape& shape = problem.shape;
-  const bool has_modes = shape.size == 1 || shape == large_map(shape.input.n);
+  const bool has_modes =
+      shape.size == 1 || (shape.input.h >= kLargeMapSide && shape.input.c > kTileK);
   try_pass(trial, problem, has_modes);
   if (problem.pass != ConvPass::kInputGradient || !has_modes || shape.stride != 1) return;
   const Tensor dy = trial.random_tensor(shape.output());
   const Tensor weights = trial.random_tensor(shape.weights());
-  const ReluBackward one_norm{
-      trial.input(trial.random_bytes(shape.input.elements() / 8)),
-      {trial.random_norm(shape.input), trial.output<double>("sums", 2 * shape.input.c)}};
-  for (const ReluBackward& relu_backward : {one_norm, ReluBackward{}}) {
-    trial.backend().run(ConvInputGradient{
-        shape, dy, weights, {}, relu_backward, trial.output("input gradient", shape.input)});
+  for (const auto& [has_norm, has_skip] : {std::pair{true, false}, {true, true}, {false, false}}) {
+    if (has_skip && shape.size != 1) continue;
+    ConvInputGradient op{shape, dy, weights};
+    if (has_skip) op.skip = trial.random_tensor(shape.input);
+    if (has_norm) {
+      op.relu_backward = {
+          trial.input(trial.random_bytes(shape.input.elements() / 8)),
+          {trial.random_norm(shape.input), trial.output<double>("sums", 2 * shape.input.c)}};
+    }
+    op.dx = trial.output("input gradient", shape.input);
+    trial.backend().run(op);
   }
 }
 
@@ -85,6 +95,23 @@ std::vector<Check> convolution_checks(int multiprocessors) {
   for (const auto& convolution : convolutions(multiprocessors)) {
     checks.push_back({std::string(convolution.first) + " convolution",
                       [=](Trial& trial) { try_convolution(trial, convolution.second); }});
+  }
+  return checks;
+}
+
+// Both consumers of a persistent block get a tile.
+std::vector<Check> hopper_convolution_checks(int multiprocessors) {
+  const int scale = multiprocessors;
+  const std::pair<const char*, ConvShape> shapes[] = {
+      {"1x1", {{260 * scale, 1, 1, 72}, 72, 1, 1}},
+      {"strided 3x3", {{9 * scale, 7, 6, 64}, 72, 3, 2}},
+      {"large-map", {{scale, kLargeMapSide, 7, 64}, 64, 3, 1}}};
+  std::vector<Check> checks;
+  for (const auto& named : shapes) {
+    checks.push_back({std::string(named.first) + " convolution on Hopper", [=](Trial& trial) {
+                        for (const ConvPass pass : kConvPasses)
+                          try_every_epilogue(trial, {pass, named.second});
+                      }});
   }
   return checks;
 }

@@ -105,6 +105,20 @@ void try_linear(Trial& trial, const ConvProblem& problem) {
                    .sum = fp32_output(trial, "sum", out)});
 }
 
+Check hopper_linear_check(int multiprocessors) {
+  const Shape tokens{260 * multiprocessors, 1, 1, 72};
+  return {
+      "linear layer on Hopper", [=](Trial& trial) {
+        try_products(trial, tokens.n, tokens.c);
+        const Tensor x = trial.random_tensor(tokens);
+        trial.run(Linear{x, trial.random_tensor({tokens.c, 1, 1, tokens.c}),
+                         trial.random_floats(tokens.c), trial.output("y alone", tokens)});
+        trial.run(LinearWeightGradient{x, trial.random_tensor(tokens),
+                                       trial.output<float>("weight gradient", tokens.c * tokens.c),
+                                       trial.output<float>("bias gradient", tokens.c)});
+      }};
+}
+
 std::vector<Check> token_checks(int multiprocessors) {
   const int scale = multiprocessors;
   return {{"short-K linear layer", [=](Trial& trial) { try_products(trial, 35 * scale, 40); }},

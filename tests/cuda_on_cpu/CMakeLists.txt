@@ -30,7 +30,7 @@ target_compile_options(simclr_tensor_core PRIVATE
 function(simclr_add_cuda_on_cpu name)
   add_library(${name} STATIC ${kernels} $<TARGET_OBJECTS:simclr_tensor_core>
     block_races.cpp copies.cpp device_memory.cpp executor.cpp instructions.cpp launch.cpp
-    machine.cpp runtime.cpp shared_memory.cpp streams.cpp)
+    machine.cpp mbarrier.cpp runtime.cpp shared_memory.cpp streams.cpp tma.cpp)
   target_compile_options(${name} PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR}/overrides)
   target_include_directories(${name} SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
   target_compile_options(${name} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas ${ARGN}
@@ -52,7 +52,7 @@ if(NOT SIMCLR_SANITIZE)
 endif()
 simclr_add_gtest(emulator_tests LABEL cuda_on_cpu
   SOURCES ${access_test} arithmetic_test.cpp bench_test.cpp executor_test.cpp far_address_test.cpp
-    fault_test.cpp launch_test.cpp occupancy_test.cpp wgmma_test.cpp
+    fault_test.cpp launch_test.cpp occupancy_test.cpp tma_test.cpp wgmma_test.cpp
   LIBRARIES simclr_cuda_on_cpu simclr_cpu)
 
 add_executable(emulated_trainer mpi.cpp nccl.cpp)
@@ -88,10 +88,10 @@ add_test(NAME cuda_on_cpu.WrappersCompileAsNvidiasDo
 set_tests_properties(cuda_on_cpu.WrappersCompileAsNvidiasDo PROPERTIES LABELS cuda_on_cpu_slow)
 
 # Where ptxas cannot prove the sums untouched, it waits after every wgmma, and only remarks on it.
-foreach(folder conv linear)
-  add_test(NAME cuda_on_cpu.WgmmaIsNotSerialized.${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -cubin -I. kernels/cuda/${folder}/wgmma.cu
-      -o ${CMAKE_CURRENT_BINARY_DIR}/${folder}_wgmma.cubin)
-  set_tests_properties(cuda_on_cpu.WgmmaIsNotSerialized.${folder} PROPERTIES LABELS cuda_on_cpu_slow
+foreach(file forward input_gradient linear weight_gradient)
+  add_test(NAME cuda_on_cpu.WgmmaIsNotSerialized.${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_90a -cubin -I. kernels/cuda/hopper/${file}.cu
+      -o ${CMAKE_CURRENT_BINARY_DIR}/${file}.cubin)
+  set_tests_properties(cuda_on_cpu.WgmmaIsNotSerialized.${file} PROPERTIES LABELS cuda_on_cpu_slow
     FAIL_REGULAR_EXPRESSION "Performance Loss|serialized|is injected")
 endforeach()

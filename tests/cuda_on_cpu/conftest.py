@@ -1,12 +1,18 @@
 import pytest
 from driver import Trainer
-from emulator import EMULATED
+from emulator import EMULATED, ON_REAL_GPU, require_emulator
+
+# These are about machines and faults that only the emulator can make.
+if ON_REAL_GPU:
+    collect_ignore = [
+        f"test_{name}.py" for name in ("architectures", "collective_check", "start_up", "tuning")
+    ]
 
 
 @pytest.fixture
 def gpu(trainer):
-    """The program on emulated GPUs, in the same folder as `trainer`."""
-    program = Trainer(EMULATED, device="cuda")
+    """The program on GPUs, in the same folder as `trainer`."""
+    program = Trainer(trainer.program if ON_REAL_GPU else EMULATED, device="cuda")
     yield program
     program.end_jobs()
 
@@ -14,6 +20,7 @@ def gpu(trainer):
 @pytest.fixture
 def per_rank(gpu, tmp_path):
     """Runs a line of shell before each rank, which has its number in $rank."""
+    require_emulator()
 
     def before_each_rank(line):
         gpu.program = tmp_path / "start-rank"

@@ -8,12 +8,12 @@
 #include <cute/arch/util.hpp>
 #include <random>
 
-#include "kernels/cuda/mma/wgmma_tile.cuh"
+#include "kernels/cuda/hopper/panel.cuh"
 #include "tests/cuda_on_cpu/machine.h"
 
 // CuTe lays tensors out in this copy of a block's shared memory. On the host it cannot find their
 // addresses in the block, which descriptors hold, so it is given them.
-constexpr int kSharedBytes = 32 << 10;
+constexpr int kSharedBytes = 40 << 10;
 alignas(1024) static uint16_t host_shared_memory[kSharedBytes / 2];
 static uint32_t address_in_block(const void* pointer) {
   return cuda_on_cpu::kSharedStart +
@@ -115,7 +115,7 @@ TEST(Instructions, LoadMatricesAsCuteLaysOut) {
 }
 
 namespace gmma = cute::SM90::GMMA;
-using simclr::cuda::kTileK;
+constexpr int kTileK = simclr::cuda::kPanelChannels;
 
 // One step of an operand, indexed (M or N, K), `offset` bytes into shared memory.
 template <int kMN, gmma::Major kMajor>
@@ -126,7 +126,7 @@ struct CuteTile {
     const auto start = cute::make_smem_ptr(host_shared_memory + offset / 2);
     const cute::Shape<cute::Int<kMN>, cute::Int<kTileK>> shape;
     if constexpr (kMajor == gmma::Major::K) {
-      return make_tensor(start, tile_to_shape(gmma::Layout_K_SW64_Atom<uint16_t>{}, shape));
+      return make_tensor(start, tile_to_shape(gmma::Layout_K_SW128_Atom<uint16_t>{}, shape));
     } else {
       return make_tensor(start, tile_to_shape(gmma::Layout_MN_SW128_Atom<uint16_t>{}, shape,
                                               cute::Step<cute::_2, cute::_1>{}));
@@ -148,12 +148,12 @@ struct CuteTile {
   }
 };
 
-// The second 64 rows of a tile of 128, in both halves of a step.
+// The second 64 rows of a tile of 128, through a whole step.
 template <class Element, gmma::Major kMajorA, gmma::Major kMajorB>
 void expect_wgmma_as_in_cute() {
   using Traits = cute::MMA_Traits<cute::SM90_64x128x16_F32BF16BF16_SS<kMajorA, kMajorB>>;
   const CuteTile<128, kMajorA> a{1024};
-  const CuteTile<128, kMajorB> b{10 * 1024};
+  const CuteTile<128, kMajorB> b{18 * 1024};
   const std::vector<float> left = a.template fill<Element>();
   const std::vector<float> right = b.template fill<Element>();
   std::vector<float> sums = small_integers(64 * 128);
@@ -173,7 +173,7 @@ void expect_wgmma_as_in_cute() {
     ptx::WgmmaSums c[1];
     for (int v = 0; v < 64; ++v) c[0][v] = sums[typename Traits::CLayout{}(thread, v)];
     ptx::wgmma_fence(c);
-    for (const int k : {0, 16}) {
+    for (const int k : {0, 16, 32, 48}) {
       ptx::wgmma_m64n128k16<kMajorA == gmma::Major::MN, kMajorB == gmma::Major::MN>(
           Element{}, c[0], a.template descriptor<64>(64, k), b.template descriptor<128>(0, k));
     }
@@ -195,34 +195,33 @@ TEST(Instructions, MultiplyInWarpgroupsAsCuteLaysOut) {
 // This compares the kernels' own tiles with CuTe's, without the emulator between them.
 template <int kMN, gmma::Major kMajor>
 void expect_tile_as_in_cute() {
-  using simclr::cuda::Major;
   constexpr bool kTransposed = kMajor == gmma::Major::MN;
-  using Tile = simclr::cuda::WgmmaTile<kMN, kTransposed ? Major::kMN : Major::kK, 256>;
+  using namespace simclr::cuda;
+  constexpr Major kOwnMajor = kTransposed ? Major::kMN : Major::kK;
   const CuteTile<kMN, kMajor> theirs{3 * 1024};
-  const uint32_t start = Tile::start(theirs.offset);
-  for (int row = 0; row < Tile::kRows; ++row) {
-    for (int chunk = 0; chunk < Tile::kChunks; ++chunk) {
-      const auto at =
-          kTransposed ? cute::make_coord(8 * chunk, row) : cute::make_coord(row, 8 * chunk);
-      ASSERT_EQ(ptx::shared_address(theirs.offset + Tile::offset(row, chunk)),
-                address_in_block(&theirs.tensor()(at)));
+  const uint32_t start = descriptor_start(theirs.offset);
+  for (int mn = 0; mn < kMN; mn += kTransposed ? 8 : 1) {
+    for (int k = 0; k < kPanelChannels; k += kTransposed ? 1 : 8) {
+      const uint32_t own = kTransposed ? mn / 64 * kSquarePanelBytes + panel_offset(k, mn % 64 / 8)
+                                       : panel_offset(mn, k / 8);
+      ASSERT_EQ(ptx::shared_address(theirs.offset + own),
+                address_in_block(&theirs.tensor()(mn, k)));
     }
   }
   // 64 rows of an M-major tile are one panel, and CuTe leaves the offset to the next one at zero.
   const uint64_t unused = kTransposed ? uint64_t{0x3FFF} << 16 : 0;
-  for (const int k : {0, 16}) {
+  for (const int k : {0, 16, 32, 48}) {
     for (int mn = 0; mn < kMN; mn += 64) {
-      EXPECT_EQ(Tile::descriptor(start, mn, k) & ~unused, theirs.template descriptor<64>(mn, k));
+      EXPECT_EQ(descriptor<kOwnMajor>(start, mn, k) & ~unused,
+                theirs.template descriptor<64>(mn, k));
     }
-    EXPECT_EQ(Tile::descriptor(start, 0, k), theirs.template descriptor<128>(0, k));
+    EXPECT_EQ(descriptor<kOwnMajor>(start, 0, k), theirs.template descriptor<128>(0, k));
   }
 }
 
 TEST(WgmmaTiles, HaveCutesLayoutsAndDescriptors) {
   expect_tile_as_in_cute<128, gmma::Major::K>();
   expect_tile_as_in_cute<128, gmma::Major::MN>();
-  expect_tile_as_in_cute<256, gmma::Major::K>();
-  expect_tile_as_in_cute<256, gmma::Major::MN>();
 }
 
 TEST(Instructions, ConvertAsCudaDoes) {

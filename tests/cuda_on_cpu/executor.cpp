@@ -9,9 +9,11 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "tests/cuda_on_cpu/block_races.h"
 #include "tests/cuda_on_cpu/machine.h"
+#include "tests/cuda_on_cpu/mbarrier.h"
 #include "tests/cuda_on_cpu/wgmma.h"
 
 uint3 threadIdx;
@@ -46,6 +48,7 @@ struct Fiber {
 struct Warp {
   uint32_t runnable = 0;
   uint32_t arrived = 0;
+  uint32_t sleeping = 0;
   WarpInstruction instruction = nullptr;
   std::array<void*, kLanes> operands{};
 };
@@ -147,6 +150,7 @@ void run_thread(context::transfer_t transfer) {
   executor.launch->body();
   if (!executor.running->copies.empty()) fail_kernel("a thread ended with a copy in flight");
   check_wgmma_at_exit(executor.unfinished == 1);
+  if (executor.unfinished == 1) executor.shared.check_tma_has_landed();
   --executor.unfinished;
   suspend();
 }
@@ -174,9 +178,10 @@ void start_fiber(int thread) {
 void run_block(const KernelLaunch& launch) {
   block_races.start_block();
   reset_wgmma();
+  reset_mbarriers();
   executor.shared.start_block(std::max(0, launch.shared_bytes - settings().missing_shared_bytes));
   for (int thread = 0; thread < launch.threads; ++thread) start_fiber(thread);
-  for (const int warp : executor.warp_order) executor.warps[warp].arrived = 0;
+  for (const int warp : executor.warp_order) executor.warps[warp] = {};
   executor.unfinished = launch.threads;
   release_block();
   switch_to_any_warp();
@@ -256,6 +261,18 @@ void run_with_warp(WarpInstruction instruction, void* operands) {
   warp.arrived = 0;
   warp.runnable = kWholeWarp;
   switch_to(next_lane(executor.running->thread / kLanes));
+}
+
+void sleep_until_woken() {
+  own_warp().sleeping |= own_lane_bit();
+  suspend();
+}
+
+void wake_sleepers() {
+  for (const int index : executor.warp_order) {
+    Warp& warp = executor.warps[index];
+    warp.runnable |= std::exchange(warp.sleeping, 0);
+  }
 }
 
 void cp_async(uint32_t offset, const void* source, bool present) {

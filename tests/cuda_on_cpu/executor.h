@@ -48,6 +48,10 @@ void warp_barrier(const char* file, int line);
 using WarpInstruction = void (*)(void* const* operands);
 void run_with_warp(WarpInstruction instruction, void* operands);
 
+// Lets the others run until one of them calls wake_sleepers().
+void sleep_until_woken();
+void wake_sleepers();
+
 // A copy reads its source, and lands, as late as it may: in the wait that covers it.
 void cp_async(uint32_t offset, const void* source, bool present);
 void cp_async_commit();

@@ -86,7 +86,7 @@ class FarAddress : public ::testing::TestWithParam<DType> {
   }
 
   static void check(int images, int multiprocessors, unsigned last_blocks,
-                    const std::function<void(Batch&)>& work) {
+                    const std::function<void(Batch&)>& work, bool on_wgmma = false) {
     cuda_on_cpu::reset();
     settings().order = cuda_on_cpu::Order::kAscending;
     settings().fresh_memory_is_zero = true;
@@ -97,6 +97,7 @@ class FarAddress : public ::testing::TestWithParam<DType> {
     };
     settings().multiprocessors = multiprocessors;
     settings().memory_megabytes = 1 << 20;
+    settings().built_for_90a = on_wgmma ? 1 : 0;
     CudaBackend tested(describe_gpu(0), target_for(describe_gpu(0), GetParam()));
     const auto run = [&](Trial& trial) {
       Batch batch(trial, &trial.backend() == &tested ? images : 1);
@@ -195,6 +196,38 @@ TEST_P(FarAddress, PatchKernels) {
           batch.trial.output<float>("weight gradient", one.weights().elements())});
     });
   }
+}
+
+// An item for each block, and whole splits.
+TEST_P(FarAddress, WgmmaKernels) {
+  if (GetParam() == DType::kF32) return;
+  const ConvShape one{{1, 8, 16, 128}, 128, 1, 1};
+  const int images = images_past_two_to_the_31(one.input);
+  check(
+      images, images, 2,
+      [&](Batch& batch) {
+        Trial& trial = batch.trial;
+        const ConvShape shape = prepared(batch, one);
+        const Tensor weights = trial.random_tensor(shape.weights());
+        const Tensor source = batch.input(one.input);
+        trial.backend().run(ConvForward{shape, source, weights, batch.output(one.input)});
+        trial.backend().run(ConvInputGradient{shape, source, weights, source,
+                                              batch.relu_backward(one.input),
+                                              batch.output(one.input)});
+      },
+      true);
+  check(
+      129 << 10, 1 << 10, 1,
+      [&](Batch& batch) {
+        const ConvProblem problem{ConvPass::kWeightGradient, prepared(batch, one)};
+        if (auto* gpu = dynamic_cast<CudaBackend*>(&batch.trial.backend()))
+          gpu->conv_plans().choose(
+              {{problem, {find_variant(problem.pass, "wgmma_256x128"), 1 << 10}}});
+        batch.trial.backend().run(ConvWeightGradient{
+            problem.shape, batch.input(one.input), batch.input(one.output()),
+            batch.trial.output<float>("weight gradient", one.weights().elements())});
+      },
+      true);
 }
 
 // With one token every probability is 1, which the tensor cores' operands hold exactly.

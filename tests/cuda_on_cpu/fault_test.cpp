@@ -24,16 +24,17 @@ class Fault : public ::testing::Test {
     settings().capability = capability_;
   }
 
-  // The self-test on each instruction set and type, and the checks of the unconfirmed variants.
+  // The self-test on each instruction set and type, and the checks of the one variant that only a
+  // tuning table selects.
   void for_each_check(const std::function<void(const Check&, DType)>& visit) {
     for (const auto& [capability, type] :
          {std::pair{90, DType::kBF16}, {90, DType::kF16}, {75, DType::kF16}, {90, DType::kF32}}) {
       capability_ = capability;
       reset();
-      for (const Check& check : checks()) visit(check, type);
+      for (const Check& check : checks(type)) visit(check, type);
       const Target target = target_for(describe_gpu(0), type);
       for (const ConvVariant& variant : conv_variants()) {
-        if (!variant.unconfirmed) continue;
+        if (variant.id != "persistent_1x1") continue;
         for (const Check& check : variant_checks(variant, target)) visit(check, type);
       }
     }
@@ -60,7 +61,9 @@ class Fault : public ::testing::Test {
     return failure;
   }
 
-  static std::vector<Check> checks() { return self_test_checks(settings().multiprocessors); }
+  static std::vector<Check> checks(DType type = DType::kBF16) {
+    return self_test_checks(target_for(describe_gpu(0), type));
+  }
 
   static Check check_named(const std::string& name) {
     for (const Check& check : checks()) {
@@ -120,13 +123,39 @@ TEST_F(WgmmaFault, DroppedFences) {
 }
 
 TEST_F(WgmmaFault, DroppedWaits) {
-  expect_each_variant_to_fail([] { settings().drops_copy_waits = true; }, "asynchronous copy");
-  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 0; }, "wgmma in flight");
-  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 1; }, "wgmma in flight");
+  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 0; }, "self-test");
+  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 1; }, "race");
+}
+
+// Each stage's two mbarriers, and in the gather kernel then each consumer's turn.
+TEST_F(WgmmaFault, DroppedWaitsOnEachMbarrier) {
+  for (const auto& [pass, mbarriers] :
+       {std::pair{ConvPass::kForward, 14}, {ConvPass::kWeightGradient, 8}}) {
+    const Check check{
+        "convolution", [pass = pass](Trial& trial) {
+          const ConvShape shape = pass == ConvPass::kForward
+                                      ? ConvShape{{9 * 128, 1, 1, 7 * 64}, 64}
+                                      : ConvShape{{27 * 64, 1, 1, 72}, 72};
+          const Tensor x = trial.random_tensor(shape.input);
+          if (pass == ConvPass::kForward) {
+            return trial.run(ConvForward{shape, x, trial.random_tensor(shape.weights()),
+                                         trial.output("y", shape.output())});
+          }
+          trial.backend().prepare(ConvForward{shape});
+          trial.backend().run(
+              ConvWeightGradient{shape, x, trial.random_tensor(shape.output()),
+                                 trial.output<float>("gradient", shape.weights().elements())});
+        }};
+    ASSERT_EQ(failure_of(check), "");
+    for (int mbarrier = 0; mbarrier < mbarriers; ++mbarrier) {
+      settings().dropped_mbarrier = mbarrier;
+      EXPECT_NE(failure_of(check), "") << pass_name(pass) << ", mbarrier " << mbarrier;
+    }
+  }
 }
 
 TEST_F(WgmmaFault, WrongDescriptors) {
-  // The start by one chunk, the stride offset, and the other of the two swizzles.
+  // The start by one chunk, the stride offset, and another swizzle.
   for (const uint64_t bits : {uint64_t{1}, uint64_t{0x60} << 32, uint64_t{3} << 62}) {
     expect_each_variant_to_fail([=] { settings().flipped_descriptor_bits = bits; }, "self-test");
   }

@@ -23,7 +23,7 @@ class SelfTest : public ::testing::Test {
     const Gpu gpu = describe_gpu(0);
     CudaBackend backend(gpu, target_for(gpu, std::nullopt));
     const std::unique_ptr<Backend> cpu = make_cpu_backend(1);
-    for (const Check& check : self_test_checks(gpu.multiprocessors)) {
+    for (const Check& check : self_test_checks(backend.target())) {
       if (only.empty() || check.name == only) run_check(check, backend, *cpu);
     }
   }

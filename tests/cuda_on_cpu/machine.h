@@ -43,7 +43,8 @@ struct Settings {
   bool drops_copy_waits = false;
   bool drops_proxy_fences = false;
   bool drops_wgmma_fences = false;
-  int dropped_wgmma_wait = -1;           // the waits that leave this many groups pending
+  int dropped_wgmma_wait = -1;  // the waits that leave this many groups pending
+  int dropped_mbarrier = -1;    // waits pass at once on the block's mbarrier of this number
   uint64_t flipped_descriptor_bits = 0;  // in both descriptors of every wgmma
   int missing_shared_bytes = 0;
   bool drops_shared_memory_opt_in = false;

@@ -16,6 +16,7 @@ struct Model {
   int capability;
   int multiprocessors;
   DType type;
+  bool has_wgmma = false;
 };
 
 int blocks_that_fit(const LaunchSize& size) {
@@ -52,6 +53,7 @@ class Occupancy : public ::testing::TestWithParam<Model> {
                             DType type = GetParam().type, const ConvChoices& choices = {}) {
     settings().capability = GetParam().capability;
     settings().multiprocessors = GetParam().multiprocessors;
+    settings().built_for_90a = GetParam().has_wgmma && kernel.starts_with("wgmma") ? 1 : 0;
     settings().skipped_kernel = "kernel";
     settings().fresh_memory_is_zero = true;
     cuda_on_cpu::record().sizes.clear();
@@ -96,11 +98,12 @@ TEST_P(Occupancy, OfWeightGradients) {
   expect_one_full_wave(size_of("conv_plain_weight_gradient", gradient(32, 32), DType::kF32));
 }
 
-TEST_P(Occupancy, OfWeightGradientsOnWgmma) {
-  if (GetParam().capability != 90) return;
+TEST_P(Occupancy, OfTheWgmmaKernels) {
+  if (!GetParam().has_wgmma) return;
+  expect_one_full_wave(size_of("wgmma_gather", ConvForward{{{2048, 24, 24, 128}, 256, 3, 1}}));
   const ConvProblem problem{ConvPass::kWeightGradient, {{2048, 24, 24, 128}, 64, 1, 1}};
-  for (const char* id : {"wgmma_64x128", "wgmma_128x128", "wgmma_256x128"}) {
-    expect_one_full_wave(size_of("conv_wgmma", ConvWeightGradient{problem.shape}, GetParam().type,
+  for (const char* id : {"wgmma_256x128", "wgmma_128x256"}) {
+    expect_one_full_wave(size_of("wgmma_weight", ConvWeightGradient{problem.shape}, GetParam().type,
                                  {{problem, {find_variant(problem.pass, id)}}}));
   }
 }
@@ -140,8 +143,8 @@ INSTANTIATE_TEST_SUITE_P(On, Occupancy,
                          ::testing::Values(Model{"T4", 75, 40, DType::kF16},
                                            Model{"A100", 80, 108, DType::kBF16},
                                            Model{"L40S", 89, 142, DType::kBF16},
-                                           Model{"H100", 90, 132, DType::kBF16},
-                                           Model{"H100_fp16", 90, 132, DType::kF16}),
+                                           Model{"H100", 90, 132, DType::kBF16, true},
+                                           Model{"H100_fp16", 90, 132, DType::kF16, true}),
                          [](const auto& info) { return info.param.name; });
 
 }  // namespace

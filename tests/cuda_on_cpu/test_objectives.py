@@ -8,7 +8,7 @@ import functools
 
 import pytest
 from driver import BUILD, Trainer, assert_same_run
-from emulator import machine
+from emulator import machine, require_emulator
 from pytorch import objective_checks
 
 RECORDER = Trainer(BUILD / "tests" / "emulated_record_updates", device="cuda")
@@ -24,10 +24,12 @@ def test_loss_and_raw_gradients(trainer, gpu, case):
 
 
 def test_a_step_sums_the_gradients_of_its_view_groups(trainer):
+    require_emulator()
     objective_checks.check_two_view_groups(trainer, in_fp32(RECORDER), 2, 0)
 
 
 def test_a_scheduled_scalar_changes_inside_a_captured_graph(trainer):
+    require_emulator()
     objective_checks.check_scheduled_temperature(trainer, in_fp32(RECORDER))
 
 

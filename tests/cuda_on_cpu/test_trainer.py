@@ -23,7 +23,7 @@ from driver import (
     tensors,
     wait_until,
 )
-from emulator import machine
+from emulator import machine, require_emulator
 from slow_input import input_warnings, slow_reads
 
 
@@ -172,8 +172,11 @@ def test_a_dropped_event_wait_is_caught(gpu, small, wait, message):
 
 @pytest.fixture
 def warming_up(small):
-    """Seven steps, in which each pinned buffer is used again, and with other values."""
-    options = ["--stem", "imagenet", "--batch-size", 6, "--optimizer", "sgd", "--lr", 1e-4]
+    """Seven steps, in which each pinned buffer is used again, and with other values.
+
+    The gradients are so large that at a higher rate one ReLU that flips would part the runs.
+    """
+    options = ["--stem", "imagenet", "--batch-size", 6, "--optimizer", "sgd", "--lr", 2e-6]
     return [*small, *options, "--warmup-epochs", 1, "--max-steps", 7, "--precision", "fp32"]
 
 
@@ -182,6 +185,9 @@ def test_two_steps_in_flight_agree_with_the_cpu(trainer, gpu, warming_up):
     gpu(*warming_up, "--out", "gpu", env=machine())
     assert len({row["lr"] for row in rows("gpu")}) == 7
     assert losses("gpu") == pytest.approx(losses("cpu"), abs=1e-3)
+    trainer(*warming_up, "--max-steps", 0, "--out", "start")
+    start, *ends = (tensors(run)["conv1.weight"] for run in ("start", "gpu", "cpu"))
+    assert relative_error(*(end - start for end in ends)) < 0.05, "a step took another's rate"
 
 
 @pytest.mark.parametrize(
@@ -197,6 +203,7 @@ def test_steps_that_share_a_pinned_buffer_are_caught(gpu, warming_up, size, mess
 
 
 def test_a_gpu_that_waits_for_input_says_so(gpu, warming_up):
+    require_emulator()  # prebuilt programs come without the library that slows reads
     options = [*warming_up, "--batch-size", 2, "--max-steps", 4, "--reader-threads", 1]
     result = gpu(*options, env=machine() | slow_reads(sleep_ms=1000))
     (warning,) = input_warnings(result.stderr)

@@ -116,8 +116,8 @@ def test_a_table_reaches_wgmma_only_in_a_build_for_90a(gpu, job):
         options = ["--optimizer", "sgd", "--max-steps", 1, "--tuning", "t", "--out", out]
         return gpu(*job, *options, env=machine(**settings))
 
-    passes = ("forward", "dgrad", "wgrad")
-    write_table("t", "".join(f"{name} 10 4 4 8 8 3 1 wgmma_128x128 0\n" for name in passes))
+    tiles = {"forward": "128x128", "dgrad": "128x128", "wgrad": "128x256"}
+    write_table("t", "".join(f"{name} 10 4 4 8 8 3 1 wgmma_{tiles[name]} 0\n" for name in tiles))
     assert "Tuning: 3 of" in run("wgmma").stdout
     assert "wgmma_128x128 cannot run" in run("plain", built_for_90a=0).stderr
     assert_close(*(tensors(name, "optimizer/first_moment") for name in ("wgmma", "plain")), 1e-5)

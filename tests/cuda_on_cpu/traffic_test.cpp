@@ -90,6 +90,7 @@ class Traffic : public ::testing::Test {
 // next.
 TEST_F(Traffic, DryRunCountsTheBytesThatKernelsTouch) {
   settings().multiprocessors = 1;
+  settings().built_for_90a = 0;
   const std::map<std::string, Tally> tallies = run_step(8, 64, 6, Switch::kOn);
   const Tally& step = tallies.at("step");
   EXPECT_NEAR(step.touched_bytes / step.counted_bytes, 1, 0.05);
@@ -98,6 +99,14 @@ TEST_F(Traffic, DryRunCountsTheBytesThatKernelsTouch) {
                 0.1 * tally.counted_bytes + 0.005 * step.counted_bytes)
         << name;
   }
+}
+
+// Hopper's kernels also pass their weights through scratch memory, which shows at this size.
+TEST_F(Traffic, OnHopperExceedsTheCountOnlyByScratchMemory) {
+  settings().multiprocessors = 1;
+  const Tally step = run_step(8, 64, 6, Switch::kOn).at("step");
+  EXPECT_GE(step.touched_bytes, step.counted_bytes);
+  EXPECT_LE(step.touched_bytes, step.counted_bytes + 2 * step.scratch_bytes);
 }
 
 // ResNet-50 at 96 px and batch size 1,024 on an H100. No block runs.
@@ -115,8 +124,11 @@ TEST_F(Traffic, OfTheReferenceJob) {
     std::cout << tally.counted_bytes / 1e9 << " GB counted, " << 2 * tally.scratch_bytes / 1e9
               << " GB through scratch memory, " << tally.launches << " launches\n";
   }
-  EXPECT_LE(fused.launches, 488);
-  EXPECT_LE(plain.launches, 442);
+  // Each of Hopper's products takes one more launch, which packs its weights.
+  EXPECT_LE(fused.launches, 587);
+  EXPECT_LE(plain.launches, 543);
+  settings().built_for_90a = 0;
+  EXPECT_LE(run_step(64, 96, 1024, Switch::kOn).at("step").launches, 488);
 }
 
 }  // namespace

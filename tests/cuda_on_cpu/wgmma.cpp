@@ -181,7 +181,7 @@ void run_issue(void* const* operands) {
     std::memcpy(own.sums, kPoison.data(), sizeof kPoison);
   }
   const auto start = [](uint32_t offset, uint32_t /*mn*/, uint32_t /*k*/) {
-    shared_memory().start_wgmma_read(offset);
+    shared_memory().start_wgmma_read(own_warp_index(), offset);
   };
   for_each_chunk(first.instruction.a, kSizeM, start);
   for_each_chunk(first.instruction.b, kSizeN, start);

@@ -1,7 +1,7 @@
 // Each misuse of wgmma that the emulator promises to catch, in a kernel of one product.
 #include <gmock/gmock.h>
 
-#include "kernels/cuda/mma/wgmma_tile.cuh"
+#include "kernels/cuda/hopper/panel.cuh"
 #include "tests/cuda_on_cpu/machine.h"
 
 namespace simclr::cuda {
@@ -12,7 +12,7 @@ using ::testing::HasSubstr;
 
 // Both operands are one tile of ones, so a product adds 16 to every sum.
 struct Thread {
-  using Tile = WgmmaTile<128, Major::kK, kTileThreads>;
+  using Tile = SharedTile<128, kPanelChunks>;
 
   static void store() {
     const uint32_t ones = ptx::pack(Half{}, 1, 1);
@@ -26,8 +26,8 @@ struct Thread {
     __syncthreads();
   }
   void issue(int k = 0) {
-    const uint64_t descriptor = Tile::descriptor(Tile::start(0), 0, k);
-    ptx::wgmma_m64n128k16<false, false>(Half{}, sums[0], descriptor, descriptor);
+    const uint64_t both = descriptor<Major::kK>(descriptor_start(0), 0, k);
+    ptx::wgmma_m64n128k16<false, false>(Half{}, sums[0], both, both);
   }
   void start(int k = 0) {
     ptx::wgmma_fence(sums);

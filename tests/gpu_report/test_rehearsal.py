@@ -59,6 +59,7 @@ def test_every_part_reaches_the_table_in_order_from_a_bundle(monkeypatch):
         "ncu +skipped",
         "2 ranks, graph +ok",
         "a killed peer ends the job +ok",
+        "whole jobs against PyTorch +skipped",
         "sanitizer racecheck +skipped",
         r"CIFAR-10, k-NN accuracy +\d",
     ]

@@ -57,8 +57,11 @@ inline std::vector<ConvShape> conv_cases() {
 
 // For the fused 1x1 convolution and batch norm.
 inline std::vector<ConvShape> fused_cases() {
-  return {
-      {{3, 7, 5, 8}, 32}, {{5, 15, 14, 24}, 72, 1, 2}, {{3, 7, 7, 72}, 104}, {{1, 3, 5, 136}, 144}};
+  return {{{3, 7, 5, 8}, 32},
+          {{5, 15, 14, 24}, 72, 1, 2},
+          {{3, 7, 7, 72}, 104},
+          {{1, 3, 5, 136}, 144},
+          {{2, 5, 6, 64}, 72, 1, 2}};
 }
 
 // For the norms and the pools.

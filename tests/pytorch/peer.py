@@ -61,22 +61,26 @@ def loss_of(objective, labels):
     return losses[objective]
 
 
-def step(model, views, temperature, dtype, slices=None, loss_function=nt_xent):
+def step(model, views, temperature, dtype, slices=None, loss_function=nt_xent, loss_scale=1):
     """Batch norm sees each of `slices`, a size or a list of sizes, on its own.
 
-    A 16-bit `dtype` means autocast.
+    A 16-bit `dtype` means autocast. The model runs on the device of `views`.
     """
-    autocast = torch.autocast("cpu", dtype, enabled=dtype.itemsize == 2)
+    autocast = torch.autocast(views.device.type, dtype, enabled=dtype.itemsize == 2)
     dtype = torch.promote_types(dtype, torch.float32)
-    model = copy.deepcopy(model).to(dtype).train()
+    model = copy.deepcopy(model).to(views.device, dtype).train()
     pieces = views.to(dtype).split(slices or views.shape[1], dim=1)
     with autocast:
         outputs = [model.head(model(piece.flatten(0, 1))).unflatten(0, (2, -1)) for piece in pieces]
-    loss, top1 = loss_function(torch.cat(outputs, dim=1).to(dtype), temperature)
-    loss.backward()
+    loss, top1 = loss_function(torch.cat(outputs, dim=1).to("cpu", dtype), temperature)
+    (loss_scale * loss).backward()
     return {
         "loss": loss.item(),
         "top1": top1.item(),
-        "gradients": {name: p.grad.double().numpy() for name, p in model.named_parameters()},
-        "running": {name: b.numpy() for name, b in model.named_buffers() if "running" in name},
+        "gradients": {
+            name: p.grad.double().cpu().numpy() / loss_scale for name, p in model.named_parameters()
+        },
+        "running": {
+            name: b.cpu().numpy() for name, b in model.named_buffers() if "running" in name
+        },
     }

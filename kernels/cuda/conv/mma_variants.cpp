@@ -85,31 +85,29 @@ bool supports_tile(const Target& target, const ConvProblem& problem, TileKind ti
          (tile != TileKind::k256x64 || !target.turing());
 }
 
-ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits,
-                    const TiledKernels& kernels) {
+ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits) {
   const ConvShape& shape = problem.shape;
   if (problem.pass == ConvPass::kForward) {
     const GatherPlan plan = plan_forward(target, shape, tile);
-    return {
-        .scratch_bytes = channel_parts_bytes(kForwardSums, shape.filters, plan.parts()),
-        .forward = [plan, kernels](Queue& queue, const ConvForward& op, const Folding& folding) {
-          kernels.forward(queue, plan, op, folding);
-        }};
+    return {.scratch_bytes = channel_parts_bytes(kForwardSums, shape.filters, plan.parts()),
+            .forward = [plan](Queue& queue, const ConvForward& op, const Folding& folding) {
+              enqueue_tiled(queue, plan, op, folding);
+            }};
   }
   if (problem.pass == ConvPass::kInputGradient) {
     const GatherPlan plan = plan_input_gradient(target, shape, tile);
     return {.scratch_bytes = channel_parts_bytes(kInputGradientSums, shape.input.c, plan.parts()),
-            .input_gradient = [plan, kernels](Queue& queue, const ConvInputGradient& op) {
-              kernels.input_gradient(queue, plan, op);
+            .input_gradient = [plan](Queue& queue, const ConvInputGradient& op) {
+              enqueue_tiled(queue, plan, op);
             }};
   }
-  WeightGradientPlan plan = plan_weight_gradient(target, shape, tile, kernels.block);
+  WeightGradientPlan plan = plan_weight_gradient(target, shape, tile);
   if (splits != 0) plan.splits = splits;
   return {.scratch_bytes = split_bytes(plan.splits, shape.weights().elements()),
           .splits = plan.splits,
           .most_splits = most_splits(plan.steps()),
-          .weight_gradient = [plan, kernels](Queue& queue, const ConvWeightGradient& op) {
-            kernels.weight_gradient(queue, plan, op);
+          .weight_gradient = [plan](Queue& queue, const ConvWeightGradient& op) {
+            enqueue_tiled(queue, plan, op);
           }};
 }
 

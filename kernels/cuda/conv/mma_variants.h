@@ -47,17 +47,8 @@ void enqueue_tiled(Queue& queue, const GatherPlan& plan, const ConvForward& op,
 void enqueue_tiled(Queue& queue, const GatherPlan& plan, const ConvInputGradient& op);
 void enqueue_tiled(Queue& queue, const WeightGradientPlan& plan, const ConvWeightGradient& op);
 
-// The three passes on one main loop, and what a block of it needs for the planned tile.
-struct TiledKernels {
-  void (*forward)(Queue&, const GatherPlan&, const ConvForward&, const Folding&);
-  void (*input_gradient)(Queue&, const GatherPlan&, const ConvInputGradient&);
-  void (*weight_gradient)(Queue&, const WeightGradientPlan&, const ConvWeightGradient&);
-  BlockNeeds block;
-};
-
 bool supports_tile(const Target& target, const ConvProblem& problem, TileKind tile);
-ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits,
-                    const TiledKernels& kernels);
+ConvPlan tiled_plan(const Target& target, const ConvProblem& problem, TileKind tile, int splits);
 
 constexpr std::string_view tiled_id(TileKind tile) {
   if (tile == TileKind::k128x128) return "mma_128x128";
@@ -72,9 +63,7 @@ constexpr ConvVariant tiled_variant() {
             return supports_tile(target, {kPass, shape}, kTile);
           },
           [](const Target& target, const ConvShape& shape, int splits) {
-            return tiled_plan(
-                target, {kPass, shape}, kTile, splits,
-                {enqueue_tiled, enqueue_tiled, enqueue_tiled, tile_block(kTile, target.turing())});
+            return tiled_plan(target, {kPass, shape}, kTile, splits);
           }};
 }
 

@@ -44,8 +44,7 @@ constexpr ConvVariant patch_variant() {
           .plan =
               [](const Target& target, const ConvShape& shape, int splits) {
                 return patch_plan(target, {kPass, shape}, splits);
-              },
-          .unconfirmed = true};
+              }};
 }
 
 }  // namespace simclr::cuda

@@ -150,8 +150,7 @@ ConvGeometry geometry_of(const ConvShape& shape) {
 }
 
 WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape,
-                                        std::optional<TileKind> tile,
-                                        std::optional<BlockNeeds> block) {
+                                        std::optional<TileKind> tile) {
   // Writing a tile of floats and reading it back moves as many bytes as this many steps.
   constexpr int kOverheadSteps = 8;
   WeightGradientPlan plan{.geometry = geometry_of(flattened(shape))};
@@ -166,8 +165,7 @@ WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& s
   plan.row_tiles = divide_up(shape.filters, tile_size(plan.tile).rows);
   plan.column_tiles = divide_up(columns, tile_size(plan.tile).columns);
   const int steps = plan.steps();
-  const int resident =
-      resident_blocks(target, block.value_or(tile_block(plan.tile, target.turing())));
+  const int resident = resident_blocks(target, tile_block(plan.tile, target.turing()));
   plan.splits = choose_splits(plan.row_tiles * plan.column_tiles, steps, kOverheadSteps,
                               target.multiprocessors * resident);
   plan.splits = std::max(plan.splits, splits_for_accuracy(steps, shape));

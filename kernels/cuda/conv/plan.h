@@ -18,7 +18,8 @@ enum class TileKind : uint8_t {
   k256x64,   // as dense in a warp, for 64 channels
   k128x64,   // more blocks at once: for a short K, which waits for memory, and for small grids
   k64x128,   // for the weight gradient of 64 filters
-  k256x128,  // of two warpgroups, with wgmma only
+  k256x128,  // this and the next are for the weight gradient on wgmma
+  k128x256,
 };
 
 struct TileSize {
@@ -30,6 +31,7 @@ SIMCLR_HOST_DEVICE constexpr TileSize tile_size(TileKind kind) {
   if (kind == TileKind::k128x128) return {128, 128};
   if (kind == TileKind::k256x64) return {256, 64};
   if (kind == TileKind::k256x128) return {256, 128};
+  if (kind == TileKind::k128x256) return {128, 256};
   return kind == TileKind::k128x64 ? TileSize{128, 64} : TileSize{64, 128};
 }
 
@@ -43,16 +45,6 @@ SIMCLR_HOST_DEVICE constexpr BlockNeeds tile_block(TileKind kind, bool turing) {
   const int stage_bytes = (size.rows + size.columns) * kTileK * static_cast<int>(sizeof(Half));
   return {kTileThreads, pipeline_stages(turing) * stage_bytes,
           turing || kind == TileKind::k128x128 || kind == TileKind::k256x64 ? 2 : 3};
-}
-
-inline constexpr int kWgmmaStages = 6;
-
-// Of the wgmma main loop, which has a warpgroup for up to 128 rows.
-SIMCLR_HOST_DEVICE constexpr BlockNeeds wgmma_block(TileKind kind) {
-  const TileSize size = tile_size(kind);
-  const int stage_bytes = (size.rows + size.columns) * kTileK * static_cast<int>(sizeof(Half));
-  return {divide_up(size.rows, 128) * kTileThreads, kWgmmaStages * stage_bytes,
-          size.rows == 64 ? 3 : 256 / size.rows};
 }
 
 // ---- Forward and input gradient ----
@@ -138,10 +130,8 @@ struct WeightGradientPlan {
   int steps() const { return divide_up(geometry.images, kTileK) * geometry.output.area(); }
 };
 
-// The splits fill the GPU with blocks like `block`, or else with those of the mma.sync kernel.
 WeightGradientPlan plan_weight_gradient(const Target& target, const ConvShape& shape,
-                                        std::optional<TileKind> tile = {},
-                                        std::optional<BlockNeeds> block = {});
+                                        std::optional<TileKind> tile = {});
 
 inline constexpr BlockNeeds kPlainGradientBlock{kSweepThreads, 0, 4};
 

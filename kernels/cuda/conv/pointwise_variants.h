@@ -43,8 +43,7 @@ constexpr ConvVariant pointwise_variant() {
           .plan =
               [](const Target& target, const ConvShape& shape, int /*splits*/) {
                 return pointwise_plan(target, {kPass, shape});
-              },
-          .unconfirmed = true};
+              }};
 }
 
 }  // namespace simclr::cuda

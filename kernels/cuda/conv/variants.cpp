@@ -8,7 +8,7 @@
 #include "kernels/cuda/conv/mma_variants.h"
 #include "kernels/cuda/conv/patch_variants.h"
 #include "kernels/cuda/conv/pointwise_variants.h"
-#include "kernels/cuda/conv/wgmma_variants.h"
+#include "kernels/cuda/hopper/variants.h"
 #include "kernels/cuda/linear/variants.h"
 
 namespace simclr::cuda {
@@ -33,13 +33,12 @@ constexpr ConvVariant kVariants[] = {
     tiled_variant<kWeightGradient, k128x128>(),
     tiled_variant<kWeightGradient, k128x64>(),
     tiled_variant<kWeightGradient, k64x128>(),
-    wgmma_variant<kForward, k128x128>(),
-    wgmma_variant<kForward, k256x128>(),
-    wgmma_variant<kInputGradient, k128x128>(),
-    wgmma_variant<kInputGradient, k256x128>(),
-    wgmma_variant<kWeightGradient, k128x128>(),
-    wgmma_variant<kWeightGradient, k256x128>(),
-    wgmma_variant<kWeightGradient, k64x128>(),
+    wgmma_gather_variant<kForward>(),
+    wgmma_gather_variant<kInputGradient>(),
+    wgmma_gather_variant<kLinear>(),
+    wgmma_gather_variant<kLinearInputGradient>(),
+    wgmma_gradient_variant<k256x128>(),
+    wgmma_gradient_variant<k128x256>(),
     pointwise_variant<kForward>(),
     pointwise_variant<kInputGradient>(),
     patch_variant<kForward>(),
@@ -48,18 +47,15 @@ constexpr ConvVariant kVariants[] = {
     plain_linear_variant<kLinear>(),
     mma_linear_variant<kLinear, k128x128>(),
     mma_linear_variant<kLinear, k128x64>(),
-    wgmma_linear_variant<kLinear, k128x128>(),
-    wgmma_linear_variant<kLinear, k256x128>(),
     plain_linear_variant<kLinearInputGradient>(),
     mma_linear_variant<kLinearInputGradient, k128x128>(),
     mma_linear_variant<kLinearInputGradient, k128x64>(),
-    wgmma_linear_variant<kLinearInputGradient, k128x128>(),
-    wgmma_linear_variant<kLinearInputGradient, k256x128>(),
 };
 
 std::string_view default_id(const Target& target, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   if (supports_plain(target, shape)) return "plain";
+  if (const auto id = hopper_default(target, problem)) return *id;
   if (is_linear(problem.pass)) return tiled_id(default_linear_tile(target, problem));
   if (supports_stem(target, shape)) return "stem";
   // Only a stem widens so much, and the tiled kernel would pad each of its taps to a whole step.
@@ -87,9 +83,7 @@ const ConvVariant* find_variant(ConvPass pass, std::string_view id) {
 const ConvVariant& default_variant(const Target& target, const ConvProblem& problem) {
   if (!problem.exists()) throw std::invalid_argument("views have no gradient");
   const ConvVariant* variant = find_variant(problem.pass, default_id(target, problem));
-  if (variant == nullptr || variant->unconfirmed) {
-    throw std::logic_error("a convolution has no default kernel");
-  }
+  if (variant == nullptr) throw std::logic_error("a convolution has no default kernel");
   return *variant;
 }
 

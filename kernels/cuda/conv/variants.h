@@ -34,6 +34,8 @@ struct ConvPlan {
   std::function<void(Queue&, const ConvWeightGradient&)> weight_gradient;
   std::function<void(Queue&, const Linear&)> linear;
   std::function<void(Queue&, const LinearInputGradient&)> linear_input_gradient;
+  // Set beside `weight_gradient` if the kernel can sum a linear layer's bias gradient on the way.
+  std::function<void(Queue&, const ConvWeightGradient&, std::span<float>)> with_bias_gradient;
 };
 
 struct ConvVariant {
@@ -43,8 +45,6 @@ struct ConvVariant {
   bool (*supports)(const Target& target, const ConvShape& shape);
   // Of a supported shape. `splits` is 0 for the variant's own estimate, or at most `most_splits`.
   ConvPlan (*plan)(const Target& target, const ConvShape& shape, int splits);
-  // Built on instructions that no GPU has confirmed: never a default, so only a table selects it.
-  bool unconfirmed = false;
 
   bool takes(const Target& target, const ConvProblem& problem) const {
     return problem.pass == pass && problem.exists() && supports(target, problem.shape);

@@ -10,6 +10,8 @@
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/fused/product.cuh"
 #include "kernels/cuda/fused/scalar.cuh"
+#include "kernels/cuda/hopper/conv.cuh"
+#include "kernels/cuda/hopper/variants.h"
 #include "kernels/math/norm.h"
 
 namespace simclr::cuda {
@@ -219,22 +221,29 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Scratch holds the parts of the epilogue's sums, the scales, the constants, A and M, in this
-// order.
+// Scratch holds what the product needs, the scales, the constants, A and M, in this order.
 struct BackwardPlan {
   ProductPlan product;
-  size_t parts_bytes;
+  std::optional<WgmmaGatherPlan> wgmma;
+  size_t product_bytes;
   size_t scratch_bytes;
 };
 
 BackwardPlan plan_backward(const Target& target, const FusedBnInput& input) {
   const int channels = input.shape.input.c;
   const int size_k = input.shape.filters + channels;
-  const ProductPlan product = plan_product(target, input.read_pixels(), size_k);
-  const size_t parts_bytes =
-      channel_parts_bytes(ReluBackwardEpilogue<float>::kKinds, channels, product.parts);
-  return {product, parts_bytes,
-          parts_bytes + (2 * sizeof(float) + size_of(target.type) * size_k) * channels};
+  BackwardPlan plan{.product = plan_product(target, input.read_pixels(), size_k)};
+  plan.product_bytes =
+      channel_parts_bytes(ReluBackwardEpilogue<float>::kKinds, channels, plan.product.parts);
+  if (prefers_wgmma(target, input.read_pixels())) {
+    const ConvShape terms[] = {{input.shape.output(), channels},
+                               {input.shape.input, channels, 1, input.shape.stride}};
+    plan.wgmma = plan_wgmma_gather(target, terms);
+    plan.product_bytes = plan.wgmma->scratch_bytes();
+  }
+  plan.scratch_bytes =
+      plan.product_bytes + (2 * sizeof(float) + size_of(target.type) * size_k) * channels;
+  return plan;
 }
 
 }  // namespace
@@ -257,7 +266,7 @@ void enqueue(Queue& queue, const FusedNormBackward& op) {
   const int channels = op.input.shape.input.c;
   const int filters = op.input.shape.filters;
   const BackwardPlan plan = plan_backward(queue.target(), op.input);
-  auto* scales = reinterpret_cast<float*>(queue.scratch(plan.scratch_bytes) + plan.parts_bytes);
+  auto* scales = reinterpret_cast<float*>(queue.scratch(plan.scratch_bytes) + plan.product_bytes);
   float* constants = scales + channels;
   with_element(op.dx.type, [&](auto element) {
     using Element = decltype(element);
@@ -274,11 +283,18 @@ void enqueue(Queue& queue, const FusedNormBackward& op) {
                                  op.weight_gradient.data(), op.gamma_gradient.data(),
                                  op.beta_gradient.data(), of_gradient, of_x, scales, constants});
 
+    const TermAffines affines{{scales, scales}, {nullptr, constants}};
+    if (plan.wgmma) {
+      return enqueue_wgmma(queue, *plan.wgmma, {op.gradient.data, op.input.x.data},
+                           {.matrices = {of_gradient, of_x}, .affines = affines}, op.dx, {},
+                           op.relu_backward);
+    }
     const Product product{
         plan.product,
         2,
-        {{PixelRows({op.gradient.shape, channels}), op.gradient.data, of_gradient, scales},
-         {PixelRows(op.input.shape), op.input.x.data, of_x, scales, constants}}};
+        {{PixelRows({op.gradient.shape, channels}), op.gradient.data, of_gradient},
+         {PixelRows(op.input.shape), op.input.x.data, of_x}},
+        affines};
     using Epilogue = ReluBackwardEpilogue<Element>;
     const auto arguments =
         Epilogue::arguments(queue, op.dx, {}, op.relu_backward, plan.product.parts);

@@ -1,6 +1,11 @@
 // out = relu(norm(x W') + residual) and its mask; fused/product.cuh is the kernel. A fused shortcut
 // is its first term.
+#include <optional>
+#include <vector>
+
 #include "kernels/cuda/fused/product.cuh"
+#include "kernels/cuda/hopper/conv.cuh"
+#include "kernels/cuda/hopper/variants.h"
 
 namespace simclr::cuda {
 namespace {
@@ -51,27 +56,52 @@ struct NormReluEpilogue {
   Group shift = {};
 };
 
-ProductTerm term_of(const FusedBnInput& input) {
-  const int filters = input.shape.filters;
-  return {PixelRows(input.shape), input.x.data, input.weights.data,
-          &input.statistics[kScale * filters], &input.statistics[kShift * filters]};
+std::vector<const FusedBnInput*> terms_of(const FusedNormRelu& op) {
+  return op.shortcut.x ? std::vector{&op.shortcut, &op.main} : std::vector{&op.main};
+}
+
+std::optional<WgmmaGatherPlan> wgmma_plan(const Target& target, const FusedNormRelu& op) {
+  if (!prefers_wgmma(target, op.out.shape)) return std::nullopt;
+  std::vector<ConvShape> shapes;
+  for (const FusedBnInput* term : terms_of(op)) shapes.push_back(term->shape);
+  return plan_wgmma_gather(target, shapes);
 }
 
 }  // namespace
 
-void prepare(Queue& /*queue*/, const FusedNormRelu& /*op*/) {}
+void prepare(Queue& queue, const FusedNormRelu& op) {
+  if (const auto plan = wgmma_plan(queue.target(), op))
+    queue.reserve_scratch(plan->scratch_bytes());
+}
 
 void enqueue(Queue& queue, const FusedNormRelu& op) {
+  const int filters = op.out.shape.c;
   Product product{plan_product(queue.target(), op.out.shape,
                                op.main.shape.input.c + op.shortcut.shape.input.c)};
-  if (op.shortcut.x) product.terms[product.term_count++] = term_of(op.shortcut);
-  product.terms[product.term_count++] = term_of(op.main);
+  for (const FusedBnInput* term : terms_of(op)) {
+    const int index = product.term_count++;
+    product.terms[index] = {PixelRows(term->shape), term->x.data, term->weights.data};
+    product.affines.scales[index] = &term->statistics[kScale * filters];
+    product.affines.shifts[index] = &term->statistics[kShift * filters];
+  }
+  const float* statistics = data_or_null(op.residual.statistics);
+  if (const auto plan = wgmma_plan(queue.target(), op)) {
+    const auto row = [&](int index) { return statistics ? statistics + index * filters : nullptr; };
+    const auto& [first, second] = product.terms;
+    return enqueue_wgmma(queue, *plan, {first.source, second.source},
+                         {.matrices = {first.matrix, second.matrix}, .affines = product.affines},
+                         {.out = op.out.data,
+                          .mask = op.mask.data(),
+                          .residual = op.residual.y.data,
+                          .scales = row(kScale),
+                          .shifts = row(kShift)});
+  }
   with_element(op.out.type, [&](auto element) {
     using Element = decltype(element);
     launch_product<NormReluEpilogue, Element>(
         queue, product,
-        {op.out.as<Element>(), op.mask.data(), op.residual.y.as<const Element>(),
-         data_or_null(op.residual.statistics), op.out.shape.c});
+        {op.out.as<Element>(), op.mask.data(), op.residual.y.as<const Element>(), statistics,
+         filters});
   });
 }
 

@@ -3,34 +3,31 @@
 //
 //   out[pixel][channel] = sum over terms of (source[pixel] . matrix[channel]) * scale + shift
 //
-// with a scale and a shift for each term and channel. The terms take turns at one set of
-// accumulators, which are multiplied by the ratio of their scales in between. An epilogue of
-// epilogue.cuh's kind gets the result. In fp32 the kernel is a plain sweep.
+// with a scale and a shift for each term and channel (fused/affine.cuh). An epilogue of
+// epilogue.cuh's kind gets the result. In fp32 the kernel is a plain sweep. On Hopper, wide
+// products run on hopper/gather.cuh instead.
 #pragma once
 
 #include <algorithm>
 
+#include "kernels/cuda/fused/affine.cuh"
 #include "kernels/cuda/fused/plan.h"
 #include "kernels/cuda/mma/mainloop.cuh"
 #include "kernels/cuda/sweep.cuh"
 
 namespace simclr::cuda {
 
-// The last term's scale divides the first's, so a smaller one, such as zero, counts as this.
-inline constexpr float kSmallestScale = 0x1p-60F;
-
 struct ProductTerm {
   PixelRows rows;
   const void* source = nullptr;
   const void* matrix = nullptr;  // [channel of the result][channel of the source]
-  const float* scales = nullptr;
-  const float* shifts = nullptr;  // or null
 };
 
 struct Product {
   ProductPlan plan;
   int term_count = 0;
   ProductTerm terms[2];
+  TermAffines affines;
 };
 
 template <class Mainloop>
@@ -75,21 +72,6 @@ class TermLoader {
   int k_;
   int pixels_[TileA::kPasses];  // in the source, or -1 past the end
 };
-
-SIMCLR_DEVICE float as_divisor(float scale) {
-  return fabsf(scale) < kSmallestScale ? kSmallestScale : scale;
-}
-
-// What the accumulators of a channel are multiplied by after a term, and what is added to them.
-SIMCLR_DEVICE float2 affine_after(const Product& product, int term, int channel) {
-  const ProductTerm& first = product.terms[0];
-  const ProductTerm& second = product.terms[1];
-  const float shift = first.shifts != nullptr ? first.shifts[channel] : 0.0F;
-  if (product.term_count == 1) return {first.scales[channel], shift};
-  const float divisor = as_divisor(second.scales[channel]);
-  if (term == 0) return {first.scales[channel] / divisor, 0.0F};
-  return {divisor, shift + second.shifts[channel]};
-}
 
 // A lane works out the numbers of two of its warp's 64 columns, and the lanes then exchange them.
 template <class Mainloop>
@@ -180,8 +162,8 @@ __global__ void __launch_bounds__(kTileThreads, Mainloop::kResident)
     for (int term = 0; term < product.term_count; ++term) {
       const int channel =
           min(first_channel + Mainloop::first_warp_column() + 2 * lane_index(), plan.channels - 2);
-      const float2 affine[] = {affine_after(product, term, channel),
-                               affine_after(product, term, channel + 1)};
+      const float2 affine[] = {product.affines.after(term, channel),
+                               product.affines.after(term, channel + 1)};
       TermLoader<Mainloop> loader(plan, product.terms[term], part * Mainloop::kRows, first_channel);
       mainloop.run(loader, loader.steps());
       rescale(mainloop, affine);
@@ -216,9 +198,9 @@ __global__ void __launch_bounds__(kSweepThreads)
           sums[i] += in.x * weight.x + in.y * weight.y + in.z * weight.z + in.w * weight.w;
         }
       }
-      const Group scales = load_group(term.scales + thread.channel);
-      const Group shifts =
-          term.shifts != nullptr ? load_group(term.shifts + thread.channel) : Group{};
+      const Group scales = load_group(product.affines.scales[index] + thread.channel);
+      const float* shift = product.affines.shifts[index];
+      const Group shifts = shift != nullptr ? load_group(shift + thread.channel) : Group{};
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) out[i] += sums[i] * scales[i] + shifts[i];
     }
@@ -227,7 +209,6 @@ __global__ void __launch_bounds__(kSweepThreads)
   if constexpr (Epilogue::kKinds > 0) thread.store_sums(epilogue.sums, arguments.parts);
 }
 
-// The second term, if there is one, has shifts.
 template <template <class> class EpilogueOf, class Element>
 void launch_product(const Queue& queue, const Product& product,
                     const typename EpilogueOf<Element>::Arguments& arguments) {

@@ -13,6 +13,9 @@ class DeviceBranchScales {
         drop_path_(data_or_null(scales.drop_path)),
         rows_of_view_(tokens.h * tokens.w) {}
 
+  // Null without them.
+  SIMCLR_DEVICE const float* layer_scales() const { return layer_scale_; }
+
   SIMCLR_DEVICE Group layer_scale(int channel) const {
     if (layer_scale_ == nullptr) return {{1, 1, 1, 1, 1, 1, 1, 1}};
     return load_group(layer_scale_ + channel);

@@ -85,8 +85,11 @@ void prepare(Queue& queue, const LinearWeightGradient& op) {
 }
 
 void enqueue(Queue& queue, const LinearWeightGradient& op) {
-  enqueue(queue, ConvWeightGradient{op.conv_shape(), op.x.reshaped(as_rows(op.x.shape)),
-                                    op.dy.reshaped(as_rows(op.dy.shape)), op.weight_gradient});
+  const ConvWeightGradient product{op.conv_shape(), op.x.reshaped(as_rows(op.x.shape)),
+                                   op.dy.reshaped(as_rows(op.dy.shape)), op.weight_gradient};
+  const ConvPlan& plan = plan_of(queue, ConvPass::kWeightGradient, product.shape);
+  if (plan.with_bias_gradient) return plan.with_bias_gradient(queue, product, op.bias_gradient);
+  plan.weight_gradient(queue, product);
   if (op.bias_gradient.empty()) return;
   const Sweep sweep = plan_sweep(queue.target(), op.dy.shape, kRowsInFlight);
   const ChannelParts parts = channel_parts(queue, 1, sweep.channels, sweep.blocks_down);

@@ -2,7 +2,7 @@
 // the convolution kernels whose main loops they share.
 #pragma once
 
-#include "kernels/cuda/conv/wgmma_variants.h"
+#include "kernels/cuda/conv/mma_variants.h"
 
 namespace simclr::cuda {
 
@@ -20,8 +20,6 @@ void enqueue_plain(Queue& queue, const LinearPlan& plan, const Linear& op);
 void enqueue_plain(Queue& queue, const LinearPlan& plan, const LinearInputGradient& op);
 void enqueue_mma(Queue& queue, const LinearPlan& plan, const Linear& op);
 void enqueue_mma(Queue& queue, const LinearPlan& plan, const LinearInputGradient& op);
-void enqueue_wgmma(Queue& queue, const LinearPlan& plan, const Linear& op);
-void enqueue_wgmma(Queue& queue, const LinearPlan& plan, const LinearInputGradient& op);
 
 struct LinearKernels {
   void (*forward)(Queue&, const LinearPlan&, const Linear&);
@@ -49,18 +47,6 @@ constexpr ConvVariant mma_linear_variant() {
       [](const Target& /*target*/, const ConvShape& shape, int /*splits*/) {
         return linear_plan({kPass, shape}, kTile, {enqueue_mma, enqueue_mma});
       }};
-}
-
-template <ConvPass kPass, TileKind kTile>
-constexpr ConvVariant wgmma_linear_variant() {
-  return {wgmma_id(kTile), kPass,
-          [](const Target& target, const ConvShape& /*shape*/) {
-            return target.has_wgmma && target.type != DType::kF32;
-          },
-          [](const Target& /*target*/, const ConvShape& shape, int /*splits*/) {
-            return linear_plan({kPass, shape}, kTile, {enqueue_wgmma, enqueue_wgmma});
-          },
-          /*unconfirmed=*/true};
 }
 
 }  // namespace simclr::cuda

@@ -56,6 +56,7 @@ std::vector<BackendUnderTest> small_gpus_under_test() {
   return {emulated("sm75_fp16", 75, DType::kF16, 2, Order::kDescending),
           emulated("sm80_bf16", 80, DType::kBF16, 2, Order::kAscending),
           emulated("sm86_bf16", 86, DType::kBF16, 1, Order::kDescending),
+          emulated("sm80_fp16", 80, DType::kF16, 1, Order::kShuffled),
           emulated("sm90_bf16", 90, DType::kBF16, 2, Order::kShuffled),
           emulated("sm90_fp16", 90, DType::kF16, 1, Order::kAscending)};
 }
@@ -67,11 +68,13 @@ std::vector<BackendUnderTest> variant_gpus_under_test() {
           emulated("sm90_fp16", 90, DType::kF16, 3, Order::kShuffled)};
 }
 
-// The one instruction set and type that backends_under_test() lacks.
-INSTANTIATE_TEST_SUITE_P(Also, FusedNorm,
-                         ::testing::Values(emulated("sm80_fp16", 80, DType::kF16, 1,
-                                                    Order::kShuffled)),
-                         [](const auto& info) { return info.param.name; });
+// What backends_under_test() lacks: one instruction set and type, and a Hopper so small that these
+// products run on wgmma.
+INSTANTIATE_TEST_SUITE_P(
+    Also, FusedNorm,
+    ::testing::Values(emulated("sm80_fp16", 80, DType::kF16, 1, Order::kShuffled),
+                      emulated("small_sm90_fp16", 90, DType::kF16, 2, Order::kShuffled)),
+    [](const auto& info) { return info.param.name; });
 
 TEST(ListedVariants, EachHasAReferenceCase) {
   for (const cuda::ConvVariant& variant : cuda::conv_variants()) {

@@ -87,13 +87,18 @@ class LinearVariant : public Operation {
     const Linear with_sum{.x = with_gelu.x,
                           .weights = with_gelu.weights,
                           .bias = with_gelu.bias,
+                          .y = output(out, type()),
                           .residual = input(out, DType::kF32, residual),
                           .scales = {input<float>(layer_scale), input<float>(drop_path)},
                           .sum = output(out, DType::kF32)};
+    const Linear plain{with_gelu.x, with_gelu.weights, with_gelu.bias, output(out, type())};
+    backend().run(plain);
     backend().run(with_gelu);
     backend().run(with_sum);
     const Values u = reference::linear(x, weights, bias);
     return {
+        {plain.y, u},
+        {with_sum.y, u},
         {with_gelu.y, u},
         {with_gelu.gelu, reference::gelu(u)},
         {with_sum.sum, plus(residual, reference::scaled_branch(out, u, layer_scale, drop_path))}};
@@ -127,9 +132,7 @@ TEST_P(LinearVariant, FillsEveryTileAndASecondInEachDirection) {
 TEST_P(LinearVariant, TakesEveryStepCountUpToARefilledStage) {
   if (type() == DType::kF16 && !gpu().target().turing()) return;
   for (const cuda::ConvVariant* variant : variants()) {
-    const int stages = variant->id.starts_with("wgmma")
-                           ? cuda::kWgmmaStages
-                           : cuda::pipeline_stages(gpu().target().turing());
+    const int stages = cuda::pipeline_stages(gpu().target().turing());
     for (int steps = 1; steps <= stages + 1; ++steps) {
       check(*variant, {3, 3, 24, steps * cuda::kTileK - steps % 2 * 8});
     }

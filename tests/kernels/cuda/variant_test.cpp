@@ -1,12 +1,16 @@
 // Every listed convolution variant on the shared cases, and the default kernels on the paths that
 // those cases are too small to reach. Each of the latter first checks that the plan is the one that
 // it is there for.
+#include <bit>
+#include <cmath>
+#include <random>
 #include <set>
 
 #include "kernels/cuda/conv/patch_variants.h"
 #include "kernels/cuda/conv/plan.h"
 #include "kernels/cuda/conv/pointwise_variants.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/hopper/plan.h"
 #include "tests/kernels/cuda/small_gpus.h"
 #include "tests/kernels/rig.h"
 
@@ -202,6 +206,38 @@ class ListedVariant : public Variant {
     return found;
   }
 
+  // With one norm, whose input has a mean of 30 standard deviations, and then with only its sums.
+  void check_input_gradient_without_skip(const ConvShape& shape) {
+    const Values dy = random(shape.output().elements(), type());
+    const Values weights = random(shape.weights().elements(), type(), 0, 0.25);
+    TestReluBackward test = random_relu_backward(shape.input, 1);
+    const Values y = random(shape.input.elements(), type(), 30, 1);
+    const std::span<float> statistics = input<float>(Values(kStatisticsRows * shape.input.c, 30));
+    test.relu_backward.main.input = {input(shape.input, type(), y), statistics};
+    test.centred[0] = reference::centred(y, read(statistics));
+    ConvInputGradient op{shape,
+                         input(shape.output(), type(), dy),
+                         input(shape.weights(), type(), weights),
+                         {},
+                         test.relu_backward,
+                         output(shape.input, type())};
+    backend().run(op);
+    expect_masked(op.dx, reference::conv_input_gradient(shape, dy, weights), test);
+
+    // A fused norm, beside a fused or a plain one, needs the sums of the rounded gradient.
+    for (const bool residual_has_y : {false, true}) {
+      op.relu_backward = random_relu_backward(shape.input, 2).relu_backward;
+      op.relu_backward.main.input.y = {};
+      if (!residual_has_y) op.relu_backward.residual.input.y = {};
+      backend().run(op);
+      Values expected = reference::channel_sums(read(op.dx), shape.input.c);
+      expected.resize(2 * expected.size());
+      EXPECT_TRUE(close(read(op.relu_backward.main.sums), expected, DType::kF32));
+      if (residual_has_y) continue;
+      EXPECT_TRUE(close(read(op.relu_backward.residual.sums), expected, DType::kF32));
+    }
+  }
+
   // The forward pass's other epilogues: an fp32 output, and a folded batch norm.
   void check_inference(const ConvShape& shape) {
     const Values x = random(shape.input.elements(), type());
@@ -283,30 +319,56 @@ TEST_P(ListedVariant, TakesEveryEpilogue) {
     if (problem.pass == cuda::ConvPass::kForward) check_inference(problem.shape);
     if (problem.pass != cuda::ConvPass::kInputGradient) continue;
     for (const int norms : {0, 1}) check_input_gradient(problem.shape, norms);
+    check_input_gradient_without_skip(problem.shape);
   }
 }
 
-TEST_P(ListedVariant, OnWgmmaTakesEveryStepCountUpToARefilledStage) {
-  if (type() != DType::kBF16) return;
-  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
-    const int splits = variant->pass == cuda::ConvPass::kWeightGradient ? 1 : 0;
-    for (int steps = 1; steps <= cuda::kWgmmaStages + 2; ++steps) {
-      check(product(*variant, 8, 72, steps * cuda::kTileK - 8), {variant, splits});
+// The emulator's tensor cores are a model, and this ties it to the hardware: an H100 gave these
+// bits.
+TEST_P(ListedVariant, SumsAsAnH100Does) {
+  if (target().architecture != 90 || type() == DType::kF32) return;
+  const ConvShape shape{{512, 1, 1, 64}, 64, 1, 1};
+  // Both types hold these exactly. The exponents differ so much that alignment cuts off bits.
+  std::minstd_rand generator(1);
+  const auto draw = [&] {
+    Values values(shape.input.elements());
+    for (double& value : values) {
+      const int mantissa = static_cast<int>(generator() % 511) - 255;
+      value = std::ldexp(mantissa, -static_cast<int>(generator() % 15));
     }
-    // Every row and column of a tile, and a second tile in each direction.
-    check(product(*variant, 264, 136, 40), {variant, splits});
+    return input(shape.input, type(), values);
+  };
+  const Tensor x = draw();
+  const Tensor dy = draw();
+  for (const cuda::ConvVariant* variant : variants_named("")) {
+    if (variant->pass != cuda::ConvPass::kWeightGradient) continue;
+    plans().choose({{{variant->pass, shape}, {variant, 1}}});
+    const ConvWeightGradient op{shape, x, dy, output<float>(shape.weights().elements())};
+    backend().run(op);
+    uint64_t checksum = 0;
+    for (const float sum : fetch(op.weight_gradient))
+      checksum = checksum * 1000003 + std::bit_cast<uint32_t>(sum);
+    EXPECT_EQ(checksum, 5512775574983941908U) << variant->id;
   }
 }
 
-TEST_P(ListedVariant, OnWgmmaSkipsThePaddingOfTinyMaps) {
-  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
-    // In the weight gradient a tile's columns are one tap's, and six taps meet only padding.
-    const bool is_gather = variant->pass != cuda::ConvPass::kWeightGradient;
-    const ConvShape shape{is_gather ? Shape{251, 1, 3, 8} : Shape{3, 1, 5, 128}, 8, 3, 1};
-    for (const TileKind tile : {TileKind::k128x128, TileKind::k256x128}) {
-      ASSERT_EQ(cuda::plan_forward(target(), shape, tile).by_position, is_gather);
-    }
-    check({variant->pass, shape}, {variant});
+TEST_P(ListedVariant, SumsABiasGradientBesideTheWeightGradient) {
+  for (const cuda::ConvVariant* variant : variants_named("")) {
+    if (variant->pass != cuda::ConvPass::kWeightGradient) continue;
+    // More steps than there are consumers that share them.
+    const cuda::ConvProblem problem =
+        product(*variant, 136, variant->id.starts_with("wgmma") ? 136 : 8, 600);
+    const ConvShape& shape = problem.shape;
+    plans().choose({{problem, {variant, 2}}});
+    const Values dy = random(shape.output().elements(), type());
+    const LinearWeightGradient op{
+        input(shape.input, type(), random(shape.input.elements(), type())),
+        input(shape.output(), type(), dy), output<float>(shape.weights().elements()),
+        output<float>(shape.filters)};
+    backend().run(op);
+    EXPECT_TRUE(
+        close(read(op.bias_gradient), reference::channel_sums(dy, shape.filters), DType::kF32))
+        << variant->id;
   }
 }
 
@@ -342,6 +404,40 @@ TEST_P(PersistentVariant, TakesSeveralPatchesInEachBlock) {
     if (pass == cuda::ConvPass::kWeightGradient) check(problem, {variant, plan.tile_count});
     if (!is_backward) continue;
     for (const int norms : {0, 1}) check_input_gradient(problem.shape, norms, false);
+  }
+}
+
+// The ring of stages wraps, and with several tiles a consumer skips the other's stages.
+TEST_P(PersistentVariant, OnWgmmaTakesEveryStepCountUpToARefilledStage) {
+  if (type() != DType::kBF16) return;
+  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
+    const bool is_gather = variant->pass != cuda::ConvPass::kWeightGradient;
+    for (const int steps : {1, 2, 5, 7}) {
+      const int size_k = steps * cuda::kPanelChannels - 8;
+      const int rows = is_gather ? (steps < 5 ? 8 : 2) * cuda::kWgmmaTile + 3 : 8;
+      check(product(*variant, rows, 8, size_k), {variant, is_gather ? 0 : 1});
+    }
+  }
+}
+
+TEST_P(PersistentVariant, OnWgmmaFillsEveryTileAndASecondInEachDirection) {
+  for (const cuda::ConvVariant* variant : variants_named("wgmma"))
+    check(product(*variant, 264, 264, 40), {variant});
+}
+
+TEST_P(PersistentVariant, OnWgmmaSkipsThePaddingOfTinyMaps) {
+  for (const cuda::ConvVariant* variant : variants_named("wgmma")) {
+    const bool is_gather = variant->pass != cuda::ConvPass::kWeightGradient;
+    // In the weight gradient, a tile's columns are then one tap's.
+    const int channels = is_gather ? 8 : (variant->id == "wgmma_256x128" ? 72 : 200);
+    for (const int stride : {1, 2}) {
+      const ConvShape shape{{is_gather ? 125 : 61, stride, 3, channels}, 8, 3, stride};
+      const cuda::PixelBoxes boxes =
+          is_gather ? cuda::plan_wgmma_gather(target(), {variant->pass, shape}).boxes
+                    : cuda::plan_wgmma_gradient(target(), shape, TileKind::k256x128, 0).boxes;
+      ASSERT_NE(boxes.dead_at_top | boxes.dead_at_bottom, 0);
+      check({variant->pass, shape}, {variant});
+    }
   }
 }
 

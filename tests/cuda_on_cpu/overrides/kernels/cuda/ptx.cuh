@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -60,6 +61,8 @@ T __shfl_xor_sync(unsigned lanes, T value, int distance) {
   return __shfl_sync(lanes, value, static_cast<int>(threadIdx.x % cuda_on_cpu::kLanes) ^ distance);
 }
 
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int min(int a, int b) { return a < b ? a : b; }
@@ -114,6 +117,24 @@ inline void cp_async_commit() { cuda_on_cpu::cp_async_commit(); }
 template <int kPending>
 void cp_async_wait() {
   cuda_on_cpu::cp_async_wait(kPending);
+}
+
+template <int kStride>
+uint4 load_below(const uint4* array, uint32_t index, uint32_t end) {
+  return index < end ? array[size_t{kStride} * index] : uint4{};
+}
+
+template <int kStride>
+void store_below(uint4* array, uint32_t index, uint32_t end, uint4 words) {
+  if (index < end) array[size_t{kStride} * index] = words;
+}
+
+inline uint32_t load_byte_below(const uint8_t* array, uint32_t index, uint32_t end) {
+  return index < end ? array[index] : 0;
+}
+
+inline void store_byte_below(uint8_t* array, uint32_t index, uint32_t end, uint32_t byte) {
+  if (index < end) array[index] = static_cast<uint8_t>(byte);
 }
 
 // Reads the byte, so that a wild address shows. It takes part in no race.

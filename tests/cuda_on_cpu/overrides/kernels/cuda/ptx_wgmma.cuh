@@ -12,6 +12,8 @@ using WgmmaSums = float[cuda_on_cpu::kWgmmaSums];
 
 inline uint32_t shared_address(uint32_t offset) { return cuda_on_cpu::kSharedStart + offset; }
 
+inline float max_nan(float a, float b) { return a < b || std::isnan(b) ? b : a; }
+
 inline void fence_proxy_async() { cuda_on_cpu::fence_proxy_async(); }
 
 template <int kCount>
