@@ -20,8 +20,8 @@ class CudaBackend final : public Backend {
 
   cudaStream_t stream() const { return queue_.stream(); }
   const Target& target() const { return queue_.target(); }
-  // Choose before prepare(), since a choice decides how much scratch memory is needed.
   void set_target(const Target& target) { queue_.set_target(target); }
+  // Choose before prepare(), since a choice decides how much scratch memory is needed.
   ConvPlans& conv_plans() { return queue_.conv_plans(); }
   // The first bytes of the operations' scratch memory, for a test to spoil.
   std::span<std::byte> scratch(size_t bytes) { return {queue_.scratch(bytes), bytes}; }

@@ -293,7 +293,12 @@ void run_without_wgmma(const Check& check, Trial& trial) {
   Target portable = whole;
   portable.has_wgmma = false;
   gpu->set_target(portable);
-  check.run(trial);
+  try {
+    check.run(trial);
+  } catch (...) {
+    gpu->set_target(whole);
+    throw;
+  }
   gpu->set_target(whole);
 }
 
@@ -306,7 +311,8 @@ std::vector<Check> self_test_checks(const Target& target) {
   for (Check& check : checks) check.run = std::bind_front(run_without_wgmma, check);
   std::ranges::move(hopper_convolution_checks(scale), std::back_inserter(checks));
   checks.push_back({"fused batch norm on Hopper", [=](Trial& trial) {
-                      try_fused_norm(trial, {{11 * scale, 5, 7, 64}, 72, 1, 2}, true);
+                      try_fused_norm(trial, {{11 * scale, 5, 7, 64}, 136, 1, 2}, true);
+                      try_fused_norm(trial, {{67 * scale, 1, 1, 8}, 72}, false);
                     }});
   checks.push_back(hopper_linear_check(scale));
   return checks;

@@ -31,6 +31,8 @@ void try_pass(Trial& trial, const ConvProblem& problem, bool also_folded) {
   backend.run(ConvForward{shape, x, weights, trial.output("y", shape.output()),
                           trial.output<double>("sums", 2 * shape.filters)});
   if (!also_folded) return;
+  const std::span<float> wide = trial.output<float>("y in fp32", shape.output().elements());
+  backend.run(ConvForward{shape, x, weights, {wide.data(), DType::kF32, shape.output()}});
   backend.run(FoldedConv{shape, x, weights, trial.random_floats(shape.filters), dy, true,
                          trial.output("folded output", shape.output())});
 }
@@ -99,11 +101,11 @@ std::vector<Check> convolution_checks(int multiprocessors) {
   return checks;
 }
 
-// Both consumers of a persistent block get a tile.
+// The first has a whole tile of channels and a second one, and work for both consumers of a block.
 std::vector<Check> hopper_convolution_checks(int multiprocessors) {
   const int scale = multiprocessors;
   const std::pair<const char*, ConvShape> shapes[] = {
-      {"1x1", {{260 * scale, 1, 1, 72}, 72, 1, 1}},
+      {"1x1", {{130 * scale, 1, 1, 136}, 136, 1, 1}},
       {"strided 3x3", {{9 * scale, 7, 6, 64}, 72, 3, 2}},
       {"large-map", {{scale, kLargeMapSide, 7, 64}, 64, 3, 1}}};
   std::vector<Check> checks;

@@ -106,10 +106,11 @@ void try_linear(Trial& trial, const ConvProblem& problem) {
 }
 
 Check hopper_linear_check(int multiprocessors) {
-  const Shape tokens{260 * multiprocessors, 1, 1, 72};
+  const Shape tokens{130 * multiprocessors, 1, 1, 136};
   return {
       "linear layer on Hopper", [=](Trial& trial) {
-        try_products(trial, tokens.n, tokens.c);
+        for (const ConvPass pass : {ConvPass::kLinear, ConvPass::kLinearInputGradient})
+          try_linear(trial, {pass, {tokens, tokens.c}});
         const Tensor x = trial.random_tensor(tokens);
         trial.run(Linear{x, trial.random_tensor({tokens.c, 1, 1, tokens.c}),
                          trial.random_floats(tokens.c), trial.output("y alone", tokens)});

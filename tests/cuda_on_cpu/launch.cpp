@@ -50,10 +50,11 @@ cudaError_t load(const void* kernel) {
   return runs ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 
-// The kernels on wgmma admit a single warp in code without it. The host compiles them only once.
+// In code without wgmma, its weight gradient admits a single warp. The host compiles it only once.
 int threads_allowed(const Kernel& kernel) {
-  return std::strstr(kernel.name, "wgmma") != nullptr && !code_has_wgmma() ? kLanes
-                                                                           : kernel.most_threads;
+  return std::strstr(kernel.name, "wgmma_weight") != nullptr && !code_has_wgmma()
+             ? kLanes
+             : kernel.most_threads;
 }
 
 int shared_bytes_allowed(const void* kernel) {

@@ -101,6 +101,7 @@ TEST_P(Occupancy, OfWeightGradients) {
 TEST_P(Occupancy, OfTheWgmmaKernels) {
   if (!GetParam().has_wgmma) return;
   expect_one_full_wave(size_of("wgmma_gather", ConvForward{{{2048, 24, 24, 128}, 256, 3, 1}}));
+  expect_one_full_wave(size_of("wgmma_gather", ConvForward{{{2048, 1, 1, 256}, 10000}}));
   const ConvProblem problem{ConvPass::kWeightGradient, {{2048, 24, 24, 128}, 64, 1, 1}};
   for (const char* id : {"wgmma_256x128", "wgmma_128x256"}) {
     expect_one_full_wave(size_of("wgmma_weight", ConvWeightGradient{problem.shape}, GetParam().type,

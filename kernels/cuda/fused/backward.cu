@@ -286,7 +286,7 @@ void enqueue(Queue& queue, const FusedNormBackward& op) {
     const TermAffines affines{{scales, scales}, {nullptr, constants}};
     if (plan.wgmma) {
       return enqueue_wgmma(queue, *plan.wgmma, {op.gradient.data, op.input.x.data},
-                           {.matrices = {of_gradient, of_x}, .affines = affines}, op.dx, {},
+                           GatherWeights{{of_gradient, of_x}, false, affines}, op.dx, {},
                            op.relu_backward);
     }
     const Product product{

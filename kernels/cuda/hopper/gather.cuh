@@ -6,6 +6,7 @@
 // two consumers take the tiles in turn, so that one multiplies while the other is in its epilogue.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/cuda/hopper/pack.cuh"
@@ -56,6 +57,11 @@ SIMCLR_DEVICE void produce_tile(const WgmmaGatherTile& tile, const GatherOperand
     first_step += plan.gather.taps * term.panels;
   }
 }
+
+template <class Epilogue>
+inline constexpr bool kHasTotals = requires(Epilogue epilogue) {
+  epilogue.totals;
+};
 
 // Calls visit(tile) for each of the block's tiles.
 template <class Visit>
@@ -129,7 +135,7 @@ SIMCLR_DEVICE void consume_tiles(const WgmmaGatherPlan& plan, const GatherOperan
       epilogue.store(rows, quarter, values, fetched[quarter]);
     }
   });
-  if constexpr (requires { epilogue.totals; }) epilogue.totals.store(arguments.parts, plan);
+  if constexpr (kHasTotals<Epilogue>) epilogue.totals.store(arguments.parts, plan);
 }
 
 template <class Element, class Epilogue>
@@ -172,8 +178,13 @@ void launch_wgmma_gather(Queue& queue, const WgmmaGatherPlan& plan,
     operands.sources[i] =
         panel_map(sources[i], plan.terms[i].source, plan.boxes, plan.terms[i].stride);
   }
+  bool takes_sums = false;
+  if constexpr (kHasTotals<Epilogue>) takes_sums = arguments.parts.kinds > 0;
+  WgmmaGatherPlan spread = plan;
+  if (!takes_sums) spread.blocks = std::min(plan.items, queue.target().multiprocessors);
   launch<wgmma_gather_kernel<Element, Epilogue>>(
-      queue, {dim3(plan.blocks), kHopperThreads, kGatherSharedBytes}, plan, operands, arguments);
+      queue, {dim3(spread.blocks), kHopperThreads, kGatherSharedBytes}, spread, operands,
+      arguments);
 }
 
 }  // namespace simclr::cuda

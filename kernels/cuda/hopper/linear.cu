@@ -129,7 +129,7 @@ void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, const LinearInputG
     }
     launch_wgmma_gather<Element, BiasEpilogue<Element, false>>(
         queue, plan, {op.dy.data}, weights,
-        LinearEpilogue<Element>::arguments({.x = op.dy, .y = op.dx}));
+        LinearEpilogue<Element>::arguments(Linear{op.dy, op.weights, {}, op.dx}));
   });
 }
 

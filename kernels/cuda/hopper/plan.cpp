@@ -64,11 +64,10 @@ double most_steps(const WgmmaGatherPlan& plan) {
   return static_cast<double>(std::ranges::max(steps));
 }
 
-WgmmaGatherPlan with_boxes(const Target& target, WgmmaGatherPlan plan, bool has_sums) {
+WgmmaGatherPlan with_boxes(const Target& target, WgmmaGatherPlan plan) {
   // With the images first, a row of the source comes back only after two more rows of all images.
   constexpr int64_t kMostCachedRowBytes = 8 << 20;
   const int column_tiles = divide_up(plan.gather.channels, kWgmmaTile);
-  const int unit = has_sums ? column_tiles : 1;
   plan.column_tiles = FastDivmod(column_tiles);
   const Shape source = plan.terms[0].source;
   const bool rows_stay_cached = source.elements() / source.h * 2 <= kMostCachedRowBytes;
@@ -76,7 +75,8 @@ WgmmaGatherPlan with_boxes(const Target& target, WgmmaGatherPlan plan, bool has_
   for (const PixelBoxes& boxes : box_candidates(plan.gather, kWgmmaTile)) {
     plan.boxes = boxes;
     plan.items = boxes.count() * column_tiles;
-    plan.blocks = std::min(plan.items, std::max(1, target.multiprocessors / unit) * unit);
+    plan.blocks =
+        std::min(plan.items, std::max(1, target.multiprocessors / column_tiles) * column_tiles);
     plans.push_back(plan);
     plan.boxes.images_first = true;
     if (rows_stay_cached) plans.push_back(plan);
@@ -135,8 +135,7 @@ WgmmaGatherPlan plan_wgmma_gather(const Target& target, const ConvProblem& probl
   const bool is_forward = problem.pass == ConvPass::kForward || problem.pass == ConvPass::kLinear;
   const GatherPlan gather =
       is_forward ? plan_forward(target, problem.shape) : plan_input_gradient(target, problem.shape);
-  return with_boxes(target, {.gather = gather, .term_count = 1, .terms = {term_of(gather)}},
-                    !is_linear(problem.pass));
+  return with_boxes(target, {.gather = gather, .term_count = 1, .terms = {term_of(gather)}});
 }
 
 WgmmaGatherPlan plan_wgmma_gather(const Target& target, std::span<const ConvShape> terms) {
@@ -147,7 +146,7 @@ WgmmaGatherPlan plan_wgmma_gather(const Target& target, std::span<const ConvShap
     plan.terms[plan.term_count++] = {widest.stride == 1 ? as_rows(shape.input) : shape.input,
                                      shape.stride, divide_up(shape.input.c, kPanelChannels)};
   }
-  return with_boxes(target, plan, true);
+  return with_boxes(target, plan);
 }
 
 size_t WgmmaGradientPlan::splits_bytes() const {

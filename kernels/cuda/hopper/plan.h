@@ -82,7 +82,7 @@ struct WgmmaGatherPlan {
   PixelBoxes boxes;
   FastDivmod column_tiles;
   int items = 0;
-  int blocks = 0;
+  int blocks = 0;  // a multiple of the column tiles, which only a launch that takes sums needs
 
   SIMCLR_HOST_DEVICE int panels() const { return terms[0].panels + terms[1].panels; }
   SIMCLR_HOST_DEVICE int packed_steps() const { return gather.taps * panels(); }
