@@ -1,32 +1,15 @@
 // A linear layer and its input gradient on the mma.sync main loop; linear/tile.cuh has the product.
 #include "kernels/cuda/linear/tile.cuh"
-#include "kernels/cuda/mma/mainloop.cuh"
 
 namespace simclr::cuda {
 namespace {
-
-template <class Loop>
-struct MmaPieces {
-  using Mainloop = Loop;
-  static constexpr int kCount = Mainloop::kDown;
-  static_assert(Mainloop::kSharedBytes >= EpilogueTile::kBlockBytes);
-
-  static SIMCLR_DEVICE int row(int piece) {
-    return Mainloop::first_warp_row() + piece * kFragmentSide;
-  }
-  static SIMCLR_DEVICE int column(int /*piece*/) { return Mainloop::first_warp_column(); }
-  static SIMCLR_DEVICE void write(const Mainloop& mainloop, const EpilogueTile& staging,
-                                  int piece) {
-    staging.write(mainloop.sums[piece]);
-  }
-};
 
 template <class Mainloop, class Epilogue>
 __global__ void __launch_bounds__(kTileThreads, Mainloop::kResident)
     linear_mma_kernel(const __grid_constant__ LinearPlan plan,
                       const __grid_constant__ typename Epilogue::Arguments arguments) {
   if constexpr (Mainloop::Instructions::kCompiled) {
-    LinearTile<MmaPieces<Mainloop>, Epilogue>(plan, arguments).compute();
+    LinearTile<Mainloop, Epilogue>(plan, arguments).compute();
   } else {
     ptx::trap();
   }

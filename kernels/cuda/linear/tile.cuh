@@ -1,17 +1,14 @@
-// One block's tile of a linear layer or of its input gradient, on either main loop:
+// One block's tile of a linear layer or of its input gradient, on the mma.sync main loop:
 //
 //   out[row][column] = epilogue(sum over k of source[row][k] * weight)
 //
 // Blocks run through the column tiles first, so that those which read the same rows are in flight
-// together. A warp's sums are pieces of 16 x 64, which a `Pieces` type describes:
-//
-//   Mainloop, kCount
-//   int row(int piece), column(int piece)    a piece's corner in the tile
-//   void write(mainloop, staging, int piece)  for a piece that is known at compile time
+// together. A warp's sums are pieces of 16 x 64, one below the other.
 #pragma once
 
 #include "kernels/cuda/linear/epilogue.cuh"
 #include "kernels/cuda/linear/variants.h"
+#include "kernels/cuda/mma/mainloop.cuh"
 
 namespace simclr::cuda {
 
@@ -63,9 +60,9 @@ struct LinearLoader {
   MatrixLoader<typename Mainloop::TileB, kWeightMajor, Element> weights;
 };
 
-template <class Pieces, class Epilogue>
+template <class Mainloop, class Epilogue>
 class LinearTile {
-  using Mainloop = typename Pieces::Mainloop;
+  static_assert(Mainloop::kSharedBytes >= EpilogueTile::kBlockBytes);
   using Arguments = typename Epilogue::Arguments;
 
  public:
@@ -85,13 +82,17 @@ class LinearTile {
     const EpilogueTile staging(0);
     // Unrolled, this would hold a copy of the GELU for each of a thread's 128 sums.
 #pragma unroll 1
-    for (int piece = 0; piece < Pieces::kCount; ++piece) {
+    for (int piece = 0; piece < Mainloop::kDown; ++piece) {
       write_piece(mainloop, staging, piece);
       store_piece(staging, piece);
     }
   }
 
  private:
+  static SIMCLR_DEVICE int piece_row(int piece) {
+    return Mainloop::first_warp_row() + piece * kFragmentSide;
+  }
+
   SIMCLR_DEVICE int64_t offset(int row, int column) const {
     return int64_t{row} * plan_.columns + column;
   }
@@ -102,10 +103,10 @@ class LinearTile {
     const auto* tensor = Epilogue::fetched_tensor(arguments_);
     if (tensor == nullptr) return;
 #pragma unroll 1
-    for (int piece = 0; piece < Pieces::kCount; ++piece) {
-      const int row = first_row_ + Pieces::row(piece) + lane_index() / 2;
-      const int column =
-          first_column_ + Pieces::column(piece) + lane_index() % 2 * EpilogueTile::kColumns / 2;
+    for (int piece = 0; piece < Mainloop::kDown; ++piece) {
+      const int row = first_row_ + piece_row(piece) + lane_index() / 2;
+      const int column = first_column_ + Mainloop::first_warp_column() +
+                         lane_index() % 2 * EpilogueTile::kColumns / 2;
       if (row < plan_.rows && column < plan_.columns) {
         ptx::prefetch_to_l2(tensor + offset(row, column));
       }
@@ -116,18 +117,19 @@ class LinearTile {
   template <int kPiece = 0>
   static SIMCLR_DEVICE void write_piece(const Mainloop& mainloop, const EpilogueTile& staging,
                                         int piece) {
-    if constexpr (kPiece + 1 < Pieces::kCount) {
+    if constexpr (kPiece + 1 < Mainloop::kDown) {
       if (piece != kPiece) return write_piece<kPiece + 1>(mainloop, staging, piece);
     }
-    Pieces::write(mainloop, staging, kPiece);
+    staging.write(mainloop.sums[kPiece]);
   }
 
   SIMCLR_DEVICE void store_piece(const EpilogueTile& staging, int piece) const {
-    const int column = first_column_ + Pieces::column(piece) + EpilogueTile::own_group() * kGroup;
+    const int column =
+        first_column_ + Mainloop::first_warp_column() + EpilogueTile::own_group() * kGroup;
     if (column >= plan_.columns) return;
     const Epilogue epilogue(arguments_, column);
     typename Epilogue::Fetched fetched[EpilogueTile::kPasses] = {};
-    const int corner = first_row_ + Pieces::row(piece);
+    const int corner = first_row_ + piece_row(piece);
 #pragma unroll
     for (int pass = 0; pass < EpilogueTile::kPasses; ++pass) {
       const int row = corner + EpilogueTile::own_row(pass);

@@ -69,26 +69,18 @@ struct Accumulator {
 };
 
 // Rows of chunks, permuted within each row so that a chunk column of any eight neighbouring rows,
-// which is what ldmatrix reads at once, covers all banks. With a smaller kPanelChunks, the tile is
-// cut into panels of that width, which follow each other.
-template <int kRowCount, int kChunkCount, int kThreads = kTileThreads,
-          int kPanelChunks = kChunkCount>
+// which is what ldmatrix reads at once, covers all banks.
+template <int kRowCount, int kChunkCount, int kThreads = kTileThreads>
 struct SharedTile {
-  static_assert(kPanelChunks == 4 || kPanelChunks == 8 || kPanelChunks == 16);
-  static_assert(kChunkCount % kPanelChunks == 0);
+  static_assert(kChunkCount == 4 || kChunkCount == 8 || kChunkCount == 16);
   static constexpr int kRows = kRowCount;
   static constexpr int kChunks = kChunkCount;
-  static constexpr int kRowBytes = kPanelChunks * kChunkBytes;
+  static constexpr int kRowBytes = kChunks * kChunkBytes;
   static constexpr int kBytes = kRows * kChunks * kChunkBytes;
 
   static SIMCLR_DEVICE uint32_t offset(int row, int chunk) {
-    if constexpr (kPanelChunks < kChunks) {
-      using Panel = SharedTile<kRows, kPanelChunks>;
-      return chunk / kPanelChunks * Panel::kBytes + Panel::offset(row, chunk % kPanelChunks);
-    } else {
-      const int permutation = kChunks == 4 ? row >> 1 & 3 : row & 7;
-      return row * kRowBytes + (chunk ^ permutation) * kChunkBytes;
-    }
+    const int permutation = kChunks == 4 ? row >> 1 & 3 : row & 7;
+    return row * kRowBytes + (chunk ^ permutation) * kChunkBytes;
   }
 
   // When a block of kThreads fills the tile, a thread copies one chunk column in kPasses rows.
