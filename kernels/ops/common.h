@@ -21,7 +21,7 @@ struct OpCost {
     return *this = {flops + other.flops, bytes + other.bytes, calls + other.calls};
   }
 };
-inline constexpr OpCost kNoCost{.calls = 0};
+inline constexpr OpCost kNoCost{0, 0, /*calls=*/0};
 
 template <class... Arguments>
 double bytes_of(const Arguments&... arguments) {

@@ -22,8 +22,7 @@ struct Gemm {
   auto as_convolution(const Visit& visit) const {
     if (layout == GemmLayout::kNT) return visit(ConvForward{{a.shape, c.shape.c}, a, b, c});
     if (layout == GemmLayout::kNN)
-      return visit(
-          ConvInputGradient{.shape = {c.shape, a.shape.c}, .dy = a, .weights = b, .dx = c});
+      return visit(ConvInputGradient{{c.shape, a.shape.c}, a, b, {}, {}, c});
     return visit(ConvWeightGradient{
         {b.shape, a.shape.c}, b, a, {c.as<float>(), c.size_bytes() / sizeof(float)}});
   }

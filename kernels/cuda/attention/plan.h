@@ -68,13 +68,15 @@ constexpr AttentionTiling attention_tiling(AttentionPass pass, int padded_size, 
   const int row_bytes = padded_size * static_cast<int>(sizeof(Half));
   const int terms_bytes = is_key_value ? static_cast<int>(sizeof(QueryTerms)) : 0;
   const int tile_rows = is_widest ? 32 : 64;
-  return {.most_warps = has_many_sums ? 4 : 8,
-          .blocks_by_registers = turing ? 1 : (has_many_sums && !is_widest ? 3 : 2),
-          .strips = pass == AttentionPass::kForward ? 1 : 2,
-          .strip_bytes = kStripRows * row_bytes,
-          .tile_rows = tile_rows,
-          .stages = turing || is_key_value ? 2 : 3,
-          .stage_bytes = tile_rows * (2 * row_bytes + terms_bytes)};
+  AttentionTiling tiling;
+  tiling.most_warps = has_many_sums ? 4 : 8;
+  tiling.blocks_by_registers = turing ? 1 : (has_many_sums && !is_widest ? 3 : 2);
+  tiling.strips = pass == AttentionPass::kForward ? 1 : 2;
+  tiling.strip_bytes = kStripRows * row_bytes;
+  tiling.tile_rows = tile_rows;
+  tiling.stages = turing || is_key_value ? 2 : 3;
+  tiling.stage_bytes = tile_rows * (2 * row_bytes + terms_bytes);
+  return tiling;
 }
 
 AttentionPlan plan_attention(const Target& target, const AttentionShape& shape, AttentionPass pass);

@@ -35,16 +35,13 @@ ConvPlan patch_plan(const Target& target, const ConvProblem& problem, int splits
 
 template <ConvPass kPass>
 constexpr ConvVariant patch_variant() {
-  return {.id = "patch_3x3",
-          .pass = kPass,
-          .supports =
-              [](const Target& target, const ConvShape& shape) {
-                return supports_patch(target, {kPass, shape});
-              },
-          .plan =
-              [](const Target& target, const ConvShape& shape, int splits) {
-                return patch_plan(target, {kPass, shape}, splits);
-              }};
+  return {"patch_3x3", kPass,
+          [](const Target& target, const ConvShape& shape) {
+            return supports_patch(target, {kPass, shape});
+          },
+          [](const Target& target, const ConvShape& shape, int splits) {
+            return patch_plan(target, {kPass, shape}, splits);
+          }};
 }
 
 }  // namespace simclr::cuda

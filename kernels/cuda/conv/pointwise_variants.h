@@ -34,16 +34,13 @@ ConvPlan pointwise_plan(const Target& target, const ConvProblem& problem);
 template <ConvPass kPass>
 constexpr ConvVariant pointwise_variant() {
   static_assert(kPass != ConvPass::kWeightGradient);
-  return {.id = "persistent_1x1",
-          .pass = kPass,
-          .supports =
-              [](const Target& target, const ConvShape& shape) {
-                return supports_pointwise(target, {kPass, shape});
-              },
-          .plan =
-              [](const Target& target, const ConvShape& shape, int /*splits*/) {
-                return pointwise_plan(target, {kPass, shape});
-              }};
+  return {"persistent_1x1", kPass,
+          [](const Target& target, const ConvShape& shape) {
+            return supports_pointwise(target, {kPass, shape});
+          },
+          [](const Target& target, const ConvShape& shape, int /*splits*/) {
+            return pointwise_plan(target, {kPass, shape});
+          }};
 }
 
 }  // namespace simclr::cuda

@@ -232,7 +232,7 @@ struct BackwardPlan {
 BackwardPlan plan_backward(const Target& target, const FusedBnInput& input) {
   const int channels = input.shape.input.c;
   const int size_k = input.shape.filters + channels;
-  BackwardPlan plan{.product = plan_product(target, input.read_pixels(), size_k)};
+  BackwardPlan plan{plan_product(target, input.read_pixels(), size_k)};
   plan.product_bytes =
       channel_parts_bytes(ReluBackwardEpilogue<float>::kKinds, channels, plan.product.parts);
   if (prefers_wgmma(target, input.read_pixels())) {
@@ -286,8 +286,8 @@ void enqueue(Queue& queue, const FusedNormBackward& op) {
     const TermAffines affines{{scales, scales}, {nullptr, constants}};
     if (plan.wgmma) {
       return enqueue_wgmma(queue, *plan.wgmma, {op.gradient.data, op.input.x.data},
-                           GatherWeights{{of_gradient, of_x}, false, affines}, op.dx, {},
-                           op.relu_backward);
+                           GatherWeights{{of_gradient, of_x}, /*transposed=*/false, affines}, op.dx,
+                           {}, op.relu_backward);
     }
     const Product product{
         plan.product,

@@ -88,13 +88,11 @@ void enqueue(Queue& queue, const FusedNormRelu& op) {
   if (const auto plan = wgmma_plan(queue.target(), op)) {
     const auto row = [&](int index) { return statistics ? statistics + index * filters : nullptr; };
     const auto& [first, second] = product.terms;
+    const ResidualRelu ending{op.out.data,        /*as_float=*/false, op.mask.data(),
+                              op.residual.y.data, row(kScale),        row(kShift)};
     return enqueue_wgmma(queue, *plan, {first.source, second.source},
-                         {.matrices = {first.matrix, second.matrix}, .affines = product.affines},
-                         {.out = op.out.data,
-                          .mask = op.mask.data(),
-                          .residual = op.residual.y.data,
-                          .scales = row(kScale),
-                          .shifts = row(kShift)});
+                         {{first.matrix, second.matrix}, /*transposed=*/false, product.affines},
+                         ending);
   }
   with_element(op.out.type, [&](auto element) {
     using Element = decltype(element);

@@ -97,12 +97,11 @@ void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, std::array<const v
 void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, const ConvForward& op,
                    const Folding& folding) {
   if (folding.bias != nullptr) {
-    return enqueue_wgmma(queue, plan, {op.x.data}, {{op.weights.data}},
-                         {.out = op.y.data,
-                          .as_float = op.y.type == DType::kF32,
-                          .residual = folding.residual,
-                          .shifts = folding.bias,
-                          .relu = folding.relu});
+    ResidualRelu ending{op.y.data, op.y.type == DType::kF32};
+    ending.residual = folding.residual;
+    ending.shifts = folding.bias;
+    ending.relu = folding.relu;
+    return enqueue_wgmma(queue, plan, {op.x.data}, {{op.weights.data}}, ending);
   }
   queue.reserve_scratch(plan.scratch_bytes());
   with_16_bit_element(queue.target().type, [&](auto element) {

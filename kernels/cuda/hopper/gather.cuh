@@ -173,7 +173,7 @@ void launch_wgmma_gather(Queue& queue, const WgmmaGatherPlan& plan,
                          const typename Epilogue::Arguments& arguments) {
   // Code without wgmma has no other use of these two, and nvcc would warn of that.
   static_assert(Epilogue::kAhead <= kQuarters && Epilogue::kAffines <= Affines::kAfterEachTerm);
-  GatherOperands operands{.weights = pack_weights(queue, plan, weights)};
+  GatherOperands operands{{}, pack_weights(queue, plan, weights)};
   for (int i = 0; i < plan.term_count; ++i) {
     operands.sources[i] =
         panel_map(sources[i], plan.terms[i].source, plan.boxes, plan.terms[i].stride);

@@ -105,8 +105,8 @@ void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, std::array<const v
 }
 
 void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, const ConvInputGradient& op) {
-  enqueue_wgmma(queue, plan, {op.dy.data}, {.matrices = {op.weights.data}, .transposed = true},
-                op.dx, op.skip, op.relu_backward);
+  enqueue_wgmma(queue, plan, {op.dy.data}, {{op.weights.data}, /*transposed=*/true}, op.dx, op.skip,
+                op.relu_backward);
 }
 
 }  // namespace simclr::cuda

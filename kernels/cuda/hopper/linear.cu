@@ -120,7 +120,7 @@ void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, const Linear& op) 
 }
 
 void enqueue_wgmma(Queue& queue, const WgmmaGatherPlan& plan, const LinearInputGradient& op) {
-  const GatherWeights weights{.matrices = {op.weights.data}, .transposed = true};
+  const GatherWeights weights{{op.weights.data}, /*transposed=*/true};
   with_16_bit_element(queue.target().type, [&](auto element) {
     using Element = decltype(element);
     if (op.gelu_input) {
