@@ -154,7 +154,7 @@ def largest_kernels(table: str) -> Iterator[Row]:
         for name, metric in SHARES.items():
             share = sum(one[metric] * one[DURATION] for one in kernels[kernel]) / total
             notes.append(f"{name} {share:.0f}%")
-        name = re.sub(r"^void |(\w+|<unnamed>)::", "", kernel)[:60]
+        name = re.sub(r"^void |(\w+|<?unnamed>)::", "", kernel)[:60]
         yield Row(name, "", f"{total / 1e6:.2f} ms", note=", ".join(notes))
 
 
