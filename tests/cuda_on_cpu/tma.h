@@ -11,7 +11,7 @@
 
 namespace cuda_on_cpu {
 
-void tma_load_4d(uint32_t offset, const CUtensorMap& map, const std::array<int, 4>& corner,
+void tma_load_4d(uint32_t offset, const CUtensorMap& encoded, const std::array<int, 4>& corner,
                  uint32_t mbarrier);
 void tma_load_bytes(uint32_t offset, const void* source, int bytes, uint32_t mbarrier);
 
