@@ -147,7 +147,7 @@ def test_tune_stops_at_its_time_limit(gpu, images):
 
 def test_tune_fails_if_a_convolution_has_no_kernel_left(gpu, job):
     options = ["--tune-time", "0.001s", "--kernel-timeout", "5m", "--out", "t"]
-    failed = gpu("tune", *job, *options, env=machine(skipped_kernel="conv_"), status=1)
+    failed = gpu("tune", *job, *options, env=machine(skipped_kernel="_kernel"), status=1)
     assert "no kernel works for" in only_error(failed)
     assert table_rows("t") == []
 
