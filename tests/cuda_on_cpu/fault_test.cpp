@@ -102,7 +102,8 @@ TEST_F(Fault, DroppedWaitForCopies) {
 class WgmmaFault : public Fault {
  protected:
   // Each variant on a convolution with more steps than stages, which fills its tiles in part.
-  void expect_each_variant_to_fail(const std::function<void()>& plant, const std::string& text) {
+  void expect_each_variant_to_fail(const std::function<void()>& plant,
+                                   const ::testing::Matcher<std::string>& message) {
     int variants = 0;
     for (const ConvVariant& variant : conv_variants()) {
       if (!variant.id.starts_with("wgmma")) continue;
@@ -110,7 +111,7 @@ class WgmmaFault : public Fault {
       const Check& check = *std::ranges::find_if(
           checks, [](const Check& one) { return one.name.starts_with("wide"); });
       plant();
-      EXPECT_THAT(failure_of(check), HasSubstr(text)) << check.name;
+      EXPECT_THAT(failure_of(check), message) << check.name;
       ++variants;
     }
     EXPECT_GT(variants, 0);
@@ -118,13 +119,19 @@ class WgmmaFault : public Fault {
 };
 
 TEST_F(WgmmaFault, DroppedFences) {
-  expect_each_variant_to_fail([] { settings().drops_proxy_fences = true; }, "no proxy fence");
-  expect_each_variant_to_fail([] { settings().drops_wgmma_fences = true; }, "no wgmma.fence");
+  expect_each_variant_to_fail([] { settings().drops_proxy_fences = true; },
+                              HasSubstr("no proxy fence"));
+  expect_each_variant_to_fail([] { settings().drops_wgmma_fences = true; },
+                              HasSubstr("no wgmma.fence"));
 }
 
 TEST_F(WgmmaFault, DroppedWaits) {
-  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 0; }, "self-test");
-  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 1; }, "race");
+  expect_each_variant_to_fail([] { settings().dropped_wgmma_wait = 0; },
+                              HasSubstr("wgmma in flight"));
+  // Where TMA refills the stage that was released too early, its copy is the first to be caught.
+  expect_each_variant_to_fail(
+      [] { settings().dropped_wgmma_wait = 1; },
+      ::testing::AnyOf(HasSubstr("wgmma in flight"), HasSubstr("race: a TMA copy after a read")));
 }
 
 // Each stage's two mbarriers, and in the gather kernel then each consumer's turn.
@@ -157,7 +164,8 @@ TEST_F(WgmmaFault, DroppedWaitsOnEachMbarrier) {
 TEST_F(WgmmaFault, WrongDescriptors) {
   // The start by one chunk, the stride offset, and another swizzle.
   for (const uint64_t bits : {uint64_t{1}, uint64_t{0x60} << 32, uint64_t{3} << 62}) {
-    expect_each_variant_to_fail([=] { settings().flipped_descriptor_bits = bits; }, "self-test");
+    expect_each_variant_to_fail([=] { settings().flipped_descriptor_bits = bits; },
+                                HasSubstr("self-test"));
   }
 }
 
