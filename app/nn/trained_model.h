@@ -18,6 +18,8 @@ struct TrainedModel {
   bool head_is_classifier = false;  // as fine-tuning leaves it, and so no projection head
   TrainingData data;
   bool was_rgb = false;  // its stem has been adapted to other channels
+  // Of a classifier, one per output. Empty if its file has none, and then the classes are numbers.
+  std::vector<std::string> class_names;
 };
 
 // Whether a folder is laid out as those on the Hugging Face Hub are.
