@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <nlohmann/json.hpp>
+
 #include "app/nn/network.h"
 #include "app/nn/resnet_import.h"
 #include "app/nn/vit_import.h"
@@ -38,6 +40,19 @@ bool is_our_own(const Metadata& metadata) {
   return metadata.contains("stem") || metadata.contains("position_resize");
 }
 
+void read_class_names(const Metadata& metadata, TrainedModel& model) {
+  const auto found = metadata.find("class_names");
+  if (found == metadata.end()) return take_recorded_class_names(model);
+  const nlohmann::json names = nlohmann::json::parse(found->second, nullptr, false);
+  const int classes = model.architecture.head.outputs;
+  if (!names.is_array() || std::ssize(names) != classes ||
+      !std::all_of(names.begin(), names.end(), std::mem_fn(&nlohmann::json::is_string))) {
+    throw InputError(
+        fmt::format("its metadata class_names must be a JSON array of {} strings", classes));
+  }
+  names.get_to(model.class_names);
+}
+
 // Only our own files have a head: in others, "head." is a classifier.
 void read_own_metadata(const Metadata& metadata, TrainedModel& model) {
   OptionSet options;
@@ -60,6 +75,7 @@ void read_own_metadata(const Metadata& metadata, TrainedModel& model) {
   if (head.kind != Head::kMlp || !options.given("head_layers")) head.layers = head.usual_layers();
   model.has_head = options.given("head");
   model.data = read_training_data(metadata);
+  if (model.head_is_classifier) read_class_names(metadata, model);
   if (!model.architecture.is_vit()) return;
 
   VitConfig& vit = model.architecture.vit;
@@ -100,6 +116,12 @@ TrainedModel model_of(const Imported& imported, const Metadata& metadata,
 }
 
 }  // namespace
+
+void take_recorded_class_names(TrainedModel& model) {
+  if (!model.head_is_classifier || !model.data.spec) return;
+  const std::vector<std::string>& names = model.data.spec->labels.class_names;
+  if (std::ssize(names) == model.architecture.head.outputs) model.class_names = names;
+}
 
 bool is_model_folder(const fs::path& path) {
   return is_file(path / kFolderWeights) || is_file(path / "config.json");
@@ -194,39 +216,48 @@ std::string timm_constructor(const Architecture& architecture) {
   return text + ")";
 }
 
-void export_model(const fs::path& path, const TrainedModel& model, bool with_head) {
+Metadata metadata_of(const TrainedModel& model, bool with_head) {
   const Architecture& architecture = model.architecture;
-  Safetensors file{.metadata = {{"format", "pt"},
-                                {"arch", std::string(architecture.name())},
-                                {"width", std::to_string(architecture.width)},
-                                {"image_size", std::to_string(model.format.size)},
-                                {"mean", model.format.mean.text()},
-                                {"std", model.format.stddev.text()}}};
+  Metadata metadata{{"format", "pt"},
+                    {"arch", std::string(architecture.name())},
+                    {"width", std::to_string(architecture.width)},
+                    {"image_size", std::to_string(model.format.size)},
+                    {"mean", model.format.mean.text()},
+                    {"std", model.format.stddev.text()}};
   if (VitConfig vit = architecture.vit; architecture.is_vit()) {
     for_each_vit_key(vit, [&](OptionSet&, const Option& option, const std::string& key) {
-      file.metadata[key] = to_text(option.value());
+      metadata[key] = to_text(option.value());
     });
   } else {
-    file.metadata["stem"] = name_of(architecture.stem, kStemNames);
+    metadata["stem"] = name_of(architecture.stem, kStemNames);
   }
-  if (architecture.channels != 3) file.metadata["in_chans"] = std::to_string(architecture.channels);
+  if (architecture.channels != 3) metadata["in_chans"] = std::to_string(architecture.channels);
   if (model.format.resize != Resize::kCrop)
-    file.metadata["resize"] = name_of(model.format.resize, kResizeNames);
+    metadata["resize"] = name_of(model.format.resize, kResizeNames);
   if (with_head) {
     const HeadConfig& head = architecture.head;
-    file.metadata["head"] = name_of(head.kind, kHeadNames);
-    file.metadata["proj_dim"] = std::to_string(head.outputs);
-    file.metadata["proj_hidden"] = std::to_string(head.hidden);
-    if (head.layers != head.usual_layers())
-      file.metadata["head_layers"] = std::to_string(head.layers);
+    metadata["head"] = name_of(head.kind, kHeadNames);
+    metadata["proj_dim"] = std::to_string(head.outputs);
+    metadata["proj_hidden"] = std::to_string(head.hidden);
+    if (head.layers != head.usual_layers()) metadata["head_layers"] = std::to_string(head.layers);
     if (head.style != HeadStyle{}) {
-      file.metadata["head_activation"] = name_of(head.style.activation, kHeadActivationNames);
-      file.metadata["head_ending"] = name_of(head.style.ending, kHeadEndingNames);
+      metadata["head_activation"] = name_of(head.style.activation, kHeadActivationNames);
+      metadata["head_ending"] = name_of(head.style.ending, kHeadEndingNames);
     }
-    if (model.head_is_classifier) file.metadata["classifier"] = "true";
+    if (model.head_is_classifier) metadata["classifier"] = "true";
+    // A class may be a folder, whose name need not be UTF-8.
+    if (!model.class_names.empty()) {
+      metadata["class_names"] = nlohmann::json(model.class_names)
+                                    .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    }
   }
-  write_training_data(model.data, file.metadata);
-  const ParameterStore store = parameters_of(architecture);
+  write_training_data(model.data, metadata);
+  return metadata;
+}
+
+void export_model(const fs::path& path, const TrainedModel& model, bool with_head) {
+  Safetensors file{.metadata = metadata_of(model, with_head)};
+  const ParameterStore store = parameters_of(model.architecture);
   for (const Parameter& tensor : store.tensors()) {
     if (tensor.part > (with_head ? Part::kProjector : Part::kEncoder)) continue;
     file.tensors[tensor.name] = tensor.to_torch(tensor.buffer_in(model.weights));

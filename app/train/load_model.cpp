@@ -41,6 +41,7 @@ TrainedModel load_model(const fs::path& path, Console& console) {
       .data = trained_on(state->data_record,
                          is_folder(path) ? RunFolder(path).checkpoint(state->step) : path)};
   model.data.channels = model.architecture.channels;
+  take_recorded_class_names(model);
   return model;
 }
 

@@ -348,6 +348,7 @@ class EvalCommand final : public Command {
       TrainedModel tuned =
           fine_tune(context, model, task.train, fold.images, task.train_classes, tuning);
       tuned.data = trained_on(task.train.dataset);
+      take_recorded_class_names(tuned);
       context.world.sync_errors([&] {
         if (out_.empty() || !context.world.is_root()) return;
         export_model(out_, tuned, true);
