@@ -21,8 +21,9 @@ namespace simclr {
 namespace {
 
 std::vector<CommandEntry> all_commands() {
-  return {train_command(),  preview_command(), tune_command(),    eval_command(),  embed_command(),
-          export_command(), pack_command(),    inspect_command(), doctor_command()};
+  return {train_command(),   preview_command(), tune_command(),   eval_command(),
+          embed_command(),   predict_command(), export_command(), pack_command(),
+          inspect_command(), doctor_command()};
 }
 
 // Takes the command's name off the arguments. Throws InputError.

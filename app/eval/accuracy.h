@@ -1,49 +1,52 @@
-// Counts right answers, by class.
+// How well a classifier's scores match the labels. Each figure is scikit-learn's of that name.
 #pragma once
 
-#include <cmath>
-#include <numeric>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "app/runtime/world.h"
+#include "io/dataset/labels/labels.h"
 
 namespace simclr {
 
-// Counts are doubles because ranks can sum those; they stay whole and exact.
+// Calls `use` with the label and the class probabilities of each of this rank's test images, and
+// with the same ones every time. Classes after the last probability have none.
+using UseScores = std::function<void(int32_t label, std::span<const double> probabilities)>;
+using Scores = std::function<void(const UseScores& use)>;
+
+// The most probable class. Of equally probable ones the lowest wins.
+int32_t predicted_class(std::span<const double> probabilities);
+
+// Counts are doubles because ranks can sum those; they stay exact.
 struct Accuracy {
-  explicit Accuracy(size_t classes) : images(classes), first(classes), in_five(classes) {}
+  static constexpr size_t kMostConfusionClasses = 2048;
 
-  // A class without a score, or with one that is not finite, is never the answer. Of equal scores
-  // the lower class wins.
-  template <class Score>
-  void add(std::span<Score> scores, int32_t label) {
-    ++images[label];
-    if (label >= std::ssize(scores) || !std::isfinite(scores[label])) return;
-    int better = 0;
-    for (int32_t other = 0; other < std::ssize(scores); ++other)
-      better += other < label ? scores[other] >= scores[label] : scores[other] > scores[label];
-    first[label] += better == 0;
-    in_five[label] += better < 5;
-  }
+  double count() const;
+  double top1() const;
+  double top5() const;
+  // The mean recall of the classes that have test images.
+  double balanced() const;
 
-  // Collective.
-  void sum_over_ranks(const World& world) {
-    for (std::vector<double>* counts : {&images, &first, &in_five}) world.all_reduce_sum(*counts);
-  }
+  // These two are of one class against the rest. For kNoLabel they are unweighted means: of the
+  // classes that have test images, and for F1 also of those that were only predicted.
+  double auc(int32_t label) const;
+  double f1(int32_t label) const;
 
-  double count() const { return total(images); }
-  double top1() const { return total(first) / count(); }
-  double top5() const { return total(in_five) / count(); }
-
+  // By class.
   std::vector<double> images;
-  std::vector<double> first;
-  std::vector<double> in_five;
+  std::vector<double> first;    // images whose class is the answer
+  std::vector<double> in_five;  // a class of probability 0 is not among the five
+  std::vector<double> predicted;
+  // Pairs of one of its images and another class's, where its own has the higher probability of
+  // it. A tie counts half.
+  std::vector<double> ordered_pairs;
 
- private:
-  static double total(const std::vector<double>& counts) {
-    return std::accumulate(counts.begin(), counts.end(), 0.0);
-  }
+  // [true class, predicted class]; empty beyond kMostConfusionClasses.
+  std::vector<double> confusion;
 };
+
+// Collective. Goes through the scores twice, and keeps one number per image.
+Accuracy measure_accuracy(const World& world, int classes, const Scores& scores);
 
 }  // namespace simclr

@@ -6,53 +6,45 @@
 #include "kernels/cpu/backend.h"
 
 namespace simclr {
-namespace {
-
-// Operations only read their inputs.
-Tensor matrix(std::span<const float> values, int64_t width) {
-  return {const_cast<float*>(values.data()),
-          DType::kF32,
-          {static_cast<int>(std::ssize(values) / width), 1, 1, static_cast<int>(width)}};
-}
-
-void multiply(Backend& backend, const Gemm& gemm) {
-  backend.prepare(gemm);
-  backend.run(gemm);
-}
-
-}  // namespace
 
 EvalContext::EvalContext(const World& world, Console& console, Device& device,
                          const DeviceOptions& hardware)
     : world(world),
       console(console),
       device(device),
-      host_(make_cpu_backend(hardware.threads > 0 ? hardware.threads
-                                                  : plan_threads(world).threads)) {}
+      threads_(hardware.threads > 0 ? hardware.threads : plan_threads(world).threads),
+      host_(make_cpu_backend(threads_)),
+      pool_(threads_) {}
 
-void EvalContext::dot_products(std::span<const float> x, std::span<const float> y, int width,
-                               std::span<float> out) const {
-  multiply(*host_, {GemmLayout::kNT, matrix(x, width), matrix(y, width),
-                    matrix(out, std::ssize(y) / width)});
+void EvalContext::for_each(int64_t count, const std::function<void(int64_t)>& task) const {
+  pool_.run(
+      count,
+      [](const void* task, int64_t index, int /*thread*/) {
+        (*static_cast<const std::function<void(int64_t)>*>(task))(index);
+      },
+      &task);
 }
 
-void EvalContext::weighted_sums(std::span<const float> x, std::span<const float> factors, int width,
-                                std::span<float> out) const {
-  multiply(*host_, {GemmLayout::kTN, matrix(factors, std::ssize(out) / width), matrix(x, width),
-                    matrix(out, width)});
-}
-
-void EvalContext::show_progress(std::string_view what, int64_t done, int64_t total) {
+void EvalContext::show_progress(std::string_view what, int64_t done, int64_t total,
+                                std::string_view detail) {
   constexpr double kSecondsBetweenLines = 30;
-  if (since_shown_.seconds() >= (console.is_terminal() ? 0.1 : kSecondsBetweenLines)) {
-    const std::string line = fmt::format("{} {}/{}", what, done, total);
-    if (console.is_terminal()) {
-      console.progress(line);
-    } else {
-      console.say(line);
-    }
-    since_shown_ = {};
+  if (what != job_.what || total != job_.total || done < job_.done || job_.done == total)
+    job_ = {std::string(what), total, done};
+  job_.done = done;
+  if (since_shown_.seconds() < (console.is_terminal() ? 0.1 : kSecondsBetweenLines)) return;
+
+  std::string line = fmt::format("{} {}/{}", what, done, total);
+  if (done > job_.first_done) {
+    const double pace = job_.clock.seconds() / static_cast<double>(done - job_.first_done);
+    line += fmt::format(", {} left", describe_seconds(pace * static_cast<double>(total - done)));
   }
+  line += detail;
+  if (console.is_terminal()) {
+    console.progress(line);
+  } else {
+    console.say(line);
+  }
+  since_shown_ = {};
 }
 
 void EvalContext::advance(std::string_view what, int64_t done, int64_t total) {

@@ -147,7 +147,7 @@ void FeatureReader::stream(const std::function<void(const FeatureBlock&)>& use) 
 }
 
 Features FeatureReader::read() {
-  Features features{list_.size(), width_, passes_per_block_ * pass_images_};
+  Features features{list_.size(), width_, block_rows()};
   stream([&](const FeatureBlock& pass) {
     if (pass.rows() == 0) return;
     if (pass.first % features.block_rows == 0) {

@@ -45,8 +45,8 @@ class NonFiniteFeatures : public AgreedInputError {
 
 // A data set, with the log of its unreadable images, which evaluation leaves out.
 struct EvalData {
-  EvalData(Console& console, const Dataset& dataset)
-      : dataset(dataset), read_warnings(console, dataset, "It is left out") {}
+  EvalData(Console& console, const Dataset& dataset, std::string consequence = "It is left out")
+      : dataset(dataset), read_warnings(console, dataset, std::move(consequence)) {}
 
   const Dataset& dataset;
   ReadWarningLog read_warnings;
@@ -69,6 +69,9 @@ class FeatureReader {
       : FeatureReader(context, network, format, data, std::move(list), Views()) {}
 
   int width() const { return width_; }
+  int64_t size() const { return list_.size(); }
+  // Of the features that read() gives.
+  int64_t block_rows() const { return passes_per_block_ * pass_images_; }
   const Memory& memory() const { return memory_; }
   // Of this rank's share of read(), at most.
   int64_t host_bytes() const;

@@ -2,17 +2,27 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 namespace simclr {
 namespace {
 
-constexpr int kTileQueries = 256;
+// Enough for each block of references to be worth its way to the device, or into the cache.
+constexpr int kTileQueries = 1056;
+// Ranks exchange the neighbours of this many queries at a time.
+constexpr int kMergedQueries = 256;
 constexpr float kFarthest = -std::numeric_limits<float>::infinity();
 
 struct Neighbour {
   int64_t position = 0;
   float similarity = kFarthest;
   int32_t label = kNoLabel;
+};
+
+// A query's label, and the classes that got votes with their shares.
+struct Ballot {
+  int32_t label = kNoLabel;
+  std::vector<std::pair<int32_t, double>> shares;
 };
 
 bool is_nearer(const Neighbour& left, const Neighbour& right) {
@@ -27,75 +37,93 @@ void keep_nearest(std::vector<Neighbour>& neighbours, size_t count) {
   neighbours.resize(count);
 }
 
-// Collective. Some rows of a block, from the rank that owns it. The values are padded with zeros to
-// a multiple of 8 rows.
-FeatureBlock share_tile(const World& world, const Features& queries, int64_t first, int rows) {
-  const int64_t number = first / queries.block_rows;
-  const auto owner = static_cast<int>(number % world.size());
-  FeatureBlock own{first};
-  if (owner == world.rank()) {
-    const FeatureBlock& block = queries.own[number / world.size()];
-    const int64_t row = first - block.first;
-    const auto values = block.values.begin() + row * queries.width;
-    own.values.assign(values, values + int64_t{rows} * queries.width);
-    own.labels.assign(block.labels.begin() + row, block.labels.begin() + row + rows);
+// Collective. Rows from `first` to `end`, from the ranks that own them.
+FeatureBlock share_tile(const World& world, const Features& queries, int64_t first, int64_t end) {
+  const int64_t width = queries.width;
+  std::vector<FeatureBlock> own;
+  for (const FeatureBlock& block : queries.own) {
+    const int64_t from = std::max(first, block.first) - block.first;
+    const int64_t to = std::min<int64_t>(end - block.first, block.rows());
+    if (from >= to) continue;
+    own.push_back({block.first + from,
+                   {block.values.begin() + from * width, block.values.begin() + to * width},
+                   {block.labels.begin() + from, block.labels.begin() + to}});
   }
-  FeatureBlock tile = std::move(world.all_gather(std::move(own))[owner]);
-  tile.values.resize(int64_t{padded_channels(rows)} * queries.width);
+  FeatureBlock tile{first, std::vector<float>((end - first) * width),
+                    std::vector<int32_t>(end - first)};
+  for (const std::vector<FeatureBlock>& of_rank : world.all_gather(std::move(own))) {
+    for (const FeatureBlock& piece : of_rank) {
+      std::ranges::copy(piece.values, tile.values.begin() + (piece.first - first) * width);
+      std::ranges::copy(piece.labels, tile.labels.begin() + (piece.first - first));
+    }
+  }
   return tile;
 }
 
-// For each query, its nearest among this rank's references, in lists of one length. The shorter
-// ones end in neighbours without a label.
-std::vector<Neighbour> search(const EvalContext& context, const Features& references,
-                              const FeatureBlock& tile, size_t count, bool skips_itself) {
-  const int queries = tile.rows();
-  const int columns = padded_channels(queries);
-  std::vector<std::vector<Neighbour>> nearest(queries);
-  std::vector<float> bars(queries, kFarthest);  // what a reference has to beat
-  std::vector<float> similarities;
-  for (const FeatureBlock& block : references.own) {
-    similarities.resize(int64_t{block.rows()} * columns);
-    context.dot_products(block.values, tile.values, references.width, similarities);
-    for (int row = 0; row < block.rows(); ++row) {
-      if (block.labels[row] == kNoLabel) continue;
-      const float* similarity = &similarities[int64_t{row} * columns];
-      for (int query = 0; query < queries; ++query) {
-        if (similarity[query] <= bars[query]) continue;
-        if (skips_itself && block.first + row == tile.first + query) continue;
-        nearest[query].push_back({block.first + row, similarity[query], block.labels[row]});
-        if (nearest[query].size() < 2 * count) continue;
-        keep_nearest(nearest[query], count);
-        bars[query] = nearest[query].back().similarity;
-      }
-    }
+Ballot vote(int32_t label, std::vector<Neighbour>& neighbours, double temperature) {
+  std::sort(neighbours.begin(), neighbours.end(), is_nearer);
+  std::map<int32_t, double> votes;
+  double sum = 0;
+  for (const Neighbour& neighbour : neighbours) {
+    const double weight =
+        std::exp((double{neighbour.similarity} - neighbours.front().similarity) / temperature);
+    votes[neighbour.label] += weight;
+    sum += weight;
   }
-  const size_t length = std::min<size_t>(count, references.own.size() * references.block_rows);
-  std::vector<Neighbour> lists(queries * length);
-  for (int query = 0; query < queries; ++query) {
-    keep_nearest(nearest[query], count);
-    std::copy(nearest[query].begin(), nearest[query].end(), lists.begin() + query * length);
-  }
-  return lists;
+  for (auto& [voted, weight] : votes) weight /= sum;
+  return {label, {votes.begin(), votes.end()}};
 }
 
-// The logarithm of each class's votes, so a class that got none is no answer.
-std::vector<double> vote(std::vector<Neighbour>& neighbours, int classes, double temperature) {
-  std::sort(neighbours.begin(), neighbours.end(), is_nearer);
-  std::vector<double> votes(classes);
-  for (const Neighbour& neighbour : neighbours) {
-    if (neighbour.label == kNoLabel) break;
-    votes[neighbour.label] +=
-        std::exp((double{neighbour.similarity} - neighbours.front().similarity) / temperature);
+// Collective. `own` has this rank's neighbours of some queries, and the ranks take those in turn.
+void vote_together(const World& world, std::vector<std::vector<Neighbour>> own,
+                   std::span<const int32_t> labels, const KnnOptions& options,
+                   std::vector<Ballot>& ballots) {
+  const auto found = world.all_gather(std::move(own));
+  for (size_t query = world.rank(); query < labels.size(); query += world.size()) {
+    if (labels[query] == kNoLabel) continue;
+    std::vector<Neighbour> neighbours;
+    for (const auto& of_rank : found)
+      neighbours.insert(neighbours.end(), of_rank[query].begin(), of_rank[query].end());
+    keep_nearest(neighbours, options.neighbours);
+    ballots.push_back(vote(labels[query], neighbours, options.temperature));
   }
-  for (double& sum : votes) sum = std::log(sum);
-  return votes;
 }
+
+// The nearest references of one query so far, and up to as many again.
+class Nearest {
+ public:
+  explicit Nearest(size_t count) : count_(count) {}
+
+  void offer(const FeatureBlock& block, const float* similarities, int64_t skipped_position) {
+    const float* const end = similarities + block.rows();
+    for (const float* next = similarities;; ++next) {
+      next = std::find_if(next, end, [bar = bar_](float similarity) { return similarity > bar; });
+      if (next == end) return;
+      const int64_t row = next - similarities;
+      if (block.labels[row] == kNoLabel || block.first + row == skipped_position) continue;
+      found_.push_back({block.first + row, *next, block.labels[row]});
+      if (found_.size() < 2 * count_) continue;
+      keep_nearest(found_, count_);
+      bar_ = found_.back().similarity;
+    }
+  }
+
+  std::vector<Neighbour> take() {
+    keep_nearest(found_, count_);
+    return std::move(found_);
+  }
+
+ private:
+  size_t count_;
+  float bar_ = kFarthest;  // what a reference has to beat
+  std::vector<Neighbour> found_;
+};
 
 }  // namespace
 
-void normalise_rows(Features& features) {
-  for (FeatureBlock& block : features.own) {
+void normalise_rows(const EvalContext& context, Features& features) {
+  context.for_each(std::ssize(features.own), [&](int64_t number) {
+    FeatureBlock& block = features.own[number];
     for (int64_t row = 0; row < block.rows(); ++row) {
       const std::span values =
           std::span(block.values).subspan(row * features.width, features.width);
@@ -104,39 +132,62 @@ void normalise_rows(Features& features) {
       const double scale = 1 / std::max<double>(std::sqrt(squares), kSmallestNorm);
       for (float& value : values) value = static_cast<float>(value * scale);
     }
-  }
+  });
 }
 
-Accuracy knn_accuracy(EvalContext& context, const Features& references, const Features& queries,
-                      int classes, const KnnOptions& options) {
-  const World& world = context.world;
-  const size_t count = options.neighbours;
-  Accuracy accuracy(classes);
-  for (int64_t first = 0; first < queries.count;) {
-    const int64_t block_end = (first / queries.block_rows + 1) * queries.block_rows;
-    const auto rows =
-        static_cast<int>(std::min({first + kTileQueries, block_end, queries.count}) - first);
-    const FeatureBlock tile = share_tile(world, queries, first, rows);
-    const auto found =
-        world.all_gather(search(context, references, tile, count, &references == &queries));
+KnnClassifier::KnnClassifier(EvalContext& context, int width, int64_t block_rows, int64_t queries)
+    : context_(context),
+      tile_rows_(static_cast<int>(std::min<int64_t>(queries, kTileQueries))),
+      memory_(*context.device.backend),
+      staging_(memory_, DeviceFeatures::staging_floats(context.device, block_rows, width)),
+      tile_(memory_, int64_t{tile_rows_} * width),
+      similarities_(memory_, int64_t{tile_rows_} * padded_channels(block_rows)) {
+  const int64_t floats = int64_t{tile_rows_} * padded_channels(block_rows);
+  host_similarities_ =
+      context.device.gpu ? memory_.pinned<float>(floats) : similarities_.first(floats);
+}
 
-    for (int query = world.rank(); query < rows; query += world.size()) {
-      if (tile.labels[query] == kNoLabel) continue;
-      std::vector<Neighbour> neighbours;
-      for (const std::vector<Neighbour>& lists : found) {
-        const auto list =
-            std::span(lists).subspan(lists.size() / rows * query, lists.size() / rows);
-        neighbours.insert(neighbours.end(), list.begin(), list.end());
-      }
-      keep_nearest(neighbours, count);
-      const std::vector<double> votes = vote(neighbours, classes, options.temperature);
-      accuracy.add(std::span(votes), tile.labels[query]);
+Matrix KnnClassifier::similarities(const Matrix& queries, const Matrix& references) const {
+  Matrix products = similarities_.matrix(queries.rows, references.rows);
+  multiply_transposed(memory_.backend(), queries, references, products);
+  if (context_.device.gpu)
+    similarities_.download(host_similarities_.first(products.rows * products.stride));
+  products.data = host_similarities_.data();
+  return products;
+}
+
+Accuracy KnnClassifier::test(const Features& references, const Features& queries, int classes,
+                             const KnnOptions& options) const {
+  const World& world = context_.world;
+  const DeviceFeatures on_device(context_, references, staging_);
+  std::vector<Ballot> ballots;
+  for (int64_t first = 0; first < queries.count; first += tile_rows_) {
+    context_.advance("Finding neighbours", first, queries.count);
+    const FeatureBlock tile =
+        share_tile(world, queries, first, std::min(first + tile_rows_, queries.count));
+    const Matrix tile_matrix = tile_.upload(tile.values, queries.width);
+    std::vector nearest(tile.rows(), Nearest(options.neighbours));
+    for (size_t number = 0; number < references.own.size(); ++number) {
+      const Matrix products = similarities(tile_matrix, on_device.block(number));
+      context_.for_each(tile.rows(), [&](int64_t query) {
+        nearest[query].offer(references.own[number], products.data + query * products.stride,
+                             &references == &queries ? first + query : -1);
+      });
     }
-    first += rows;
-    context.advance("Finding neighbours", first, queries.count);
+    for (int row = 0; row < tile.rows(); row += kMergedQueries) {
+      std::vector<std::vector<Neighbour>> own(std::min(kMergedQueries, tile.rows() - row));
+      for (size_t i = 0; i < own.size(); ++i) own[i] = nearest[row + i].take();
+      const std::span labels = std::span(tile.labels).subspan(row, own.size());
+      vote_together(world, std::move(own), labels, options, ballots);
+    }
   }
-  accuracy.sum_over_ranks(world);
-  return accuracy;
+  return measure_accuracy(world, classes, [&](const UseScores& use) {
+    for (const Ballot& ballot : ballots) {
+      std::vector<double> probabilities(classes);
+      for (const auto& [label, share] : ballot.shares) probabilities[label] = share;
+      use(ballot.label, probabilities);
+    }
+  });
 }
 
 }  // namespace simclr

@@ -2,46 +2,99 @@
 
 #include <algorithm>
 
+#include "app/nn/initial_model.h"
+
 namespace simclr {
+namespace {
 
-std::vector<float> LinearClassifier::logits(const EvalContext& context,
-                                            const FeatureBlock& block) const {
-  std::vector<float> logits(block.rows() * bias.size());
-  context.dot_products(block.values, weights, static_cast<int>(weights.size() / bias.size()),
-                       logits);
-  for (size_t row = 0; row < logits.size(); row += bias.size()) {
-    for (int i = 0; i < classes; ++i) logits[row + i] += bias[i];
-  }
-  return logits;
+constexpr int64_t kRowsAtOnce = 512;
+
+// Without the padding of the classes.
+template <class HostWeights>
+auto head_tensors(const Architecture& architecture, HostWeights& weights) {
+  const ParameterStore store = parameters_of(architecture);
+  const auto values = [&](std::string_view name) {
+    const Slice& slice = store.find(name)->slice;
+    return slice.of(std::span(weights.trained))
+        .first(slice.shape.elements() / slice.shape.n * architecture.head.outputs);
+  };
+  return std::pair(values("head.weight"), values("head.bias"));
 }
 
-Accuracy LinearClassifier::test(const EvalContext& context, const Features& features,
-                                int all_classes) const {
-  Accuracy accuracy(all_classes);
-  for (const FeatureBlock& block : features.own) {
-    const std::vector<float> scores = logits(context, block);
-    for (int row = 0; row < block.rows(); ++row) {
-      if (block.labels[row] != kNoLabel)
-        accuracy.add(std::span(scores).subspan(row * bias.size(), classes), block.labels[row]);
+}  // namespace
+
+LinearHead head_of(const TrainedModel& classifier) {
+  const auto [weights, bias] = head_tensors(classifier.architecture, classifier.weights);
+  return {{weights.begin(), weights.end()}, {bias.begin(), bias.end()}};
+}
+
+TrainedModel with_classifier(const TrainedModel& model, const LinearHead& head) {
+  TrainedModel classifier{
+      .architecture = model.architecture, .format = model.format, .head_is_classifier = true};
+  Architecture& architecture = classifier.architecture;
+  architecture.head = {Head::kLinear, 1, architecture.head.hidden, head.classes()};
+  classifier.weights = parameters_of(architecture).zeros();
+  copy_weights(model, architecture, false, classifier.weights);
+  const auto [weights, bias] = head_tensors(architecture, classifier.weights);
+  std::ranges::copy(head.weights, weights.begin());
+  std::ranges::copy(head.bias, bias.begin());
+  return classifier;
+}
+
+LinearClassifier::LinearClassifier(const EvalContext& context, const LinearHead& head)
+    : context_(context),
+      bias_(head.bias),
+      memory_(*context.device.backend),
+      weights_(DeviceBuffer(memory_, std::ssize(head.weights)).upload(head.weights, head.width())),
+      features_(memory_, kRowsAtOnce * head.width()),
+      products_(memory_, kRowsAtOnce * padded_channels(head.classes())) {}
+
+std::vector<float> LinearClassifier::logits(std::span<const float> features) const {
+  const int classes = weights_.rows;
+  std::vector<float> logits;
+  std::vector<float> products;
+  while (!features.empty()) {
+    const size_t count = std::min<size_t>(features.size(), kRowsAtOnce * weights_.columns);
+    const Matrix rows = features_.upload(features.first(count), weights_.columns);
+    const Matrix out = products_.matrix(rows.rows, classes);
+    multiply_transposed(memory_.backend(), rows, weights_, out);
+    products.resize(out.rows * out.stride);
+    products_.download(products);
+    for (int row = 0; row < out.rows; ++row) {
+      for (int i = 0; i < classes; ++i) logits.push_back(products[row * out.stride + i] + bias_[i]);
     }
+    features = features.subspan(count);
   }
-  accuracy.sum_over_ranks(context.world);
-  return accuracy;
+  if (std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) return logits;
+  throw InputError("the classifier's scores are not finite: its weights are damaged");
 }
 
-double cross_entropy(std::span<float> logits, int32_t label) {
-  const float largest = *std::max_element(logits.begin(), logits.end());
-  const double margin = double{largest} - logits[label];
+Accuracy LinearClassifier::test(const Features& features, int all_classes) const {
+  std::vector<std::vector<float>> scores;
+  context_.world.sync_errors([&] {
+    for (const FeatureBlock& block : features.own) scores.push_back(logits(block.values));
+  });
+  return measure_accuracy(context_.world, all_classes, [&](const UseScores& use) {
+    for (size_t number = 0; number < scores.size(); ++number) {
+      const std::vector<int32_t>& labels = features.own[number].labels;
+      for (size_t row = 0; row < labels.size(); ++row) {
+        if (labels[row] == kNoLabel) continue;
+        use(labels[row],
+            softmax(std::span(scores[number]).subspan(row * bias_.size(), bias_.size())));
+      }
+    }
+  });
+}
+
+std::vector<double> softmax(std::span<const float> logits) {
+  constexpr double kLeastExponent = -690;  // leaves a normal number after the division
+  const double largest = std::ranges::max(logits);
+  std::vector<double> probabilities(logits.size());
   double sum = 0;
-  for (float& value : logits) {
-    // Any smaller chance could be a subnormal number, which slows the products after it.
-    constexpr float kLeastExponent = -50;
-    value = std::exp(std::max(value - largest, kLeastExponent));
-    sum += value;
-  }
-  for (float& value : logits) value = static_cast<float>(value / sum);
-  logits[label] -= 1;
-  return margin + std::log(sum);
+  for (size_t i = 0; i < logits.size(); ++i)
+    sum += probabilities[i] = std::exp(std::max(logits[i] - largest, kLeastExponent));
+  for (double& probability : probabilities) probability /= sum;
+  return probabilities;
 }
 
 }  // namespace simclr

@@ -10,9 +10,10 @@
 namespace simclr {
 
 struct Probe {
-  LinearClassifier classifier;  // of the features as they were given
+  LinearHead head;  // of the features as they were given
   double l2 = 0;
   double train_loss = 0;  // the mean cross-entropy
+  double penalty = 0;     // the rest of the objective
   bool converged = false;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "io/dataset/labels/labels.h"
@@ -54,6 +55,12 @@ LabelledImages labelled_images(std::span<const int32_t> labels) {
     labelled.labels.push_back(labels[image]);
   }
   return labelled;
+}
+
+LabelledImages all_images(const Dataset& dataset) {
+  LabelledImages list{std::vector<int64_t>(dataset.size()), std::vector<int32_t>(dataset.size())};
+  std::iota(list.images.begin(), list.images.end(), 0);
+  return list;
 }
 
 std::vector<int64_t> choose_by_class(std::span<const int32_t> labels, uint64_t seed,

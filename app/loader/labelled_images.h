@@ -34,6 +34,9 @@ struct Subset {
 // All that have a label, in the data's order.
 LabelledImages labelled_images(std::span<const int32_t> labels);
 
+// With the label 0, which only tells a readable image from the others.
+LabelledImages all_images(const Dataset& dataset);
+
 // Rising positions: quota(n) of each class of n images, chosen at random. A larger quota adds to
 // what a smaller one chose.
 std::vector<int64_t> choose_by_class(std::span<const int32_t> labels, uint64_t seed,

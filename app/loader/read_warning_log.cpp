@@ -19,8 +19,10 @@ void ReadWarningLog::record(std::span<const ReadWarning> read_warnings) {
                                      warning.message,
                                      counted(std::ssize(unreadable_), "unreadable image"), limit));
       }
-      console_.warn(fmt::format("{} {} ({} of at most {}).", warning.message, consequence_,
-                                unreadable_.size(), limit));
+      const std::string count = limit == kAnyUnreadable
+                                    ? ""
+                                    : fmt::format(" ({} of at most {})", unreadable_.size(), limit);
+      console_.warn(fmt::format("{} {}{}.", warning.message, consequence_, count));
     }
   }
 }

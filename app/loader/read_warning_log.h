@@ -1,6 +1,7 @@
 // Tells the user of what reading went on past, and keeps the count of unreadable images.
 #pragma once
 
+#include <limits>
 #include <set>
 #include <span>
 
@@ -9,6 +10,9 @@
 #include "io/dataset/dataset.h"
 
 namespace simclr {
+
+// As a data set's limit.
+inline constexpr int64_t kAnyUnreadable = std::numeric_limits<int64_t>::max();
 
 class ReadWarningLog {
  public:

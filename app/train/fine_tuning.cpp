@@ -97,8 +97,9 @@ TrainedModel fine_tune(EvalContext& context, const TrainedModel& initial, EvalDa
   });
   if (folder.empty()) {
     run_context.after_step = [&](const StepResult& result) {
-      context.show_progress(fmt::format("Fine-tuning: loss {:.4f}, step", result.loss()),
-                            result.step, subset.size() / config.batch_size * config.epochs);
+      context.show_progress("Fine-tuning: step", result.step,
+                            subset.size() / config.batch_size * config.epochs,
+                            fmt::format("; loss {:.4f}", result.loss()));
     };
   }
 
@@ -115,15 +116,6 @@ TrainedModel fine_tune(EvalContext& context, const TrainedModel& initial, EvalDa
   TrainedModel tuned{config.architecture, config.format, run.weights(), true, true};
   world.broadcast(tuned.weights);
   return tuned;
-}
-
-LinearClassifier classifier_of(const TrainedModel& tuned) {
-  const ParameterStore store = parameters_of(tuned.architecture);
-  const auto values = [&](std::string_view name) {
-    const std::span all = store.find(name)->slice.of(std::span(tuned.weights.trained));
-    return std::vector(all.begin(), all.end());
-  };
-  return {tuned.architecture.head.outputs, values("head.weight"), values("head.bias")};
 }
 
 }  // namespace simclr

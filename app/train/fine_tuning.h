@@ -1,7 +1,7 @@
 // Supervised training of the whole encoder under a new linear classifier.
 #pragma once
 
-#include "app/eval/linear_classifier.h"
+#include "app/eval/feature_reader.h"
 #include "app/nn/trained_model.h"
 #include "app/train/run.h"
 
@@ -35,7 +35,5 @@ struct FineTuningStopped : std::exception {
 TrainedModel fine_tune(EvalContext& context, const TrainedModel& initial, EvalData& data,
                        std::span<const int64_t> images, int classes,
                        const FineTuningOptions& options);
-
-LinearClassifier classifier_of(const TrainedModel& tuned);
 
 }  // namespace simclr

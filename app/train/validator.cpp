@@ -136,10 +136,14 @@ Validator::Validator(EvalContext& context, ValidationImages& images, const Train
     queries_.emplace(context, network, config.format, images.data, images.queries);
   if (images.references.size() > 0)
     references_.emplace(context, network, config.format, images.training_data, images.references);
+  if (queries_) {
+    knn_.emplace(context, queries_->width(), (references_ ? references_ : queries_)->block_rows(),
+                 queries_->size());
+  }
 }
 
 int64_t Validator::device_bytes() const {
-  int64_t bytes = 0;
+  int64_t bytes = knn_ ? knn_->device_bytes() : 0;
   for (const InferenceNetwork& network : networks_) bytes += network.device_bytes();
   for (const FeatureReader& reader : embedders_) bytes += reader.memory().total_bytes();
   for (const auto* reader : {&queries_, &references_, &sample_})
@@ -234,12 +238,12 @@ void Validator::measure_loss(const StepScalars& scalars, const PrototypeTensors&
 }
 
 std::optional<double> Validator::measure_knn(Features queries) {
-  normalise_rows(queries);
+  normalise_rows(context_, queries);
   std::optional<Features> references;
-  if (references_) normalise_rows(references.emplace(references_->read()));
+  if (references_) normalise_rows(context_, references.emplace(references_->read()));
   const Features& searched = references ? *references : queries;
   if (has_several_classes(context_.world, queries) && has_several_classes(context_.world, searched))
-    return knn_accuracy(context_, searched, queries, images_.classes, {}).top1();
+    return knn_->test(searched, queries, images_.classes, {}).top1();
   if (!std::exchange(warned_of_classes_, true))
     context_.console.warn(
         "the k-NN monitor is off, because the images that can be read are of one class");

@@ -62,6 +62,7 @@ class Validator {
   std::optional<FeatureReader> sample_;    // for the effective rank, if the queries are too few
   std::optional<FeatureReader> queries_;
   std::optional<FeatureReader> references_;
+  std::optional<KnnClassifier> knn_;
   bool warned_ = false;
   bool warned_of_classes_ = false;
 };

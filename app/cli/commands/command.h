@@ -40,6 +40,7 @@ CommandEntry tune_command();
 CommandEntry export_command();
 CommandEntry embed_command();
 CommandEntry eval_command();
+CommandEntry predict_command();
 CommandEntry pack_command();
 CommandEntry inspect_command();
 CommandEntry doctor_command();

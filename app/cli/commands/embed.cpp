@@ -1,84 +1,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "app/cli/commands/command.h"
 #include "app/cli/commands/encoder_options.h"
 #include "app/cli/commands/output_file.h"
+#include "app/cli/commands/shared_output.h"
 #include "app/eval/feature_file.h"
 #include "app/eval/feature_reader.h"
 #include "app/eval/loaded_encoder.h"
 #include "app/loader/data_options.h"
 #include "app/runtime/watchdog.h"
-#include "io/util/atomic_file.h"
 #include "io/util/file_system.h"
-#include "io/util/retry.h"
 
 namespace simclr {
 namespace {
 
 namespace fs = std::filesystem;
-
-// What the other ranks throw when rank 0 has met a transient error, and will write the file anew.
-struct StartAgain : std::exception {};
-
-// Collective: World::sync_errors, for work on the file inside write_together().
-void write_on_root(const World& world, const std::function<void()>& work) {
-  std::exception_ptr transient;
-  world.sync_errors([&] {
-    try {
-      if (world.is_root()) work();
-    } catch (const TransientIoError&) {
-      transient = std::current_exception();
-    }
-  });
-  if (world.all_reduce_max(transient ? 1 : 0) == 0) return;
-  if (transient) std::rethrow_exception(transient);
-  throw StartAgain();
-}
-
-// Collective: write_atomically() on rank 0, around a `write` that all ranks take part in. Before
-// each attempt, and after the last, rank 0 tells the others whether there is one.
-void write_together(const World& world, const fs::path& target,
-                    const std::function<void(const fs::path& temporary)>& write) {
-  std::exception_ptr failure;
-  if (world.is_root()) {
-    bool others_are_writing = false;
-    try {
-      write_atomically(target, [&](const fs::path& temporary) {
-        world.all_reduce_max(1);
-        others_are_writing = true;
-        try {
-          write(temporary);
-        } catch (const TransientIoError&) {
-          others_are_writing = false;
-          throw;
-        }
-        others_are_writing = false;
-      });
-    } catch (const std::exception&) {
-      if (others_are_writing) throw;
-      failure = std::current_exception();
-    }
-  }
-  while (world.all_reduce_max(0) == 1) {
-    try {
-      write({});
-    } catch (const StartAgain&) {
-    }
-  }
-  world.sync_errors([&] {
-    if (failure) std::rethrow_exception(failure);
-  });
-}
-
-// The label of 0 only tells a readable image from the others.
-LabelledImages all_images(const Dataset& dataset) {
-  LabelledImages list{std::vector<int64_t>(dataset.size()), std::vector<int32_t>(dataset.size())};
-  std::iota(list.images.begin(), list.images.end(), 0);
-  return list;
-}
 
 class EmbedCommand final : public Command {
  public:
@@ -93,10 +31,7 @@ class EmbedCommand final : public Command {
     reading_.declare(options);
     encoder_.declare_views(options);
     hardware_.declare(options);
-    options
-        .number("batch-size", pass_images_, at_least(1, 65'536),
-                "Number of images per forward pass on each rank")
-        .by_default("chosen from the image size and the model");
+    declare_pass_images(options, pass_images_);
     options.duration("stall-timeout", stall_seconds_,
                      "Abort the command if it makes no progress for this long");
   }

@@ -50,6 +50,13 @@ TrainedModel EncoderOptions::load(const World& world, Console& console,
   return model;
 }
 
+void declare_pass_images(OptionSet& options, int& images) {
+  options
+      .number("batch-size", images, at_least(1, 65'536),
+              "Number of images per forward pass on each rank")
+      .by_default("chosen from the image size and the model");
+}
+
 void settle_views(const World& world, Console& console, const Dataset& data, TrainedModel& model) {
   constexpr std::string_view kSquares[] = {"centres", "padded images", "squashed images"};
   ViewFormat& format = model.format;

@@ -18,6 +18,9 @@ struct EncoderOptions {
   VitConfig vit;  // only what weights do not show
 };
 
+// For load_encoder().
+void declare_pass_images(OptionSet& options, int& images);
+
 // Collective. Takes from the data what the views still lack, and says what the encoder is.
 void settle_views(const World& world, Console& console, const Dataset& data, TrainedModel& model);
 

@@ -4,71 +4,20 @@
 
 #include "app/cli/commands/command.h"
 #include "app/cli/commands/encoder_options.h"
+#include "app/cli/commands/eval_methods.h"
 #include "app/cli/commands/job_note.h"
 #include "app/cli/commands/output_file.h"
-#include "app/eval/knn.h"
-#include "app/eval/linear_probe.h"
-#include "app/eval/loaded_encoder.h"
-#include "app/eval/overlap.h"
-#include "app/eval/report.h"
 #include "app/loader/data_options.h"
-#include "app/runtime/host_resources.h"
 #include "app/runtime/stop_signals.h"
 #include "app/runtime/watchdog.h"
-#include "app/train/fine_tuning.h"
-#include "io/dataset/infer/classes.h"
-#include "io/util/sorted.h"
 
 namespace simclr {
 namespace {
 
-enum class Method : uint8_t { kKnn, kLinear, kFineTune };
-constexpr std::array<std::string_view, 3> kMethodNames = {"knn", "linear", "finetune"};
 // Each method's own options are in its group.
 constexpr std::array<std::string_view, 3> kMethodGroups = {"k-NN", "Linear probe", "Fine-tuning"};
 constexpr std::array<std::string_view, 6> kOptionsOfRunFolder = {
     "max-time", "log-every", "save-every", "save-every-epochs", "save-every-minutes", "keep"};
-
-// What is learned from, and what is tested on.
-struct Task {
-  EvalData train;
-  EvalData test;
-  std::vector<LabelledImages> folds;
-  LabelledImages test_images;
-  int train_classes = 0;
-  std::vector<std::string> class_names;  // and then those that only the test set has
-};
-
-// Collective.
-Features read_features(EvalContext& context, const InferenceNetwork& encoder,
-                       const ViewFormat& format, EvalData& data, const LabelledImages& list) {
-  const World& world = context.world;
-  FeatureReader reader(context, encoder, format, data, list);
-  world.sync_errors([&] {
-    const int64_t room = free_host_bytes(world.size(Scope::kNode));
-    if (reader.host_bytes() <= room) return;
-    throw InputError(fmt::format(
-        "the features of {} need {} of memory per rank, but {} is free; use more nodes, or "
-        "--label-fraction",
-        counted(list.size(), "image"), describe_bytes(reader.host_bytes()), describe_bytes(room)));
-  });
-  Features features = reader.read();
-  if (has_several_classes(world, features)) return features;
-  throw AgreedInputError(fmt::format(
-      "{}: the labelled images that could be read are of one class or none, which gives no "
-      "accuracy; replace the unreadable ones",
-      data.dataset.description()));
-}
-
-// Collective.
-void warn_of_training_images(const World& world, Console& console, const Task& task) {
-  std::vector<int64_t> learned;
-  for (const LabelledImages& fold : task.folds)
-    learned.insert(learned.end(), fold.images.begin(), fold.images.end());
-  learned = distinct(std::move(learned));
-  warn_of_overlap(world, console, {{task.train.dataset, learned}, "--train-data"},
-                  {{task.test.dataset, task.test_images.images}, "--test-data"});
-}
 
 class EvalCommand final : public Command {
  public:
@@ -76,24 +25,37 @@ class EvalCommand final : public Command {
     options.group("Files");
     encoder_.declare_from(options);
     options
-        .path("train-data", train_data_, "PATH[:PART]",
+        .path("train-data", task_.train_data, "PATH[:PART]",
               "Labelled images that the classifier is trained on")
         .required();
     options
-        .path("test-data", test_data_, "PATH[:PART]",
+        .path("test-data", task_.test_data, "PATH[:PART]",
               "Labelled images that accuracy is measured on")
         .required();
+    options.path("out", how_.out, "F.safetensors",
+                 "Save the linear probe or the fine-tuned classifier to this file, with its "
+                 "encoder, class names and preprocessing, for trainer predict");
     options.group("Protocol");
-    options.choice("method", method_, kMethodNames,
+    options.choice("method", how_.method, kMethodNames,
                    "How to classify the test images: by nearest neighbours, a linear probe on "
                    "frozen features, or fine-tuning");
     options.number(
-        "label-fraction", label_fraction_, above(0, 1),
+        "label-fraction", task_.label_fraction, above(0, 1),
         "Train the classifier on this fraction of each class, but on at least one image per class");
-    options.path("folds", folds_, "FILE",
+    options.number("repeats", task_.repeats, at_least(1, 1000),
+                   "Evaluate this many times, with the seeds from --seed on, and report the mean "
+                   "and standard deviation over the draws of --label-fraction");
+    options.flag("baseline", baseline_,
+                 "Also evaluate the same network with random weights, to show the gain from "
+                 "pre-training");
+    options
+        .text("positive-class", task_.positive_class, "NAME",
+              "The class that ROC AUC and F1 are reported for, against all others")
+        .by_default("the second of two classes; with more, the mean over the classes");
+    options.path("folds", task_.folds, "FILE",
                  "Evaluate once per fold and report the mean. Each line of FILE lists a fold's "
                  "training image indices, as in STL-10's fold_indices.txt");
-    options.number("seed", seed_, at_least(0),
+    options.number("seed", task_.seed, at_least(0),
                    "Random seed for the label subset and every other random choice");
     options.flag("json", json_, "Print the results as one JSON object instead of a table");
     declare_methods(options);
@@ -117,35 +79,34 @@ class EvalCommand final : public Command {
     }
     world.sync_errors([&] { check_options(options, world.is_root()); });
     TrainedModel model = encoder_.load(world, console, options);
-    const Dataset train = open(world, console, train_data_, train_labels_, model.data);
+    const Dataset train = open(world, console, task_.train_data, train_labels_, model.data);
     check_channels(train, "--train-data", model.architecture.channels);
-    const Dataset test = open(world, console, test_data_, test_labels_, trained_on(train));
+    const Dataset test = open(world, console, task_.test_data, test_labels_, trained_on(train));
     check_channels(test, "--test-data", model.architecture.channels);
     world.sync_errors([&] {
       if (!world.is_root()) return;
       if (is_resumable()) {
-        check_run_not_read(tuning_.run_folder, train, train_data_, console, "--run-dir");
-        check_run_not_read(tuning_.run_folder, test, test_data_, console, "--run-dir");
+        check_run_not_read(how_.tuning.run_folder, train, task_.train_data, console, "--run-dir");
+        check_run_not_read(how_.tuning.run_folder, test, task_.test_data, console, "--run-dir");
       }
-      if (out_.empty()) return;
-      check_not_read(out_, train, train_data_, console);
-      check_not_read(out_, test, test_data_, console);
-      make_output_folder(out_);
+      if (how_.out.empty()) return;
+      check_not_read(how_.out, train, task_.train_data, console);
+      check_not_read(how_.out, test, task_.test_data, console);
+      make_output_folder(how_.out);
     });
-    Task task{{console, train}, {console, test}};
-    world.sync_errors([&] { choose_images(task, console); });
-    warn_of_training_images(world, console, task);
-    Device device = open_device(world, console, hardware_,
-                                {.graphs = method_ == Method::kFineTune && !tuning_.tuning.eager});
+    EvalTask task(world, console, train, test, task_);
+    Device device =
+        open_device(world, console, hardware_,
+                    {.graphs = how_.method == Method::kFineTune && !how_.tuning.tuning.eager});
     announce_data(console, "Training data", train);
     announce_data(console, "Test data", test);
     settle_views(world, console, train, model);
 
     EvalContext context(world, console, device, hardware_);
-    Report report{name_of(method_, kMethodNames), task.class_names};
+    Report report{name_of(how_.method, kMethodNames), task.class_names, task.positive_class};
     try {
-      report.folds = method_ == Method::kFineTune ? tune(context, model, task)
-                                                  : use_frozen(context, model, task);
+      report.trials = evaluate(context, model, task, how_);
+      if (baseline_) report.baseline = evaluate_untrained(context, model, task, how_);
     } catch (const FineTuningStopped& stopped) {
       console.say("To go on, run the same command.");
       return leave_job_note(stopped.outcome);
@@ -159,50 +120,48 @@ class EvalCommand final : public Command {
   }
 
  private:
-  bool is_resumable() const { return !tuning_.run_folder.empty(); }
+  bool is_resumable() const { return !how_.tuning.run_folder.empty(); }
 
   void declare_methods(OptionSet& options) {
     options.group(std::string(name_of(Method::kKnn, kMethodGroups)));
-    options.number("knn-k", knn_.neighbours, at_least(1, 2048),
+    options.number("knn-k", how_.knn.neighbours, at_least(1, 2048),
                    "Number of nearest neighbours that vote on each test image's class");
-    options.number("knn-temperature", knn_.temperature, at_least(1e-3, 1e4),
+    options.number("knn-temperature", how_.knn.temperature, at_least(1e-3, 1e4),
                    "Temperature of the vote: each neighbour has the weight exp(cosine similarity / "
                    "temperature)");
     options.group(std::string(name_of(Method::kLinear, kMethodGroups)));
     options
-        .number("l2", l2_, above(0, 1e6),
+        .number("l2", how_.l2, above(0, 1e6),
                 "L2 regularisation strength. The penalty is this value / 2 times the squared norm "
                 "of the weights")
         .by_default("tuned on held-out training images");
     options.group(std::string(name_of(Method::kFineTune, kMethodGroups)));
-    options.number("epochs", tuning_.epochs, at_least(1, 1e6),
+    options.number("epochs", how_.tuning.epochs, at_least(1, 1e6),
                    "Number of fine-tuning epochs (passes over the labelled images)");
-    options.number("batch-size", tuning_.batch_size, at_least(2, 1 << 20),
+    options.number("batch-size", how_.tuning.batch_size, at_least(2, 1 << 20),
                    "Global batch size for fine-tuning: images per step, summed over all ranks");
-    options.number("lr", tuning_.lr, at_least(0),
+    options.number("lr", how_.tuning.lr, at_least(0),
                    "Peak learning rate of the AdamW optimizer used for fine-tuning");
     options.number(
-        "weight-decay", tuning_.weight_decay, at_least(0),
+        "weight-decay", how_.tuning.weight_decay, at_least(0),
         "Weight decay coefficient. It is not applied to biases or batch norm parameters");
-    options.number("crop-min-scale", tuning_.crop_min_scale, above(0, 1),
+    options.number("crop-min-scale", how_.tuning.crop_min_scale, above(0, 1),
                    "Smallest fraction of the image area that a random resized crop may cover");
-    options.number("flip-prob", tuning_.flip_probability, kProbability,
+    options.number("flip-prob", how_.tuning.flip_probability, kProbability,
                    "Probability of a random horizontal flip");
-    options.choice("rotate", tuning_.rotate, kRotateNames,
+    options.choice("rotate", how_.tuning.rotate, kRotateNames,
                    "Random rotation of each view: by quarter turns, or by any angle, which leaves "
                    "the corners empty");
-    options.path("out", out_, "F.safetensors",
-                 "Save the fine-tuned encoder to this file, with its classifier as the head");
     options.flag(
-        "eager", tuning_.tuning.eager,
+        "eager", how_.tuning.tuning.eager,
         "Launch each kernel individually instead of replaying a CUDA graph. Results do not change");
     options
-        .path("run-dir", tuning_.run_folder, "DIR",
+        .path("run-dir", how_.tuning.run_folder, "DIR",
               "Run folder for a log and checkpoints. With it, a signal saves and stops the job, "
               "and the same command resumes it")
         .by_default("none");
-    tuning_.run.declare_max_time(options);
-    tuning_.run.declare_reports(options);
+    how_.tuning.run.declare_max_time(options);
+    how_.tuning.run.declare_reports(options);
   }
 
   void check_options(const OptionSet& options, bool is_root) const {
@@ -210,21 +169,33 @@ class EvalCommand final : public Command {
       const auto group = std::find(kMethodGroups.begin(), kMethodGroups.end(), option.group);
       if (!options.given(option.name) || group == kMethodGroups.end()) continue;
       const auto method = static_cast<Method>(group - kMethodGroups.begin());
-      if (method == method_) continue;
+      if (method == how_.method) continue;
       throw InputError(fmt::format("--{} is an option of --method {}, not of {}", option.name,
-                                   name_of(method, kMethodNames), name_of(method_, kMethodNames)));
+                                   name_of(method, kMethodNames),
+                                   name_of(how_.method, kMethodNames)));
     }
     for (const std::string_view name : kOptionsOfRunFolder) {
       if (options.given(name) && !is_resumable())
         throw InputError(fmt::format("--{} needs --run-dir", name));
     }
-    if (is_root && is_resumable() && !folds_.empty() &&
-        !RunFolder(tuning_.run_folder).checkpoints().empty()) {
-      throw InputError(tuning_.run_folder + " holds a run without --folds; choose a new --run-dir");
+    if (task_.repeats > 1 && task_.label_fraction == 1 && how_.method != Method::kFineTune) {
+      throw InputError(
+          "--repeats needs --label-fraction: with all labels, every repeat would train on the same "
+          "images");
     }
-    if (out_.empty()) return;
-    if (!folds_.empty()) throw InputError("--folds makes several models, so leave out --out");
-    if (is_root) check_output_path(out_, {".safetensors"}, input_paths(options));
+    std::string several;  // the option that makes several classifiers
+    if (task_.repeats > 1) several = "--repeats";
+    if (!task_.folds.empty()) several = "--folds";
+    const std::string& run = how_.tuning.run_folder;
+    if (is_root && is_resumable() && !several.empty() && !RunFolder(run).checkpoints().empty()) {
+      throw InputError(
+          fmt::format("{} holds a run without {}; choose a new --run-dir", run, several));
+    }
+    if (how_.out.empty()) return;
+    if (how_.method == Method::kKnn)
+      throw InputError("--out is an option of --method linear and --method finetune, not of knn");
+    if (!several.empty()) throw InputError(several + " makes several models, so leave out --out");
+    if (is_root) check_output_path(how_.out, {".safetensors"}, input_paths(options));
   }
 
   Dataset open(const World& world, Console& console, const std::string& spec,
@@ -234,155 +205,16 @@ class EvalCommand final : public Command {
     return reading.open(world, console, spec, std::move(training));
   }
 
-  void choose_images(Task& task, Console& console) const {
-    const Labels& train = task.train.dataset.labels();
-    const auto require_labels = [](const Labels& labels, std::string_view side,
-                                   const std::string& spec) {
-      const LabelledImages labelled = labelled_images(labels.values);
-      if (labelled.has_one_class()) {
-        throw InputError(fmt::format(
-            "--{0}-data {1} has one class, '{2}', which gives no accuracy; pick a part that has "
-            "several, or name the labels with --{0}-labels",
-            side, spec, labels.class_names[labelled.labels[0]]));
-      }
-      if (labelled.size() > 0) return;
-      throw InputError(
-          fmt::format("--{0}-data {1} has no labels; pick a part that has, or name them with "
-                      "--{0}-labels or, in a table of images, with --label-column",
-                      side, spec));
-    };
-    require_labels(train, "train", train_data_);
-    require_labels(task.test.dataset.labels(), "test", test_data_);
-    const std::optional<MatchedClasses> test = match_classes(train, task.test.dataset.labels());
-    if (!test) {
-      throw InputError(fmt::format(
-          "--train-data and --test-data have no class in common: the first of each are '{}' and "
-          "'{}'. trainer inspect lists them",
-          train.class_names.front(), task.test.dataset.labels().class_names.front()));
-    }
-    if (!test->doubt.empty())
-      console.warn("of the classes of --train-data and --test-data, " + test->doubt);
-    task.class_names = test->labels.class_names;
-    task.train_classes = static_cast<int>(train.class_names.size());
-    task.test_images = labelled_images(test->labels.values);
-    warn_about_test_images(task, console);
-
-    task.folds = folds_.empty() ? std::vector{labelled_images(train.values)}
-                                : read_folds(folds_, train.values);
-    for (size_t fold = 0; fold < task.folds.size(); ++fold) {
-      if (!task.folds[fold].has_one_class()) continue;
-      throw InputError(fmt::format(
-          "--folds {}: fold {} has one class, '{}', which gives no accuracy; give each fold "
-          "images of several",
-          folds_, fold, task.class_names[task.folds[fold].labels[0]]));
-    }
-    // A fraction keeps an image of every class.
-    if (label_fraction_ == 1) return;
-    for (LabelledImages& fold : task.folds) {
-      fold = fold.at(choose_by_class(fold.labels, seed_, [&](int64_t images) {
-        return std::max<int64_t>(std::llround(label_fraction_ * images), 1);
-      }));
-    }
-  }
-
-  static void warn_about_test_images(const Task& task, Console& console) {
-    if (const int64_t count = task.test.dataset.size() - task.test_images.size(); count > 0)
-      console.warn(fmt::format("leaving out {} without a label", counted(count, "test image")));
-    const std::vector<int32_t>& labels = task.test_images.labels;
-    std::vector<bool> is_known(task.class_names.size());
-    for (const int32_t label : task.train.dataset.labels().values) {
-      if (label != kNoLabel) is_known[label] = true;
-    }
-    const auto is_unknown = [&](int32_t label) { return !is_known[label]; };
-    const auto first = std::find_if(labels.begin(), labels.end(), is_unknown);
-    if (first == labels.end()) return;
-    console.warn(fmt::format("--train-data lacks the class of {}, such as '{}'; all count as wrong",
-                             counted(std::count_if(first, labels.end(), is_unknown), "test image"),
-                             task.class_names[*first]));
-  }
-
-  std::vector<FoldResult> use_frozen(EvalContext& context, const TrainedModel& model,
-                                     Task& task) const {
-    const InferenceNetwork encoder =
-        load_encoder(context, model, std::max(task.train.dataset.size(), task.test.dataset.size()));
-    const auto classes = static_cast<int>(task.class_names.size());
-    Features test = read_features(context, encoder, model.format, task.test, task.test_images);
-    if (method_ == Method::kKnn) normalise_rows(test);
-    std::vector<FoldResult> results;
-    for (const LabelledImages& fold : task.folds) {
-      Features train = read_features(context, encoder, model.format, task.train, fold);
-      if (method_ == Method::kKnn) {
-        normalise_rows(train);
-        results.push_back({fold.size(),
-                           knn_accuracy(context, train, test, classes, knn_),
-                           {{"k", std::min<int64_t>(knn_.neighbours, fold.size())},
-                            {"temperature", knn_.temperature}}});
-        continue;
-      }
-      const Probe probe =
-          fit_probe(context, std::move(train), fold.labels, task.train_classes, l2_, seed_);
-      if (!probe.converged)
-        context.console.warn(
-            "the probe stopped before it had converged; a larger --l2 converges sooner");
-      results.push_back({fold.size(),
-                         probe.classifier.test(context, test, classes),
-                         {{"l2", probe.l2}, {"train_loss", probe.train_loss}}});
-    }
-    return results;
-  }
-
-  std::vector<FoldResult> tune(EvalContext& context, const TrainedModel& model, Task& task) const {
-    FineTuningOptions tuning = tuning_;
-    tuning.seed = seed_;
-    if (is_resumable()) {
-      catch_stop_signals();
-      context.check_stop = [&world = context.world] {
-        if (world.all_reduce_max(stop_signal()) != 0) throw FineTuningStopped(Outcome::kSignalled);
-      };
-    }
-    std::vector<FoldResult> results;
-    for (const LabelledImages& fold : task.folds) {
-      if (is_resumable() && !folds_.empty())
-        tuning.run_folder = fmt::format("{}/fold-{}", tuning_.run_folder, results.size());
-      if (is_resumable() && context.world.is_root()) leave_run_folder_note(tuning.run_folder);
-      TrainedModel tuned =
-          fine_tune(context, model, task.train, fold.images, task.train_classes, tuning);
-      tuned.data = trained_on(task.train.dataset);
-      take_recorded_class_names(tuned);
-      context.world.sync_errors([&] {
-        if (out_.empty() || !context.world.is_root()) return;
-        export_model(out_, tuned, true);
-        context.console.say("Wrote " + out_);
-      });
-      const InferenceNetwork encoder = load_encoder(context, tuned, task.test_images.size());
-      const Features test =
-          read_features(context, encoder, model.format, task.test, task.test_images);
-      results.push_back({fold.size(),
-                         classifier_of(tuned).test(context, test, task.class_names.size()),
-                         {{"epochs", tuning_.epochs}, {"lr", tuning_.lr}}});
-    }
-    return results;
-  }
-
   EncoderOptions encoder_;
-  std::string train_data_;
-  std::string test_data_;
+  TaskOptions task_;
   std::string train_labels_;
   std::string test_labels_;
   DataOptions reading_;
   DeviceOptions hardware_;
   double stall_seconds_ = 1800;
-
-  Method method_ = Method::kKnn;
-  double label_fraction_ = 1;
-  std::string folds_;
-  int64_t seed_ = 0;
+  MethodOptions how_;
+  bool baseline_ = false;
   bool json_ = false;
-
-  KnnOptions knn_;
-  double l2_ = 0;
-  FineTuningOptions tuning_;
-  std::string out_;
 };
 
 }  // namespace
@@ -392,7 +224,9 @@ CommandEntry eval_command() {
       "eval", "Measure an encoder's classification accuracy by k-NN, linear probe or fine-tuning",
       "  trainer eval --from runs/cifar --train-data cifar:train --test-data cifar:test\n"
       "  trainer eval --from runs/stl10 --train-data stl10_binary:train \\\n"
-      "    --test-data stl10_binary:test --method linear --folds stl10_binary/fold_indices.txt\n",
+      "    --test-data stl10_binary:test --method linear --folds stl10_binary/fold_indices.txt\n"
+      "  trainer eval --from runs/scans --train-data scans:train --test-data scans:test \\\n"
+      "    --method linear --baseline --out classifier.safetensors\n",
       make_command<EvalCommand>};
 }
 
