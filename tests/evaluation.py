@@ -1,9 +1,14 @@
 """Labelled images, and NumPy versions of what `eval` computes."""
 
+import csv
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
+from driver import Trainer
+from PIL import Image
 
 
 def stripes(count, classes=4, side=12, seed=0, noise=60):
@@ -57,3 +62,32 @@ def knn_votes(references, labels, queries, k=200, temperature=0.1):
 def is_among_best(votes, labels, places=1):
     own = votes[np.arange(len(labels)), labels]
     return (own > 0) & ((votes > own[:, None]).sum(1) < places)
+
+
+def predicted(trainer, classifier, data, *options, **launch):
+    """The table's cells as they are written, and its probabilities."""
+    trainer("predict", "--from", classifier, "--data", data, "--out", "p.csv", *options, **launch)
+    with open("p.csv", newline="", errors="surrogateescape") as file:
+        header, *rows = csv.reader(file)
+    assert header[:2] == ["name", "label"] and all(len(row) == len(header) for row in rows)
+    return SimpleNamespace(
+        classes=header[2:],
+        names=[row[0] for row in rows],
+        labels=[row[1] for row in rows],
+        scores=np.array([[float(cell or "nan") for cell in row[2:]] for row in rows]),
+    )
+
+
+def make_folder(folder, images, names):
+    for number, (image, name) in enumerate(zip(images, names, strict=True)):
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path(folder, name, f"{number:03}.png"))
+    return folder
+
+
+def small_run(folder):
+    """A barely trained model of 8 px images."""
+    data = save(folder / "unlabelled.h5", stripes(60, side=8)[0])
+    options = ["--width", 8, "--batch-size", 20, "--max-steps", 6, "--mean", 0.5, "--std", 0.25]
+    Trainer()("--data", data, *options, "--out", folder / "run")
+    return folder / "run"

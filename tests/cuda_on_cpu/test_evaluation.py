@@ -3,7 +3,7 @@
 import pytest
 from driver import assert_close, relative_error, rows, tensors
 from emulator import machine
-from evaluation import embedded, evaluated, save, stripes
+from evaluation import embedded, evaluated, predicted, save, stripes
 
 FP32 = ["--precision", "fp32"]
 
@@ -44,3 +44,19 @@ def test_embed_and_eval_agree_with_the_cpu(trainer, gpu, options):
     }
     assert relative_error(moved["fp32"], moved["cpu"]) < 0.01
     assert relative_error(moved["bf16"], moved["cpu"]) < 0.3
+
+
+def test_knn_the_probe_and_predict_run_on_the_gpu_and_agree_with_the_cpu(trainer, gpu, options):
+    trainer(*options, "--max-steps", 2, "--out", "run")
+    save("test.h5", *stripes(6, classes=3, seed=1))
+    task = ["run", "images.h5", "test.h5"]
+    assert evaluated(gpu, *task, *FP32, ranks=2, env=machine()) == evaluated(trainer, *task)
+
+    task += ["--method", "linear", "--l2", 1, "--out"]
+    wanted = evaluated(trainer, *task, "cpu.safetensors")
+    got = evaluated(gpu, *task, "gpu.safetensors", *FP32, env=machine())
+    assert got["confusion"] == wanted["confusion"]
+    assert got["train_loss"] == pytest.approx(wanted["train_loss"], abs=1e-3)
+    scores = predicted(gpu, "gpu.safetensors", "test.h5", *FP32, ranks=2, env=machine()).scores
+    assert relative_error(scores, predicted(trainer, "gpu.safetensors", "test.h5").scores) < 1e-4
+    assert relative_error(scores, predicted(trainer, "cpu.safetensors", "test.h5").scores) < 2e-3

@@ -1,18 +1,20 @@
 """`trainer eval` and `trainer embed`."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
-from driver import Trainer, checkpoints, only_error
-from evaluation import embedded, evaluated, is_among_best, knn_votes, save, stripes
+from driver import MPI_ENVIRONMENT, Trainer, checkpoints, only_error
+from evaluation import embedded, evaluated, is_among_best, knn_votes, make_folder, save, stripes
 from jobs import files_in
-from PIL import Image
 
 CLASSES = 8
 TUNING = ["--method", "finetune", "--batch-size", 20]
@@ -125,11 +127,75 @@ def test_folds_are_averaged(trainer, task):
     assert result["top1_std"] == pytest.approx(np.std(wanted, ddof=1), abs=0.003)
 
 
-def make_folder(folder, images, names):
-    for number, (image, name) in enumerate(zip(images, names, strict=True)):
-        Path(folder, name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(Path(folder, name, f"{number:03}.png"))
-    return folder
+@pytest.mark.parametrize("method", ["knn", "linear", "finetune"])
+def test_repeats_are_the_runs_of_successive_seeds(trainer, task, method):
+    data = [task.run, few(task, count=160), save("t.h5", *stripes(80, CLASSES, side=8, seed=1))]
+    options = ["--method", method, "--label-fraction", 0.25, "--baseline"]
+    options += ["--epochs", 2] if method == "finetune" else []
+    result = evaluated(trainer, *data, *options, "--repeats", 2, "--seed", 5)
+    singles = [evaluated(trainer, *data, *options, "--seed", seed) for seed in (5, 6)]
+    baselines = [single["baseline"] for single in singles]
+    for got, alone in ((result, singles), (result["baseline"], baselines)):
+        assert [repeat["seed"] for repeat in got["repeats"]] == [5, 6]
+        for key in ("top1", "top5", "balanced_accuracy", "auc", "f1"):
+            values = [single[key] for single in alone]
+            assert [repeat[key] for repeat in got["repeats"]] == values
+            assert got[key] == pytest.approx(np.mean(values), abs=1e-12)
+            assert got[key + "_std"] == pytest.approx(np.std(values, ddof=1), abs=1e-12)
+        assert got["auc_std"] > 0
+        assert got["confusion"] == np.mean([single["confusion"] for single in alone], 0).tolist()
+
+
+def test_the_baseline_is_the_network_before_its_first_step(trainer, task):
+    options = ["--width", 8, "--batch-size", 20, "--mean", 0.5, "--std", 0.25, "--seed", 3]
+    trainer("--data", task.train, *options, "--max-steps", 0, "--out", "untrained")
+    data = [few(task, count=200), task.test, "--seed", 3]
+    result = evaluated(trainer, task.run, *data, "--baseline", ranks=2)
+    baseline = result.pop("baseline")
+    assert baseline == evaluated(trainer, "untrained", *data) != result
+    assert result == evaluated(trainer, task.run, *data)
+
+    command = ["eval", "--from", task.run, "--train-data", data[0], "--test-data", *data[1:]]
+    lines = [line.split() for line in trainer(*command, "--baseline").stdout.splitlines()]
+    ours, theirs = 100 * result["auc"], 100 * baseline["auc"]
+    assert ["ROC", "AUC", f"{ours:.2f}%", f"{theirs:.2f}%", f"{ours - theirs:+.2f}"] in lines
+    for label, row in enumerate(result["confusion"]):
+        assert [*map(str, row), str(label)] in lines
+
+
+def test_each_fine_tuning_has_its_own_run_folder(trainer, task):
+    data = [task.run, few(task), few(task, "test.h5", 16), *TUNING, "--epochs", 1]
+    options = ["--repeats", 2, "--baseline", "--run-dir", "tuned"]
+    first = evaluated(trainer, *data, *options)
+    for folder in ("repeat-0", "repeat-1", "baseline/repeat-0", "baseline/repeat-1"):
+        assert checkpoints(Path("tuned", folder))
+    assert evaluated(trainer, *data, *options) == first == evaluated(trainer, *data, *options[:3])
+
+
+def test_a_terminal_is_shown_the_time_left(trainer, task):
+    np.save("large.npy", np.zeros((2000, 8, 8, 3), np.uint8))
+    words = [
+        "embed",
+        "--from",
+        task.run,
+        "--data",
+        "large.npy",
+        "--out",
+        "f.npy",
+        "--device",
+        "cpu",
+    ]
+    reader, terminal = os.openpty()
+    command = [trainer.program, *words, "--image-size", "64", "--batch-size", "4", "--threads", "1"]
+    with subprocess.Popen(command, stdout=terminal, env=os.environ | MPI_ENVIRONMENT) as job:
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):  # the end of a terminal's output
+            while not re.search(rb"Encoding images \d+/2000, \d+\D.* left", shown):
+                shown += os.read(reader, 4096)
+        job.terminate()
+    os.close(reader)
+    assert b" left" in shown
 
 
 def test_classes_go_by_name_and_names_stay_text(trainer, task):
@@ -201,6 +267,11 @@ def test_bad_input_is_refused(trainer, task):
     for text, cause in (("0 1\n2 4", "line 2"), ("1 1", "twice"), ("1,2", "1,2"), ("", "empty")):
         Path("folds.txt").write_text(text)
         assert cause in refusal(data, data, "--folds", "folds.txt")
+    assert "--label-fraction" in refusal(data, data, "--repeats", 2)
+    out = ["--out", "c.safetensors"]
+    assert "--method linear" in refusal(data, data, *out)
+    assert "--repeats" in refusal(data, data, *TUNING, "--repeats", 2, *out)
+    assert "'owl' is not among" in refusal(data, data, "--positive-class", "owl")
     assert "cannot read" in refusal(data, data, "--folds", "absent.txt")
 
 
