@@ -73,11 +73,11 @@ def test_the_file_is_the_same_on_any_ranks(trainer, task):
 def test_the_classifier_keeps_all_its_preprocessing(trainer, task):
     """The new images have another range, which they would be stretched from if it were lost."""
     stored = np.concatenate([task.images, task.images[..., :2]], 3).astype(np.uint16) * 9 + 100
-    stored = np.pad(stored, ((0, 0), (0, 0), (0, 4), (0, 0)), mode="edge")
+    stored = np.pad(stored, ((0, 0), (0, 28), (0, 32), (0, 0)), mode="wrap")
     stored[:5] //= 4
     data = save("wide.h5", stored, task.labels)
     options = ["--channels", "4,0,2", "--pixel-range", "0,2500", "--resize", "squash"]
-    options += ["--image-size", 10, "--mean", "auto", "--std", "auto", "--channel-axis", "last"]
+    options += ["--image-size", 10, "--mean", "auto", "--std", "auto"]
     result = evaluated(trainer, task.run, data, data, *options, *LINEAR, "c.safetensors")
     whole = predicted(trainer, "c.safetensors", data)
     assert (whole.scores.argmax(1) == task.labels).mean() == result["top1"]
