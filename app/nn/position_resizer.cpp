@@ -34,7 +34,32 @@ std::vector<double> row_of_weights(PositionResize how, int from, int to, int ind
   return row;
 }
 
+// From [outer, from, inner] to [outer, to, inner].
+std::vector<float> resized_axis(PositionResize how, std::span<const float> in, int64_t outer,
+                                int from, int to) {
+  const int64_t inner = std::ssize(in) / (outer * from);
+  std::vector<float> out(outer * to * inner);
+  for (int i = 0; i < to; ++i) {
+    const std::vector<double> row = row_of_weights(how, from, to, i);
+    for (int64_t slab = 0; slab < outer; ++slab) {
+      std::vector<double> sums(inner);
+      for (int j = 0; j < from; ++j) {
+        if (row[j] == 0) continue;
+        for (int64_t k = 0; k < inner; ++k) sums[k] += row[j] * in[(slab * from + j) * inner + k];
+      }
+      std::ranges::copy(sums, &out[(slab * to + i) * inner]);
+    }
+  }
+  return out;
+}
+
 }  // namespace
+
+std::vector<float> resized_positions(PositionResize how, std::span<const float> learned, int from,
+                                     int to) {
+  if (from == to) return {learned.begin(), learned.end()};
+  return resized_axis(how, resized_axis(how, learned, 1, from, to), to, from, to);
+}
 
 PositionResizer::PositionResizer(Memory& memory, PositionResize how, int from, int to, int width)
     : from_(from),

@@ -31,4 +31,8 @@ class PositionResizer {
   std::span<float> resized_;
 };
 
+// The same on the host, for a grid of [from, from, width]. One of the right size stays as it is.
+std::vector<float> resized_positions(PositionResize how, std::span<const float> learned, int from,
+                                     int to);
+
 }  // namespace simclr

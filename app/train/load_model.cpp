@@ -17,6 +17,12 @@ TrainedModel load_model(const fs::path& path, Console& console) {
                     "downloaded Hugging Face folder",
                     path.string()));
   }
+  if (path.extension() == ".onnx" && !is_folder(path)) {
+    throw InputError(
+        fmt::format("{} is an ONNX file, which the trainer only writes; give the run or the "
+                    ".safetensors file that it was exported from",
+                    path.string()));
+  }
   std::optional<SavedState> state;
   if (is_folder(path) && RunFolder(path).checkpoints().empty() && is_model_folder(path))
     return import_model(path, console);

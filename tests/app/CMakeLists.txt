@@ -12,3 +12,4 @@ simclr_add_gtest(host_resources_tests LABEL app
 simclr_add_gtest(loader_tests LABEL app SOURCES loader_test.cpp LIBRARIES simclr_loader)
 simclr_add_gtest(jpeg_input_tests LABEL app
   SOURCES jpeg_input_test.cpp LIBRARIES simclr_loader JPEG::JPEG)
+simclr_add_gtest(onnx_size_tests LABEL app SOURCES onnx_size_test.cpp LIBRARIES simclr_onnx)
