@@ -6,7 +6,7 @@ Everything runs on all training features, and on a tenth of them.
 
 PyTorch multiplies and takes the top 200 in fp32, with its BLAS or with oneDNN, and with several
 numbers of queries at a time. scikit-learn standardises and fits with L-BFGS, in fp32 or fp64, with
-our penalty and tolerance. Each peer's fastest settings on the tenth take turns with us.
+our penalty and its default tolerance. Each peer's fastest settings on the tenth take turns with us.
 
 The features are random, with a ResNet's falling spectrum, unless --features names files that
 `trainer embed` wrote. Each file then has classes of its own. Run this on a quiet machine.

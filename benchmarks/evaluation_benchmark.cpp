@@ -48,6 +48,7 @@ void run(const std::vector<std::string>& arguments) {
   const int classes = std::stoi(arguments.at(2));
   const DeviceOptions hardware{
       .device = arguments.at(4) == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu,
+      .precision = Precision::kF32,
       .threads = std::stoi(arguments.at(3))};
   Device device = open_device(world, console, hardware);
   EvalContext context(world, console, device, hardware);

@@ -5,8 +5,6 @@
 namespace simclr {
 namespace {
 
-// A whole cache line, so that rows of a power of two do not fall into the same cache sets.
-constexpr int kExtraColumns = 16;
 constexpr int kIdentitySide = 64;
 constexpr int64_t kMostLogits = 1 << 25;
 
@@ -60,7 +58,7 @@ std::vector<double> inverse_deviations(const EvalContext& context, const Feature
 Features standardised(const EvalContext& context, Features features,
                       const std::vector<double>& mean, const std::vector<double>& scale) {
   const int64_t width = features.width;
-  features.width += kExtraColumns;
+  features.width += kRowPadding;
   context.for_each(std::ssize(features.own), [&](int64_t number) {
     FeatureBlock& block = features.own[number];
     std::vector<float> wider(int64_t{block.rows()} * features.width);
@@ -104,7 +102,7 @@ DesignMatrix::DesignMatrix(EvalContext& context, Features features, int most_out
       state_(memory_.array<UpdateState>(Use::kLoss, 1)),
       labels_(memory_.array<int32_t>(
           Use::kInput, std::max<int64_t>(std::ssize(rows_.own), 1) * rows_.block_rows)),
-      blocks_(context, rows_, staging_) {
+      blocks_(context.device, context.spare_bytes, rows_, staging_) {
   const UpdateState unscaled;
   memory_.backend().upload(std::as_writable_bytes(state_), std::as_bytes(std::span(&unscaled, 1)));
 }

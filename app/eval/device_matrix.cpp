@@ -27,16 +27,16 @@ void multiply_transposed(Backend& backend, const Matrix& a, const Matrix& b, con
   run_product(backend, {a, b, true, 1, c});
 }
 
-DeviceFeatures::DeviceFeatures(const EvalContext& context, const Features& features,
+DeviceFeatures::DeviceFeatures(const Device& device, int64_t spare_bytes, const Features& features,
                                const DeviceBuffer& staging)
-    : features_(features), staging_(staging), memory_(*context.device.backend) {
+    : features_(features), staging_(staging), memory_(*device.backend) {
   for (const FeatureBlock& block : features.own) {
     const std::span values(const_cast<float*>(block.values.data()), block.values.size());
-    if (!context.device.gpu) {
+    if (!device.gpu) {
       resident_.push_back(Matrix::dense(values, features.width));  // products only read operands
       continue;
     }
-    if (memory_.total_bytes() + std::ssize(std::as_bytes(values)) > context.spare_bytes) break;
+    if (memory_.total_bytes() + std::ssize(std::as_bytes(values)) > spare_bytes) break;
     resident_.push_back(DeviceBuffer(memory_, std::ssize(values)).upload(values, features.width));
   }
 }

@@ -5,6 +5,9 @@
 
 namespace simclr {
 
+// A cache line of values after each row keeps rows of a power of two out of the same cache sets.
+inline constexpr int kRowPadding = 16;
+
 // Device memory that holds one dense matrix at a time, of up to `floats` values.
 class DeviceBuffer {
  public:
@@ -31,8 +34,8 @@ class DeviceBuffer {
 void multiply(Backend& backend, const Matrix& a, const Matrix& b, const Matrix& c);
 void multiply_transposed(Backend& backend, const Matrix& a, const Matrix& b, const Matrix& c);
 
-// This rank's blocks of features. A CPU uses them where they are. A GPU keeps as many as fit in the
-// context's spare bytes, and each other one passes through `staging` whenever it is used.
+// This rank's blocks of features. A CPU uses them where they are. A GPU keeps as many as fit in
+// `spare_bytes`, and each other one passes through `staging` whenever it is used.
 class DeviceFeatures {
  public:
   // The values that `staging` must hold.
@@ -40,7 +43,8 @@ class DeviceFeatures {
     return device.gpu ? block_rows * width : kChannelMultiple;
   }
 
-  DeviceFeatures(const EvalContext& context, const Features& features, const DeviceBuffer& staging);
+  DeviceFeatures(const Device& device, int64_t spare_bytes, const Features& features,
+                 const DeviceBuffer& staging);
 
   // Valid until the next call.
   Matrix block(size_t number) const;

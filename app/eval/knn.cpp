@@ -37,7 +37,7 @@ void keep_nearest(std::vector<Neighbour>& neighbours, size_t count) {
   neighbours.resize(count);
 }
 
-// Collective. Rows from `first` to `end`, from the ranks that own them.
+// Collective. Rows from `first` to `end`, from the ranks that own them, each with kRowPadding.
 FeatureBlock share_tile(const World& world, const Features& queries, int64_t first, int64_t end) {
   const int64_t width = queries.width;
   std::vector<FeatureBlock> own;
@@ -49,11 +49,14 @@ FeatureBlock share_tile(const World& world, const Features& queries, int64_t fir
                    {block.values.begin() + from * width, block.values.begin() + to * width},
                    {block.labels.begin() + from, block.labels.begin() + to}});
   }
-  FeatureBlock tile{first, std::vector<float>((end - first) * width),
+  const int64_t stride = width + kRowPadding;
+  FeatureBlock tile{first, std::vector<float>((end - first) * stride),
                     std::vector<int32_t>(end - first)};
   for (const std::vector<FeatureBlock>& of_rank : world.all_gather(std::move(own))) {
     for (const FeatureBlock& piece : of_rank) {
-      std::ranges::copy(piece.values, tile.values.begin() + (piece.first - first) * width);
+      for (int64_t row = 0; row < piece.rows(); ++row)
+        std::copy_n(&piece.values[row * width], width,
+                    &tile.values[(piece.first - first + row) * stride]);
       std::ranges::copy(piece.labels, tile.labels.begin() + (piece.first - first));
     }
   }
@@ -122,15 +125,17 @@ class Nearest {
 }  // namespace
 
 void normalise_rows(const EvalContext& context, Features& features) {
+  const int width = features.width;
   context.for_each(std::ssize(features.own), [&](int64_t number) {
     FeatureBlock& block = features.own[number];
     for (int64_t row = 0; row < block.rows(); ++row) {
-      const std::span values =
-          std::span(block.values).subspan(row * features.width, features.width);
+      float* values = &block.values[row * width];
       double squares = 0;
-      for (const double value : values) squares += value * value;
+#pragma omp simd reduction(+ : squares)
+      for (int i = 0; i < width; ++i) squares += double{values[i]} * values[i];
       const double scale = 1 / std::max<double>(std::sqrt(squares), kSmallestNorm);
-      for (float& value : values) value = static_cast<float>(value * scale);
+#pragma omp simd
+      for (int i = 0; i < width; ++i) values[i] = static_cast<float>(values[i] * scale);
     }
   });
 }
@@ -140,7 +145,7 @@ KnnClassifier::KnnClassifier(EvalContext& context, int width, int64_t block_rows
       tile_rows_(static_cast<int>(std::min<int64_t>(queries, kTileQueries))),
       memory_(*context.device.backend),
       staging_(memory_, DeviceFeatures::staging_floats(context.device, block_rows, width)),
-      tile_(memory_, int64_t{tile_rows_} * width),
+      tile_(memory_, int64_t{tile_rows_} * (width + kRowPadding)),
       similarities_(memory_, int64_t{tile_rows_} * padded_channels(block_rows)) {
   const int64_t floats = int64_t{tile_rows_} * padded_channels(block_rows);
   host_similarities_ =
@@ -159,13 +164,14 @@ Matrix KnnClassifier::similarities(const Matrix& queries, const Matrix& referenc
 Accuracy KnnClassifier::test(const Features& references, const Features& queries, int classes,
                              const KnnOptions& options) const {
   const World& world = context_.world;
-  const DeviceFeatures on_device(context_, references, staging_);
+  const DeviceFeatures on_device(context_.device, context_.spare_bytes, references, staging_);
   std::vector<Ballot> ballots;
   for (int64_t first = 0; first < queries.count; first += tile_rows_) {
     context_.advance("Finding neighbours", first, queries.count);
     const FeatureBlock tile =
         share_tile(world, queries, first, std::min(first + tile_rows_, queries.count));
-    const Matrix tile_matrix = tile_.upload(tile.values, queries.width);
+    const Matrix tile_matrix =
+        tile_.upload(tile.values, queries.width + kRowPadding).column_range(0, queries.width);
     std::vector nearest(tile.rows(), Nearest(options.neighbours));
     for (size_t number = 0; number < references.own.size(); ++number) {
       const Matrix products = similarities(tile_matrix, on_device.block(number));

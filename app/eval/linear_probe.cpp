@@ -17,7 +17,9 @@ constexpr int kStrengths = 17;
 constexpr double kWithoutHeldOut = 0.01;
 
 constexpr int kMostIterations = 1000;
-constexpr double kGradientTolerance = 1e-4;  // of its largest element, as in scikit-learn
+// Of its largest element. It is half of scikit-learn's, because a preconditioned search reaches a
+// given gradient slightly further from the minimum.
+constexpr double kGradientTolerance = 5e-5;
 
 // All ranks run the same minimisation, on sums that they share.
 class Regression {

@@ -1,5 +1,6 @@
 // The fp32 matrix product. A task makes one block of c in its own memory, since gemm() writes whole
-// vectors, and packs each piece of b just before it multiplies by it.
+// vectors, and packs each piece of b just before it multiplies by it. The next piece is
+// prefetched meanwhile.
 #include "kernels/cpu/panels.h"
 
 namespace simclr::cpu {
@@ -30,15 +31,23 @@ void pack_ragged_rows(const Matrix& b, const Panels& panels) {
 void multiply_block(const MatrixProduct& op, float* scratch) {
   float* block = scratch + Panels::floats(kMostK, kColumns);
   const Blocks pieces(op.a.columns, kMostK, kWidestVector);
+  const auto piece_of_b = [&](int64_t piece) {
+    const int first = pieces.first(piece);
+    const int length = pieces.length(piece);
+    return op.transposes_b ? op.b.column_range(first, length) : op.b.row_range(first, length);
+  };
   for (int64_t piece = 0; piece < pieces.count; ++piece) {
     const int first = pieces.first(piece);
     const int length = pieces.length(piece);
     const Panels panels{scratch, length};
     if (op.transposes_b) {
-      pack_columns(rows_of(op.b.column_range(first, length)), panels);
+      pack_columns(rows_of(piece_of_b(piece)), panels);
     } else {
-      pack_ragged_rows(op.b.row_range(first, length), panels);
+      pack_ragged_rows(piece_of_b(piece), panels);
     }
+    Lookahead next;
+    if (piece + 1 < pieces.count) rows_of(piece_of_b(piece + 1)).add_to(next);
+    next.pace(lookahead_steps(op.c.rows, op.c.columns, length));
     gemm({.m = op.c.rows,
           .n = op.c.columns,
           .k = length,
@@ -49,7 +58,8 @@ void multiply_block(const MatrixProduct& op, float* scratch) {
           .b_stride_panel = panels.panel_stride(),
           .c = block,
           .c_stride_m = kBlockStride,
-          .accumulate = piece > 0});
+          .accumulate = piece > 0,
+          .lookahead = &next});
   }
   const float scale = op.scale;
   for (int i = 0; i < op.c.rows; ++i, block += kBlockStride) {
