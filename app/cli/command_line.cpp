@@ -50,7 +50,9 @@ void take_unmatched(OptionSet& options, const std::string& word) {
                                  suggestion.empty() ? "; --help lists the options" : suggestion));
   }
   for (const Option& option : options.all()) {
-    if (!option.is_positional || option.source == Source::kCommandLine) continue;
+    const bool is_full =
+        option.source == Source::kCommandLine && !option.placeholder.ends_with("...");
+    if (!option.is_positional || is_full) continue;
     return options.set(option.name, word, Source::kCommandLine, option.placeholder);
   }
   throw InputError(fmt::format("unexpected argument '{}'; --help lists the options", word));

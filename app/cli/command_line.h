@@ -7,7 +7,8 @@
 
 namespace simclr {
 
-// Applies the arguments, on top of the file that a --config among them names. Throws InputError.
+// Applies the arguments, on top of the file that a --config among them names. A positional
+// option whose placeholder ends in "..." is set once for each of its words. Throws InputError.
 void parse_command_line(OptionSet& options, std::span<const std::string> arguments);
 
 // The options by group, with their defaults.
