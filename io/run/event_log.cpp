@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
@@ -53,8 +54,10 @@ std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// The length of the file up to its first record that is damaged or after this step.
-int64_t length_through(const File& file, int64_t last_step) {
+// The length of the file up to its first record that is damaged or after this step. `visit`
+// gets each event before that.
+int64_t length_through(const File& file, int64_t last_step,
+                       const std::function<void(const std::string&)>& visit = {}) {
   int64_t position = 0;
   const auto read = [&](auto values) {
     const std::span bytes = std::as_writable_bytes(values);
@@ -73,9 +76,17 @@ int64_t length_through(const File& file, int64_t last_step) {
     protozero::pbf_reader reader(event);
     if (reader.next(kStep, protozero::pbf_wire_type::varint) && reader.get_int64() > last_step)
       break;
+    if (visit) visit(event);
     length = position;
   }
   return length;
+}
+
+// Empty if the message has no such field.
+protozero::data_view field_of(protozero::data_view message, int number) {
+  protozero::pbf_reader reader(message);
+  return reader.next(number, protozero::pbf_wire_type::length_delimited) ? reader.get_view()
+                                                                         : protozero::data_view("");
 }
 
 // TensorBoard reads files in the order of their names. Earlier files stay even when they are
@@ -126,6 +137,26 @@ std::vector<fs::path> event_files(const fs::path& folder) {
     if (is_ours && is_file(folder / name)) files.push_back(folder / name);
   }
   return files;
+}
+
+std::string read_first_image(const fs::path& folder, std::string_view tag) {
+  std::vector<fs::path> files = event_files(folder);
+  std::sort(files.rbegin(), files.rend());
+  std::string found;
+  const auto look_at = [&](const std::string& event) {
+    const protozero::data_view value = field_of(field_of(event, kSummary), kSummaryValue);
+    if (field_of(value, kTag).to_string() == tag)
+      found = field_of(field_of(value, kImage), kEncodedImage).to_string();
+  };
+  for (const fs::path& path : files) {
+    try {
+      length_through(File(path), 0, look_at);
+    } catch (const protozero::exception&) {
+      // A record that is not an event ends the file, as a wrong checksum does.
+    }
+    if (!found.empty()) break;
+  }
+  return found;
 }
 
 EventLog::EventLog(const fs::path& folder, int64_t last_step)

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "io/run/metrics_log.h"
@@ -11,6 +12,9 @@ namespace simclr {
 
 // Those with the names that an EventLog gives. It leaves all others alone.
 std::vector<std::filesystem::path> event_files(const std::filesystem::path& folder);
+
+// The PNG of step 0 with this tag, from the newest file that has it whole. Empty if none has.
+std::string read_first_image(const std::filesystem::path& folder, std::string_view tag);
 
 // Each event can be read once its call returns. Failures to write throw as AppendFile's do.
 class EventLog {

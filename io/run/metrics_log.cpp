@@ -1,6 +1,8 @@
 #include "io/run/metrics_log.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "io/util/bytes.h"
 #include "io/util/file_system.h"
@@ -42,7 +44,37 @@ int64_t length_through(const std::filesystem::path& path, int64_t last_step) {
   return length;
 }
 
+std::optional<MetricsRow> parse_row(const std::string& line) {
+  constexpr uint64_t kMostSteps = uint64_t{1} << 53;
+  const auto object = nlohmann::ordered_json::parse(line, nullptr, false);
+  if (!object.is_object() || !object.contains("step") || !object.contains("epoch")) return {};
+  MetricsRow row;
+  for (const auto& [name, value] : object.items()) {
+    if (name == "step" || name == "epoch") {
+      if (!value.is_number_unsigned() || value.get<uint64_t>() > kMostSteps) return {};
+      value.get_to(name == "step" ? row.step : row.epoch);
+    } else if (value.is_number() || value.is_null()) {
+      row.values.emplace_back(name, value.is_null() ? NAN : value.get<double>());
+    }
+  }
+  return row;
+}
+
 }  // namespace
+
+int64_t visit_metrics(const std::filesystem::path& path,
+                      const std::function<void(const MetricsRow&)>& visit) {
+  int64_t others = 0;
+  visit_lines(path, [&](const std::string& line, int64_t /*end*/) {
+    if (const std::optional<MetricsRow> row = parse_row(line)) {
+      visit(*row);
+    } else {
+      ++others;
+    }
+    return true;
+  });
+  return others;
+}
 
 std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key) {
   std::vector<MetricsRow> rows;

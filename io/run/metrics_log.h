@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,11 @@ struct MetricsRow {
 
 // The whole rows that have this key. A value that was not finite is left out.
 std::vector<MetricsRow> read_metrics(const std::filesystem::path& path, const std::string& key);
+
+// Calls `visit` for each whole row, with its values in the file's order and NaN for null. Returns
+// how many whole lines are not such rows. A last line that is unfinished is not one of them.
+int64_t visit_metrics(const std::filesystem::path& path,
+                      const std::function<void(const MetricsRow&)>& visit);
 
 // Whether every whole line is a row such as MetricsLog writes.
 bool has_only_metrics(const std::filesystem::path& path);
