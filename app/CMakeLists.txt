@@ -7,6 +7,7 @@ add_subdirectory(onnx)
 add_subdirectory(objectives)
 add_subdirectory(eval)
 add_subdirectory(train)
+add_subdirectory(compare)
 add_subdirectory(cli/commands)
 
 # All of the program but main() and the choice of GPU support, so that tests can link it too.

@@ -22,8 +22,8 @@ namespace {
 
 std::vector<CommandEntry> all_commands() {
   return {train_command(),   preview_command(), tune_command(),   eval_command(),
-          embed_command(),   predict_command(), export_command(), pack_command(),
-          inspect_command(), doctor_command()};
+          predict_command(), embed_command(),   export_command(), compare_command(),
+          pack_command(),    inspect_command(), doctor_command()};
 }
 
 // Takes the command's name off the arguments. Throws InputError.

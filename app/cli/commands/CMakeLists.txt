@@ -1,5 +1,5 @@
 # One file per subcommand.
-simclr_add_layer(simclr_commands USES simclr_onnx simclr_train)
+simclr_add_layer(simclr_commands USES simclr_compare simclr_onnx)
 
 # What --version prints.
 add_custom_target(simclr_commit BYPRODUCTS commit.h

@@ -41,6 +41,7 @@ CommandEntry export_command();
 CommandEntry embed_command();
 CommandEntry eval_command();
 CommandEntry predict_command();
+CommandEntry compare_command();
 CommandEntry pack_command();
 CommandEntry inspect_command();
 CommandEntry doctor_command();
