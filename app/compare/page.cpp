@@ -123,8 +123,8 @@ std::string results_section(Runs runs) {
     return run.options.text("objective") == runs[0].options.text("objective");
   });
   std::string content = fmt::format(
-      "<p>Top-1 is the objective's own accuracy on a batch: at finding a view's positive, or in "
-      "fine-tuning its class.{}</p>\n",
+      "<p>Top-1 is how often a view of a batch is nearest to its positive or, in fine-tuning, is "
+      "given its class.{}</p>\n",
       has_one_objective ? "" : " Neither it nor the loss can be compared between objectives.");
   content += table_html(result_table(runs), runs) + note_list(notes);
   if (const Table others = other_metric_table(runs); !others.empty())
@@ -206,7 +206,7 @@ std::string curves_section(Runs runs) {
 // Two grids fit side by side, unless they are wide. A small one is magnified by a whole number.
 int shown_width(const Picture& grid) {
   constexpr int kMostMagnification = 4;
-  const int room = 4 * grid.width > 5 * grid.height ? 1240 : 600;
+  const int room = 2 * grid.width > 3 * grid.height ? 1240 : 600;
   return grid.width > room ? room : std::min(room / grid.width, kMostMagnification) * grid.width;
 }
 

@@ -85,6 +85,13 @@ std::string state_of(const RecordedRun& run) {
   return run.total_steps() > 0 || run.log.epoch < run.epochs() ? "unfinished" : "";
 }
 
+// Without the checksums of labels and starting weights that may follow it.
+std::string fingerprint_of(const RecordedRun& run) {
+  if (!run.checkpoint) return "";
+  const std::string& whole = run.checkpoint->data_fingerprint;
+  return whole.substr(0, whole.find_first_of(", "));
+}
+
 int64_t epoch_of(const RecordedRun& run) {
   const int64_t length = run.steps_per_epoch;
   return length > 0 ? (run.step + length - 1) / length : run.log.epoch;
@@ -138,14 +145,9 @@ Table result_table(std::span<const RecordedRun> runs) {
           [](const RecordedRun& run) { return run.options.text("objective"); });
   // The same --data may have held other images.
   std::set<std::string> fingerprints;
-  for (const RecordedRun& run : runs) {
-    if (run.checkpoint) fingerprints.insert(run.checkpoint->data_fingerprint);
-  }
-  if (fingerprints.size() > 1) {
-    add_row(table, runs, "Data fingerprint", [](const RecordedRun& run) {
-      return run.checkpoint ? run.checkpoint->data_fingerprint : "";
-    });
-  }
+  std::ranges::transform(runs, std::inserter(fingerprints, fingerprints.end()), fingerprint_of);
+  fingerprints.erase("");
+  if (fingerprints.size() > 1) add_row(table, runs, "Data fingerprint", fingerprint_of);
   add_row(table, runs, "State", state_of);
   add_row(table, runs, "Epoch",
           [](const RecordedRun& run) { return out_of(epoch_of(run), run.epochs()); });

@@ -241,6 +241,7 @@ def test_the_page_has_the_curves_the_views_and_the_nearest_images(trainer, runs,
     page = read_page()
     results = first_table(section(page, "results"))
     assert results["Objective"] == ["simclr", "vicreg", "cross-entropy"]
+    assert "Data fingerprint" not in results
     options = first_table(section(page, "options"))
     assert options["--batch-size"] == ["10", "15", "10"] and "--data" not in options
     assert options["--max-steps"] == ["-", "7", "?"]
