@@ -46,8 +46,8 @@ class PageParser(html.parser.HTMLParser):
 ELEMENTS = """html head meta title style body h1 h2 nav main section div label input span p ul li
 table thead tbody tr th td details summary figure figcaption header small b i bdi img svg g path
 circle text"""
-ATTRIBUTES = """lang charset http-equiv content name id class title type checked alt src viewbox role
-aria-label d x y cx cy r data-metric data-image width"""
+ATTRIBUTES = """lang charset http-equiv content name id class title type checked alt src viewbox
+role aria-label d x y cx cy r data-metric data-image width"""
 
 
 def read_page(path="page.html"):
