@@ -13,3 +13,5 @@ simclr_add_gtest(loader_tests LABEL app SOURCES loader_test.cpp LIBRARIES simclr
 simclr_add_gtest(jpeg_input_tests LABEL app
   SOURCES jpeg_input_test.cpp LIBRARIES simclr_loader JPEG::JPEG)
 simclr_add_gtest(onnx_size_tests LABEL app SOURCES onnx_size_test.cpp LIBRARIES simclr_onnx)
+simclr_add_gtest(device_features_tests LABEL app
+  SOURCES device_features_test.cpp LIBRARIES simclr_eval)
