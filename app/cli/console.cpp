@@ -9,6 +9,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -20,6 +21,14 @@ namespace {
 int write(std::FILE* stream, std::string_view text) {
   const bool whole = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
   return std::fflush(stream) == 0 && whole ? 0 : errno;
+}
+
+// For the Python package, which reads the launcher's messages and ours from one pipe. Everything
+// then goes to standard error in whole lines that start with "trainer: KIND: ", where KIND is note,
+// progress, warning, error or result.
+bool tags_lines() {
+  const char* value = std::getenv("TRAINER_TAGGED_LINES");
+  return value != nullptr && *value != '\0';
 }
 
 }  // namespace
@@ -74,16 +83,27 @@ void Console::write_line(bool to_error, std::string_view prefix, std::string_vie
   }
 }
 
-void Console::say(std::string_view line) { write_line(quiet_output_, "", line); }
+void Console::say(std::string_view line) {
+  if (tags_lines()) return write_line(true, "trainer: note: ", line);
+  write_line(quiet_output_, "", line);
+}
+
 void Console::warn(std::string_view line) { write_line(true, "trainer: warning: ", line); }
 void Console::error(std::string_view line) { write_line(true, "trainer: error: ", line); }
 
 void Console::result(std::string_view text) {
   clear_progress();
-  if (speaks_) write_output(text, true);
+  if (!speaks_) return;
+  if (!tags_lines()) return write_output(text, true);
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    write(stderr, fmt::format("trainer: result: {}\n", line));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
 }
 
 void Console::progress(std::string_view line) {
+  if (tags_lines()) return write_line(true, "trainer: progress: ", line);
   if (!speaks_ || !terminal_ || quiet_output_) return;
   // With wrapping off, a narrow window cuts the line instead of scrolling.
   write(stdout, fmt::format("\r\033[?7l{}\033[K\033[?7h", line));

@@ -160,6 +160,8 @@ bool gpus_allocated() {
 }
 
 bool output_is_terminal() {
+  // The Python package shows progress itself; see app/cli/console.cpp.
+  if (environment("TRAINER_TAGGED_LINES")) return true;
   // A notebook runs commands on a terminal of its own making.
   if (isatty(STDOUT_FILENO) == 0 || environment("JPY_PARENT_PID") ||
       environment("TERM").value_or("dumb") == "dumb")
