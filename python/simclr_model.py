@@ -9,9 +9,11 @@ and the channels share them; `model.pixel_ranges` has such a pair for each chann
 `model.per_image` says that each image was stretched between its own extremes instead.
 `model.channels` is the stored channels that were chosen, in order, or None for plain RGB.
 `model.resize` ("crop", "pad" or "squash") is how whole images became `model.image_size` square.
-A file exported --with-head also gives `model.head`.
+A file exported --with-head also gives `model.head`. So does a classifier, and
+`model.class_names` then names the columns of `model.head(features)`.
 """
 
+import json
 from pathlib import Path
 
 import torch
@@ -42,6 +44,7 @@ class Encoder(nn.Module):
         self.per_image = False
         self.resize = "crop"
         self.image_size = 0
+        self.class_names: list[str] | None = None
 
 
 def conv(channels: int, filters: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -290,6 +293,8 @@ def load(path: str | Path) -> ResNet | VisionTransformer:
         model.pixel_ranges = [ends[first : first + 2] for first in range(0, len(ends), 2)]
     if "channels" in about:
         model.channels = [int(number) for number in about["channels"].split(",")]
+    if "class_names" in about:
+        model.class_names = json.loads(about["class_names"])
     model.per_image = about.get("pixel_scaling") == "per-image"
     model.image_size = int(about.get("image_size", 0))
     model.resize = about.get("resize", "crop")
