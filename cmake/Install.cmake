@@ -3,7 +3,34 @@
 set(shared share/simclr-trainer)
 set(manual share/doc/simclr-trainer)
 
+if(MPI_CXX_LIBRARIES MATCHES "mpich")
+  set(mpi_family mpich)
+  set(launcher_package mpich)
+else()
+  set(mpi_family openmpi)
+  set(launcher_package openmpi-bin)
+endif()
+
 set_target_properties(trainer PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Under pip, the installation is the part of the wheel that pyproject.toml does not copy.
+if(SKBUILD)
+  # MPIEXEC_EXECUTABLE is the first on the PATH, which may belong to another MPI. Debian keeps the
+  # launchers of all its MPIs in one folder, and tells them apart by a suffix.
+  get_filename_component(mpi_programs "${MPI_CXX_COMPILER}" DIRECTORY)
+  find_program(SIMCLR_MPIRUN NAMES mpirun.${mpi_family} mpirun NAMES_PER_DIR HINTS ${mpi_programs})
+  if(NOT SIMCLR_MPIRUN)
+    message(FATAL_ERROR "Missing: mpirun, with which the Python package starts the program\n"
+      "  On Debian or Ubuntu: apt-get install ${launcher_package}\n"
+      "  For a launcher elsewhere, give pip -C cmake.define.SIMCLR_MPIRUN=PATH.")
+  endif()
+  file(WRITE ${PROJECT_BINARY_DIR}/mpirun.txt ${SIMCLR_MPIRUN})
+  install(TARGETS trainer DESTINATION simclr_trainer/bin)
+  install(FILES ${PROJECT_BINARY_DIR}/mpirun.txt DESTINATION simclr_trainer/bin)
+  install(FILES python/simclr_model.py DESTINATION .)
+  return()
+endif()
+
 install(TARGETS trainer DESTINATION bin)
 install(DIRECTORY configs examples python slurm DESTINATION ${shared} USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE
@@ -36,12 +63,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
   "One MPI program with its own CPU and CUDA kernels. Its encoders load into PyTorch.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# No library pulls in the launcher.
-if(MPI_CXX_LIBRARIES MATCHES "mpich")
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS mpich)
-else()
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
-endif()
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ${launcher_package})  # no library pulls it in
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "curl, python3, slurm-client")
 if(SIMCLR_HAS_CUDA)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libnccl2)  # loaded only when a GPU is used
