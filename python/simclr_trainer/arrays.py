@@ -4,7 +4,10 @@ import abc
 import hashlib
 import io
 import math
+import re
+import unicodedata
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from numpy.typing import NDArray
 from .errors import InputError
 
 BYTES_PER_PIECE = 1 << 24
+ONE_EACH = "give one label per image"
 
 
 class ArrayFile(abc.ABC):
@@ -47,10 +51,13 @@ class LabelFile(ArrayFile):
         if isinstance(value, list | tuple | range):
             # NumPy would spell the numbers and NaNs among strings as strings.
             has_text = any(isinstance(item, str | bytes) for item in value)
-            value = np.array(value, object if has_text else None)
+            try:
+                value = np.array(value, object if has_text else None)
+            except ValueError as error:
+                raise InputError(f"{name} has rows of several lengths; {ONE_EACH}") from error
         labels = as_array(name, value)
         if labels.ndim == 0 or labels.size == 0:
-            raise InputError(f"{name} has the shape {labels.shape}; give one label per image")
+            raise InputError(f"{name} has the shape {labels.shape}; {ONE_EACH}")
         self.arrays = label_arrays(name, labels)
         super().__init__("labels-{}.npz", list(self.arrays.values()))
 
@@ -102,13 +109,17 @@ def check_images(name: str, images: NDArray[Any], axes: object) -> None:
 
 
 def label_arrays(name: str, labels: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    """Strings become numbers and class names, since the program would read "01" and "1" in a list
-    of labels as one class, and "none" among numbers as no class."""
+    """Strings become numbers and class names, which the program takes as they are. In a list of
+    strings it would read "007" as 7, and "none" among numbers as no class."""
     if labels.dtype.kind in "biuf":
         return {"labels": labels}
     if labels.size != len(labels):
-        raise InputError(f"{name} has the shape {labels.shape}; give one label per image")
-    items = [item.decode() if isinstance(item, bytes) else item for item in labels.ravel().tolist()]
+        raise InputError(f"{name} has the shape {labels.shape}; {ONE_EACH}")
+    items = labels.ravel().tolist()
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in items]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} contains {error.object!r}, which is not UTF-8") from error
     present = [item for item in items if not is_missing(item)]
     if all(isinstance(item, int | np.integer) for item in present):
         return {"labels": np.array([math.nan if is_missing(item) else item for item in items])}
@@ -116,10 +127,25 @@ def label_arrays(name: str, labels: NDArray[Any]) -> dict[str, NDArray[Any]]:
         if not isinstance(item, str):
             raise InputError(f"{name} must be all strings or all integers, but contains {item!r}")
     classes = {text: number for number, text in enumerate(sorted(set(present)))}
+    check_spellings(name, list(classes))
     return {
         "labels": np.array([classes.get(item, -1) for item in items]),
         "class_names": np.array([text.encode() for text in classes]),
     }
+
+
+def check_spellings(name: str, classes: list[str]) -> None:
+    """The program matches the classes of two data sets by any spelling of a whole number, and by
+    either form of an accent."""
+    seen: dict[object, str] = {}
+    for text in classes:
+        is_number = re.fullmatch(r"\s*[-+]?[0-9]+([.,]0*)?([eE]\+?[0-9])?\s*", text)
+        key = Decimal(text.replace(",", ".")) if is_number else unicodedata.normalize("NFC", text)
+        if seen.setdefault(key, text) != text:
+            raise InputError(
+                f"{name} has {seen[key]!a} and {text!a}, which are two spellings of one class. "
+                "Spell them alike, or rename one"
+            )
 
 
 def is_missing(label: object) -> bool:

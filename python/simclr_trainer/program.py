@@ -56,10 +56,16 @@ def command_line(ranks: int | None) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    return MPI_DEFAULTS | dict(os.environ) | SLURM_SETTINGS | {"TRAINER_TAGGED_LINES": "1"}
+    variables = MPI_DEFAULTS | dict(os.environ) | SLURM_SETTINGS | {"TRAINER_TAGGED_LINES": "1"}
+    # In a step on fewer nodes than its job has, this list is the job's but the task counts are the
+    # step's, and MPICH's mpirun crashes.
+    step_nodes = variables.get("SLURM_STEP_NODELIST")
+    if step_nodes and variables.get("SLURM_NNODES") != variables.get("SLURM_JOB_NUM_NODES"):
+        variables["SLURM_NODELIST"] = step_nodes
+    return variables
 
 
 def main() -> None:
     """The command `trainer` of a pip installation, which becomes the carried program."""
-    program = carried("trainer")
+    program = str(carried("trainer"))
     os.execv(program, [program, *sys.argv[1:]])
