@@ -1,5 +1,6 @@
 """The manual's blocks of code, and a folder of tiny data in which they run as they are written."""
 
+import ast
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from driver import BUILD, SOURCE, pictures
+from driver import BUILD, SOURCE, pictures, require
 from PIL import Image
 
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
@@ -18,8 +19,8 @@ SMALL_TRAINER = """\
 #!/bin/sh
 small="--device cpu --threads 1"
 case $1 in
-  export | inspect | pack) small= ;;
-  doctor | embed | eval) ;;
+  compare | export | inspect | pack) small= ;;
+  doctor | embed | eval | predict) ;;
   preview) small="$small --batch-size 8" ;;
   *)
     small="$small --batch-size 8 --max-steps 1 --image-size 64 --width {width}"
@@ -46,7 +47,7 @@ def write_small_trainer(path, width=8):
 
 
 def write_data(folder):
-    """Everything that the manual names, with ten images a split."""
+    """Everything that the manual names, with ten or twenty images per split."""
     labels = np.arange(10, dtype=np.uint8) % 2
     stl, cifar = folder / "stl10_binary", folder / "cifar"
     stl.mkdir()
@@ -67,6 +68,15 @@ def write_data(folder):
     with h5py.File(folder / "scans.h5", "w") as file:
         file["images"] = pictures(10, 64)[..., 0]
     write_table_and_shards(folder)
+    write_medmnist(folder / "breastmnist.npz")
+
+
+def write_medmnist(path):
+    arrays = {}
+    for seed, split in enumerate(["train", "val", "test"], 3):
+        arrays[f"{split}_images"] = pictures(20, 28, seed=seed)[..., 0]
+        arrays[f"{split}_labels"] = np.arange(20, dtype=np.uint8)[:, None] % 2
+    np.savez_compressed(path, **arrays)
 
 
 def write_table_and_shards(folder):
@@ -104,3 +114,16 @@ def run(command, environment):
     )
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
+
+
+def run_python(text, names):
+    """As in a notebook, a page's blocks share their `names`."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            require(*(alias.name.partition(".")[0] for alias in node.names))
+        elif isinstance(node, ast.ImportFrom):
+            require(node.module.partition(".")[0])
+    if "load_encoder" in text:
+        require("torch", "safetensors")
+    exec(compile(tree, "a block of the manual", "exec"), names)

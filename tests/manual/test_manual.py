@@ -1,6 +1,5 @@
 """The manual is true: its commands run, its options exist, and its links lead somewhere."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -8,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import BUILD, MPI_ENVIRONMENT, SOURCE, Trainer, unavailable
-from manual_pages import PAGES, blocks, commands, furnish, run
+from driver import BUILD, MPI_ENVIRONMENT, SOURCE, Trainer
+from manual_pages import PAGES, blocks, commands, furnish, run, run_python
+from python_package import use_package
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -22,6 +22,7 @@ NOT_RUN = {
     r"(\S+=\S+ )?tests/run_pytest": "a test at a larger size",
     r"(build/)?benchmarks/": "they take minutes",
     r"conda |sudo |apptainer |srun .*apptainer ": "they need a network, or change the machine",
+    r"pip ": "tests/python/slow/test_wheel.py builds and installs the package",
     r"trainer tune |.* --tuning ": "they need a GPU, as in tests/cuda_on_cpu/test_tuning.py",
     r"tensorboard ": "a server; tests/pytorch/test_tensorboard.py uses its reader",
 }
@@ -42,7 +43,7 @@ def check_without_running(command):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.stem != "scientific-images"], ids=lambda page: page.stem
 )
-def test_the_commands_run(trainer, page):
+def test_the_commands_run(trainer, page, monkeypatch):
     loads_torchvision = "import safetensors.torch" in page.read_text()
     width = 64 if loads_torchvision else 8
     environment = {name: value for name, value in os.environ.items() if "SLURM" not in name}
@@ -55,15 +56,15 @@ def test_the_commands_run(trainer, page):
         trainer(*vit, "--patch-size", 8, "--max-steps", 0, "--out", "other")
         trainer("export", "--from", "other", "--out", "dinov2-small/model.safetensors")
 
+    use_package(monkeypatch, Path("build/trainer").absolute())
+    names = {}
     for language, text in blocks(page):
         assert language in ("sh", "python", "toml", "text")
         if language == "toml":
             Path("page.toml").write_text(text)
             trainer("--config", "page.toml", "--dry-run")
         elif language == "python":
-            if loads_torchvision and not importlib.util.find_spec("torchvision"):
-                unavailable("the Python package torchvision is not installed")
-            subprocess.run([sys.executable, "-c", text], check=True)
+            run_python(text, names)
         elif language == "sh":
             for command in commands(text):
                 if any(re.match(start, command) for start in NOT_RUN):
@@ -88,7 +89,7 @@ OTHER_PROGRAMS = """--batch --bind-to --build-arg --cpus-per-task --dependency -
 --gpus-per-node --gpus-per-task --million --mpi --network --nodes --nproc-per-node --preset
 --cpus-per-gpu --gpu-bind --compute-ms --jobs --parts --steps --programs --signal --help --version
 --gpus --ntasks --ntasks-per-node --ntasks-per-gpu --count-ranks --cifar10 --checks-first
---dereference --sparse --local-dir"""
+--dereference --sparse --local-dir --verbose"""
 
 
 @each_page
