@@ -86,6 +86,7 @@ def start():
         (os.killpg, signal.SIGINT, "built"),
         (os.killpg, signal.SIGKILL, "built"),
         (os.killpg, signal.SIGINT, "mpich"),
+        (os.killpg, signal.SIGKILL, "mpich"),
     ],
 )
 def test_the_run_is_saved_and_the_same_call_resumes_it(start, monkeypatch, send, number, mpi):
