@@ -35,6 +35,8 @@ install(TARGETS trainer DESTINATION bin)
 install(DIRECTORY configs examples python slurm DESTINATION ${shared} USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE
   PATTERN runs EXCLUDE
+  PATTERN textures* EXCLUDE  # what the notebook writes
+  PATTERN labels.csv EXCLUDE
   PATTERN acceptance.sbatch EXCLUDE)  # it runs the tests of a build tree
 install(PROGRAMS scripts/fetch-data DESTINATION ${shared}/scripts)
 install(FILES scripts/datasets.txt DESTINATION ${shared}/scripts)
