@@ -1,11 +1,11 @@
 """Hands an encoder to PyTorch. Nothing else in the package imports that."""
 
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .commands import export
 from .options import PathLike
-from .staging import scratch_folder
 
 if TYPE_CHECKING:
     from simclr_model import ResNet, VisionTransformer
@@ -26,8 +26,8 @@ def load_encoder(model: PathLike, **options: object) -> "ResNet | VisionTransfor
         raise ModuleNotFoundError("load_encoder needs PyTorch: pip install torch") from error
 
     options.setdefault("with_head", has_head(Path(model).expanduser()))
-    with scratch_folder() as scratch:
-        path = export(model, scratch / "encoder.safetensors", quiet=True, **options)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = export(model, Path(scratch, "encoder.safetensors"), quiet=True, **options)
         return simclr_model.load(path)
 
 

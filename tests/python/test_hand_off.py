@@ -13,7 +13,7 @@ import pytest
 import simclr_trainer as st
 import timm
 import torch
-from driver import SOURCE, pictures, relative_error
+from driver import SOURCE, pictures, relative_error, skip_under_address_sanitizer
 from manual_pages import blocks
 
 IMAGES = pictures(8, 16, seed=2)
@@ -80,6 +80,7 @@ def follow(text, encoder, images):
 
 @pytest.mark.parametrize("stem, side", [("imagenet", 64), ("cifar", 16)])
 def test_a_resnet_as_a_timm_backbone(stem, side):
+    skip_under_address_sanitizer()
     images = pictures(8, side)
     run = st.train(images, out="run", stem=stem, **A_FEW_STEPS)
     _, maps = follow(RESNET.replace("resnet50", "resnet18"), st.load_encoder(run), images)
