@@ -148,6 +148,8 @@ class Job:
         if status == StoppedEarly.status:
             raise StoppedEarly("\n".join(self.errors or self.notes))
         ending = f"signal {-status}" if status < 0 else f"status {status}"
+        if status == 128 + signal.SIGKILL:  # Open MPI does not always say so
+            ending += ": a rank was killed by signal 9, as happens when memory runs out"
         error = TrainerError(
             "\n".join([*self.errors, f"The job ended with {ending}.", *self.others])
         )
