@@ -5,6 +5,7 @@ number of MPI ranks, one per GPU, and `quiet` hides everything but warnings.
 """
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -49,7 +50,7 @@ def train(
     folder = output_path("out", out)
     options |= {"data": data, "labels": labels, "val_data": val_data, "val_labels": val_labels}
     run = None if options.get("dry_run") else folder
-    print(launch("train", options | {"out": folder}, ranks, quiet, run), end="")
+    print(launch(["train"], options | {"out": folder}, ranks, quiet, run), end="")
     return Run(folder)
 
 
@@ -74,7 +75,7 @@ def evaluate(
     options |= {"from": path_text(model), "json": True, "run_dir": run}
     options |= {"train_data": train_data, "train_labels": train_labels}
     options |= {"test_data": test_data, "test_labels": test_labels}
-    results: dict[str, Any] = json.loads(launch("eval", options, ranks, quiet, run))
+    results: dict[str, Any] = json.loads(launch(["eval"], options, ranks, quiet, run))
     return results
 
 
@@ -96,7 +97,7 @@ def embed(
         if path.suffix != ".npy":
             raise InputError(f"out must end in .npy, unlike {path}")
         launch(
-            "embed", options | {"from": path_text(model), "data": data, "out": path}, ranks, quiet
+            ["embed"], options | {"from": path_text(model), "data": data, "out": path}, ranks, quiet
         )
         features: NDArray[np.float32] = np.load(path)
     return features
@@ -115,7 +116,7 @@ def predict(
     with scratch_folder() as scratch:
         path = scratch / "predictions.csv" if out is None else output_path("out", out)
         options |= {"from": path_text(classifier), "data": data, "out": path}
-        launch("predict", options, ranks, quiet)
+        launch(["predict"], options, ranks, quiet)
         return read_predictions(path)
 
 
@@ -126,11 +127,16 @@ def export(model: PathLike, out: PathLike, *, quiet: bool = False, **options: ob
     return path
 
 
-def compare(*runs: PathLike, quiet: bool = False, **options: object) -> Any:
+def compare(
+    *runs: PathLike, ranks: int = 1, quiet: bool = False, **options: object
+) -> dict[str, Any]:
     """Returns the options that differ and each run's results, as `trainer compare --json` prints
     them. out="F.html" also writes the page."""
-    words = ["compare", *map(path_text, runs), *arguments(options | {"json": True})]
-    return json.loads(run_job(words, None, quiet))
+    # With a folder in front, no name is an option, or the ":" at which mpirun starts a new program.
+    folders = [os.path.join(".", os.path.expanduser(run)) for run in runs]
+    printed = launch(["compare", *folders], options | {"json": True}, ranks, quiet)
+    comparison: dict[str, Any] = json.loads(printed)
+    return comparison
 
 
 def output_path(name: str, path: PathLike) -> Path:
@@ -141,9 +147,9 @@ def output_path(name: str, path: PathLike) -> Path:
 
 
 def launch(
-    command: str, options: dict[str, object], ranks: int, quiet: bool, run: Path | None = None
+    command: list[str], options: dict[str, object], ranks: int, quiet: bool, run: Path | None = None
 ) -> str:
     """A job with a `run` folder saves a checkpoint when it is interrupted."""
     count = checked_ranks(ranks)
     with staged(options, run) as with_files:
-        return run_job([command, *arguments(with_files)], count, quiet, saves=run is not None)
+        return run_job(command + arguments(with_files), count, quiet, saves=run is not None)

@@ -157,3 +157,11 @@ def test_mpich_trains_refuses_and_stops(monkeypatch, capsys):
     with pytest.raises(st.InputError, match="did you mean --epochs"):
         st.train(IMAGES, out="a", ranks=2, epochz=1)
     assert st.embed("a", IMAGES, ranks=2).shape == (100, 64)
+
+
+def test_runs_are_compared_and_exported(run):
+    other = st.train(IMAGES, out=":", max_steps=1, lr=0.5, quiet=True, **TINY)
+    comparison = st.compare(run, ":", data=IMAGES[:20], out="runs.html")
+    assert [each["options"]["lr"] for each in comparison["runs"]] == [0.001, 0.5]
+    assert "<html" in Path("runs.html").read_text()
+    assert b"features" in st.export(other, "encoder.onnx").read_bytes()
