@@ -75,7 +75,7 @@ def torch_knn(train: Labelled, test: Labelled, at_once: int, one_dnn: bool) -> R
     if one_dnn:
         references = references.to_mkldnn()
     answers = []
-    for tile in queries.split(at_once):
+    for tile in torch.split(queries, at_once):
         similarities = linear(tile.to_mkldnn() if one_dnn else tile, references).to_dense()
         nearest, places = similarities.topk(NEIGHBOURS, sorted=False)
         votes = torch.zeros(len(tile), int(labels.max()) + 1)

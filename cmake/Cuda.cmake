@@ -18,11 +18,12 @@ function(simclr_find_nvcc why_not)
   endif()
 endfunction()
 
-# PyTorch's wheels bring an NCCL too, so a notebook usually has one.
+# PyTorch's wheels bring an NCCL too, so a notebook usually has one. -E looks past pip's build
+# isolation, which hides them through PYTHONPATH.
 function(simclr_find_nccl why_not)
   get_filename_component(toolkit ${SIMCLR_NVCC}/../.. ABSOLUTE)
   execute_process(
-    COMMAND python3 -c "import nvidia.nccl; print(list(nvidia.nccl.__path__)[0])"
+    COMMAND python3 -E -c "import nvidia.nccl; print(list(nvidia.nccl.__path__)[0])"
     OUTPUT_VARIABLE wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   set(places HINTS ${NCCL_ROOT} ENV NCCL_ROOT ENV NCCL_HOME ${toolkit} PATHS ${wheel})
   find_path(NCCL_INCLUDE_DIR nccl.h ${places} PATH_SUFFIXES include)

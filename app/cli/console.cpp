@@ -102,9 +102,11 @@ void Console::result(std::string_view text) {
   }
 }
 
+bool Console::shows_progress() const { return tags_lines() || (terminal_ && !quiet_output_); }
+
 void Console::progress(std::string_view line) {
   if (tags_lines()) return write_line(true, "trainer: progress: ", line);
-  if (!speaks_ || !terminal_ || quiet_output_) return;
+  if (!speaks_ || !shows_progress()) return;
   // With wrapping off, a narrow window cuts the line instead of scrolling.
   write(stdout, fmt::format("\r\033[?7l{}\033[K\033[?7h", line));
   progress_shown_ = true;

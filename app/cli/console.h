@@ -14,6 +14,8 @@ class Console {
   Console(bool speaks, bool terminal) : speaks_(speaks), terminal_(terminal) {}
 
   bool is_terminal() const { return terminal_; }
+  // Whether progress() shows anything.
+  bool shows_progress() const;
   // Leaves standard output to a command's result.
   void use_standard_error() { quiet_output_ = true; }
 

@@ -31,7 +31,7 @@ void EvalContext::show_progress(std::string_view what, int64_t done, int64_t tot
   if (what != job_.what || total != job_.total || done < job_.done || job_.done == total)
     job_ = {std::string(what), total, done};
   job_.done = done;
-  if (since_shown_.seconds() < (console.is_terminal() ? 0.1 : kSecondsBetweenLines)) return;
+  if (since_shown_.seconds() < (console.shows_progress() ? 0.1 : kSecondsBetweenLines)) return;
 
   std::string line = fmt::format("{} {}/{}", what, done, total);
   if (done > job_.first_done) {
@@ -39,7 +39,7 @@ void EvalContext::show_progress(std::string_view what, int64_t done, int64_t tot
     line += fmt::format(", {} left", describe_seconds(pace * static_cast<double>(total - done)));
   }
   line += detail;
-  if (console.is_terminal()) {
+  if (console.shows_progress()) {
     console.progress(line);
   } else {
     console.say(line);

@@ -8,7 +8,7 @@ namespace simclr {
 namespace {
 
 // Enough for each block of references to be worth its way to the device, or into the cache.
-constexpr int kTileQueries = 1056;
+constexpr int kTileQueries = 2112;
 // Ranks exchange the neighbours of this many queries at a time.
 constexpr int kMergedQueries = 256;
 constexpr float kFarthest = -std::numeric_limits<float>::infinity();
@@ -78,18 +78,25 @@ Ballot vote(int32_t label, std::vector<Neighbour>& neighbours, double temperatur
 }
 
 // Collective. `own` has this rank's neighbours of some queries, and the ranks take those in turn.
-void vote_together(const World& world, std::vector<std::vector<Neighbour>> own,
+void vote_together(const EvalContext& context, std::vector<std::vector<Neighbour>> own,
                    std::span<const int32_t> labels, const KnnOptions& options,
                    std::vector<Ballot>& ballots) {
+  const World& world = context.world;
   const auto found = world.all_gather(std::move(own));
+  std::vector<size_t> queries;
   for (size_t query = world.rank(); query < labels.size(); query += world.size()) {
-    if (labels[query] == kNoLabel) continue;
+    if (labels[query] != kNoLabel) queries.push_back(query);
+  }
+  const size_t first = ballots.size();
+  ballots.resize(first + queries.size());
+  context.for_each(std::ssize(queries), [&](int64_t i) {
+    const size_t query = queries[i];
     std::vector<Neighbour> neighbours;
     for (const auto& of_rank : found)
       neighbours.insert(neighbours.end(), of_rank[query].begin(), of_rank[query].end());
     keep_nearest(neighbours, options.neighbours);
-    ballots.push_back(vote(labels[query], neighbours, options.temperature));
-  }
+    ballots[first + i] = vote(labels[query], neighbours, options.temperature);
+  });
 }
 
 // The nearest references of one query so far, and up to as many again.
@@ -182,9 +189,9 @@ Accuracy KnnClassifier::test(const Features& references, const Features& queries
     }
     for (int row = 0; row < tile.rows(); row += kMergedQueries) {
       std::vector<std::vector<Neighbour>> own(std::min(kMergedQueries, tile.rows() - row));
-      for (size_t i = 0; i < own.size(); ++i) own[i] = nearest[row + i].take();
+      context_.for_each(std::ssize(own), [&](int64_t i) { own[i] = nearest[row + i].take(); });
       const std::span labels = std::span(tile.labels).subspan(row, own.size());
-      vote_together(world, std::move(own), labels, options, ballots);
+      vote_together(context_, std::move(own), labels, options, ballots);
     }
   }
   return measure_accuracy(world, classes, [&](const UseScores& use) {

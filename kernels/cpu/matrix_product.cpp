@@ -6,8 +6,11 @@
 namespace simclr::cpu {
 namespace {
 
-// Enough rows to pay for packing b, and few enough columns to leave tasks for many threads.
-constexpr int kMostRows = 44 * kTileRows;
+// Enough rows to pay for packing b, and few enough columns to leave tasks for many threads. A
+// product that has tasks to spare takes twice the rows.
+constexpr int kUsualRows = 44 * kTileRows;
+constexpr int kMostRows = 2 * kUsualRows;
+constexpr int kEnoughTasks = 96;
 constexpr int kColumns = 2 * kWidestPanel;
 constexpr int kBlockStride = padded_stride(kColumns);
 
@@ -77,8 +80,9 @@ void prepare(Workers& workers, const MatrixProduct& /*op*/) {
 
 void run(Workers& workers, const MatrixProduct& op) {
   prepare(workers, op);
-  const Blocks down(op.c.rows, kMostRows, kTileRows);
   const Blocks across(op.c.columns, kColumns, kWidestPanel);
+  const bool is_large = divide_up(op.c.rows, kMostRows) * across.count >= kEnoughTasks;
+  const Blocks down(op.c.rows, is_large ? kMostRows : kUsualRows, kTileRows);
   workers.for_each(down.count * across.count, [&](int64_t task, float* scratch) {
     const int row = down.first(task / across.count);
     const int rows = down.length(task / across.count);

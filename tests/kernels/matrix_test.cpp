@@ -65,8 +65,8 @@ std::vector<size_t> nan_places(const Values& values) {
 
 TEST_P(Operation, MatrixProduct) {
   Matrices matrices(backend(), [&](const Values& values) { return input<float>(values); });
-  const int cases[][3] = {{1, 3, 8},   {1, 8, 3},    {5, 1, 1},     {7, 66, 13},
-                          {9, 199, 7}, {270, 17, 9}, {6, 21, 1029}, {3, 67, 515}};
+  const int cases[][3] = {{1, 3, 8},    {1, 8, 3},     {5, 1, 1},    {7, 66, 13},  {9, 199, 7},
+                          {270, 17, 9}, {6, 21, 1029}, {3, 67, 515}, {50700, 3, 2}};
   for (const auto& [m, n, k] : cases) {
     for (const bool transposes : {false, true}) {
       SCOPED_TRACE(::testing::Message() << m << "x" << n << "x" << k << (transposes ? " NT" : ""));

@@ -22,7 +22,7 @@ TUNING = ["--method", "finetune", "--batch-size", 20]
 
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):
-    """A barely trained model, and more images than one pass or one tile of queries takes."""
+    """A barely trained model, and more images than one pass takes."""
     folder = tmp_path_factory.mktemp("task")
     task = SimpleNamespace(run=folder / "run")
     for name, count in (("train", 1100), ("test", 530)):
@@ -60,6 +60,16 @@ def test_knn_is_numpys(trainer, task, k, temperature):
         own = right[task.test_labels == label]
         assert (row["name"], row["images"]) == (str(label), len(own))
         assert row["top1"] == pytest.approx(own.mean(), abs=1.01 / len(own))
+
+
+def test_knn_takes_more_queries_than_one_tile_on_several_ranks(trainer, task):
+    images, labels = stripes(2300, CLASSES, side=8, seed=7, noise=25)
+    test = save("many.h5", images, labels)
+    result = evaluated(trainer, task.run, task.train, test, "--knn-k", 7, ranks=2)
+    votes = knn_votes(task.train_features, task.train_labels, embedded(trainer, task.run, test), 7)
+    wanted = np.zeros((CLASSES, CLASSES))
+    np.add.at(wanted, (labels, votes.argmax(1)), 1)
+    assert np.abs(result["confusion"] - wanted).sum() <= 2  # a near tie may round either way
 
 
 @pytest.mark.parametrize("method", ["knn", "linear"])
