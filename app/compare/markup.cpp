@@ -5,18 +5,10 @@
 
 #include <algorithm>
 
+#include "io/util/unicode.h"
+
 namespace simclr {
 namespace {
-
-// Takes a character off the text. For a byte that starts none, the code is negative.
-std::pair<int32_t, std::string_view> take_character(std::string_view& text) {
-  int32_t code = -1;
-  const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                       std::ssize(text), &code);
-  const std::string_view bytes = text.substr(0, length > 0 ? length : 1);
-  text.remove_prefix(bytes.size());
-  return {length > 0 ? code : -1, bytes};
-}
 
 // Control characters, line and paragraph separators, and bidirectional overrides and isolates.
 bool acts_on_text(int32_t code) {

@@ -11,7 +11,8 @@
 namespace simclr {
 
 // Calls `use` with the label and the class probabilities of each of this rank's test images, and
-// with the same ones every time. Classes after the last probability have none.
+// with the same ones every time. Classes after the last probability have none. It may be
+// collective.
 using UseScores = std::function<void(int32_t label, std::span<const double> probabilities)>;
 using Scores = std::function<void(const UseScores& use)>;
 

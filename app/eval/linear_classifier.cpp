@@ -41,7 +41,7 @@ TrainedModel with_classifier(const TrainedModel& model, const LinearHead& head) 
   return classifier;
 }
 
-LinearClassifier::LinearClassifier(const EvalContext& context, const LinearHead& head)
+LinearClassifier::LinearClassifier(EvalContext& context, const LinearHead& head)
     : context_(context),
       bias_(head.bias),
       memory_(*context.device.backend),
@@ -70,18 +70,21 @@ std::vector<float> LinearClassifier::logits(std::span<const float> features) con
 }
 
 Accuracy LinearClassifier::test(const Features& features, int all_classes) const {
-  std::vector<std::vector<float>> scores;
-  context_.world.sync_errors([&] {
-    for (const FeatureBlock& block : features.own) scores.push_back(logits(block.values));
-  });
-  return measure_accuracy(context_.world, all_classes, [&](const UseScores& use) {
-    for (size_t number = 0; number < scores.size(); ++number) {
-      const std::vector<int32_t>& labels = features.own[number].labels;
-      for (size_t row = 0; row < labels.size(); ++row) {
-        if (labels[row] == kNoLabel) continue;
-        use(labels[row],
-            softmax(std::span(scores[number]).subspan(row * bias_.size(), bias_.size())));
-      }
+  const auto score_block = [&](const FeatureBlock& block, const UseScores& use) {
+    const std::vector<float> scores = logits(block.values);
+    for (int row = 0; row < block.rows(); ++row) {
+      if (block.labels[row] == kNoLabel) continue;
+      use(block.labels[row], softmax(std::span(scores).subspan(row * bias_.size(), bias_.size())));
+    }
+  };
+  const World& world = context_.world;
+  return measure_accuracy(world, all_classes, [&](const UseScores& use) {
+    for (int64_t first = 0; first < features.blocks(); first += world.size()) {
+      context_.advance("Scoring images", first * features.block_rows, features.count);
+      const size_t own = first / world.size();
+      world.sync_errors([&] {
+        if (own < features.own.size()) score_block(features.own[own], use);
+      });
     }
   });
 }

@@ -24,7 +24,7 @@ TrainedModel with_classifier(const TrainedModel& model, const LinearHead& head);
 // The head on the device. An image's scores do not depend on which others it comes with.
 class LinearClassifier {
  public:
-  LinearClassifier(const EvalContext& context, const LinearHead& head);
+  LinearClassifier(EvalContext& context, const LinearHead& head);
 
   // [rows, classes]. Throws InputError if they are not finite.
   std::vector<float> logits(std::span<const float> features) const;
@@ -32,7 +32,7 @@ class LinearClassifier {
   Accuracy test(const Features& features, int all_classes) const;
 
  private:
-  const EvalContext& context_;
+  EvalContext& context_;
   std::vector<float> bias_;
   Memory memory_;
   Matrix weights_;

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "app/eval/linear_classifier.h"
+#include "io/util/sorted.h"
 
 namespace simclr {
 namespace {
@@ -33,11 +34,34 @@ std::string text_cell(std::string text) {
   return quoted;
 }
 
+// Shards name their images each by itself. If two use one name, as in patients/*/scan.dcm, every
+// name gets its shard's path in front, without the folders that all shards share.
+std::vector<std::string> row_names(const Dataset& dataset) {
+  std::vector<std::string> names(dataset.size());
+  for (int64_t row = 0; row < dataset.size(); ++row) {
+    names[row] = dataset.name(row);
+    if (names[row].empty()) names[row] = std::to_string(row);
+  }
+  const std::vector<ShardSpec>& shards = dataset.spec().shards;
+  if (shards.size() < 2 || distinct(names).size() == names.size()) return names;
+  std::string_view shared = shards.front().path;
+  for (const ShardSpec& shard : shards)
+    shared = {shared.begin(), std::ranges::mismatch(shared, shard.path).in1};
+  const size_t skipped = shared.rfind('/') + 1;
+  auto name = names.begin();
+  for (const ShardSpec& shard : shards) {
+    std::string place = shard.path.substr(skipped);
+    if (!place.empty() && !place.ends_with('/')) place += ':';
+    for (int64_t i = 0; i < shard.count; ++i) (name++)->insert(0, place);
+  }
+  return names;
+}
+
 }  // namespace
 
 PredictionFile::PredictionFile(const std::filesystem::path& path, const Dataset& dataset,
                                std::span<const std::string> class_names)
-    : dataset_(dataset), file_(path), counts_(class_names.size()) {
+    : names_(row_names(dataset)), file_(path), counts_(class_names.size()) {
   for (const std::string& name : class_names) class_cells_.push_back(text_cell(name));
   append(fmt::format("name,label,{}\n", fmt::join(class_cells_, ",")));
 }
@@ -59,8 +83,7 @@ void PredictionFile::write_rows(const FeatureBlock& logits) {
   const size_t classes = class_cells_.size();
   std::string text;
   for (int row = 0; row < logits.rows(); ++row, ++next_row_) {
-    const std::string name = dataset_.name(next_row_);
-    text += name.empty() ? std::to_string(next_row_) : text_cell(name);
+    text += text_cell(names_[next_row_]);
     if (logits.labels[row] == kNoLabel) {
       text += fmt::format(",{}{}\n", kUnreadable, std::string(classes, ','));
       ++unreadable_;

@@ -29,7 +29,7 @@ class PredictionFile {
   void append(const std::string& text);
   void write_rows(const FeatureBlock& logits);
 
-  const Dataset& dataset_;
+  std::vector<std::string> names_;
   std::vector<std::string> class_cells_;
   WritableFile file_;
   int64_t bytes_ = 0;

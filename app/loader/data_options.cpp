@@ -159,7 +159,7 @@ Dataset DataOptions::open(const World& world, Console& console, const std::strin
                       .label_column = label_column,
                       .training = std::move(training),
                       .decode_limit = static_cast<int64_t>(std::ldexp(decode_gibibytes, 30)),
-                      .policy = {.threads = reader_threads, .most_unreadable = most_unreadable}};
+                      .policy = {reader_threads, most_unreadable, not_finite_is_unreadable}};
   if (!pixel_range.empty()) options.pixel_ranges = parse_pixel_ranges(pixel_range);
   if (!channels.empty()) options.channels = parse_channels(channels);
   if (!formats.empty()) options.formats = parse_formats(formats);

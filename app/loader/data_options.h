@@ -38,6 +38,7 @@ struct DataOptions {
   double decode_gibibytes = 4;
   int64_t most_unreadable = -1;
   int reader_threads = 0;
+  bool not_finite_is_unreadable = false;  // no option sets this
 };
 
 }  // namespace simclr

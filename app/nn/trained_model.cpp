@@ -9,6 +9,8 @@
 #include "app/nn/resnet_import.h"
 #include "app/nn/vit_import.h"
 #include "io/util/file_system.h"
+#include "io/util/sorted.h"
+#include "io/util/unicode.h"
 
 namespace simclr {
 namespace {
@@ -120,7 +122,10 @@ TrainedModel model_of(const Imported& imported, const Metadata& metadata,
 void take_recorded_class_names(TrainedModel& model) {
   if (!model.head_is_classifier || !model.data.spec) return;
   const std::vector<std::string>& names = model.data.spec->labels.class_names;
-  if (std::ssize(names) == model.architecture.head.outputs) model.class_names = names;
+  // The record has U+FFFD for any byte that is not UTF-8, which can make two names one.
+  if (std::ssize(names) == model.architecture.head.outputs &&
+      distinct(names).size() == names.size())
+    model.class_names = names;
 }
 
 bool is_model_folder(const fs::path& path) {
@@ -245,11 +250,9 @@ Metadata metadata_of(const TrainedModel& model, bool with_head) {
       metadata["head_ending"] = name_of(head.style.ending, kHeadEndingNames);
     }
     if (model.head_is_classifier) metadata["classifier"] = "true";
-    // A class may be a folder, whose name need not be UTF-8.
-    if (!model.class_names.empty()) {
-      metadata["class_names"] = nlohmann::json(model.class_names)
-                                    .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-    }
+    nlohmann::json names;
+    for (const std::string& name : model.class_names) names.push_back(as_utf8(name));
+    if (!names.empty()) metadata["class_names"] = names.dump();
   }
   write_training_data(model.data, metadata);
   return metadata;

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "io/dataset/stored_images.h"
 #include "io/image/resize.h"
 #include "io/util/permutation.h"
 #include "io/util/sample.h"
@@ -63,8 +64,11 @@ int64_t Dataset::read_or_replace(int64_t index, Image& image,
     try {
       images_->read(candidate, image);
       return candidate;
-    } catch (const UnreadableImage& error) {
-      if (attempt == std::min(size(), kReplacementAttempts)) throw;
+    } catch (const InputError& error) {
+      const bool is_unreadable = dynamic_cast<const UnreadableImage*>(&error) != nullptr ||
+                                 (policy_.not_finite_is_unreadable &&
+                                  dynamic_cast<const NotFiniteImage*>(&error) != nullptr);
+      if (!is_unreadable || attempt == std::min(size(), kReplacementAttempts)) throw;
       read_warnings.push_back({ReadWarning::Kind::kReplaced, candidate, error.what()});
       candidate = stand_ins(attempt);
     }

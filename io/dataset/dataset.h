@@ -24,8 +24,9 @@ struct ReadWarning {
 };
 
 struct ReadPolicy {
-  int threads = 1;               // of a ParallelReader
-  int64_t most_unreadable = -1;  // negative: by the data set's size
+  int threads = 1;                        // of a ParallelReader
+  int64_t most_unreadable = -1;           // negative: by the data set's size
+  bool not_finite_is_unreadable = false;  // or else an image with such a pixel is an error
 };
 
 // Any number of threads may read at once, and only what is asked for is read. Damage that shows

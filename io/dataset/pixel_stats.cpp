@@ -127,7 +127,8 @@ bool PixelStats::is_on_8_bit_levels(const PixelRange& range) const {
   });
 }
 
-PixelSample::PixelSample(const StoredImages& images) : images_(images) {
+PixelSample::PixelSample(const StoredImages& images, bool skips_not_finite)
+    : images_(images), skips_not_finite_(skips_not_finite) {
   for (const int64_t index : choose_sample(images, kSampleImages)) {
     if (!read(index, Detail::kHeader)) continue;
     image_.values.clear();
@@ -231,9 +232,14 @@ std::vector<PixelStats> PixelSample::measure_up_to(int64_t most_values, const Ch
   for (const int64_t position : spread_sample(std::ssize(indices), count)) {
     if (!read(indices[position], Detail::kPixels) || !counts(image_.type)) continue;
     const std::optional<std::vector<int>> places = places_of(image_, choice);
-    for (size_t i = 0; places && i < all.size(); ++i) {
-      add_channels(images_, indices[position], image_,
-                   std::span(*places).subspan(i, places->size() / all.size()), kept, all[i]);
+    try {
+      for (size_t i = 0; places && i < all.size(); ++i) {
+        add_channels(images_, indices[position], image_,
+                     std::span(*places).subspan(i, places->size() / all.size()), kept, all[i]);
+      }
+    } catch (const NotFiniteImage& error) {
+      if (!skips_not_finite_) throw;
+      if (first_failure_.empty()) first_failure_ = error.what();
     }
   }
   for (const int64_t position : spread_sample(std::ssize(with_ignored), kFewestSampleImages)) {

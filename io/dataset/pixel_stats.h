@@ -56,14 +56,14 @@ struct ChannelChoice {
 class PixelSample {
  public:
   // Reads the headers. Throws InputError if none can be read.
-  explicit PixelSample(const StoredImages& images);
+  PixelSample(const StoredImages& images, bool skips_not_finite);
 
   // Without any values.
   const PixelStats& headers() const { return stats_; }
 
   // One result for RGB, or else one for each chosen channel. With `one_type`, only images of the
-  // deepest type count. Throws InputError if no sampled image can be read, one is not finite, or
-  // many lack a channel.
+  // deepest type count. Throws InputError if no sampled image can be read, one is not finite and
+  // not skipped, or many lack a channel.
   std::vector<PixelStats> measure(const ChannelChoice& choice, bool one_type);
 
  private:
@@ -82,6 +82,7 @@ class PixelSample {
                                         bool one_type);
 
   const StoredImages& images_;
+  bool skips_not_finite_;
   StoredImage image_;
   std::string first_failure_;
   std::vector<Header> headers_;

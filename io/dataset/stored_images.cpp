@@ -87,9 +87,9 @@ std::optional<int> place_of_channel(const StoredImage& image, int channel, int c
 }
 
 void refuse_not_finite(const StoredImages& images, int64_t index) {
-  refuse(
-      images.where(index),
-      "has NaN or infinite pixels. Replace them, as numpy.nan_to_num does, or remove the image.");
+  throw NotFiniteImage(
+      images.where(index) +
+      ": has NaN or infinite pixels. Replace them, as numpy.nan_to_num does, or remove the image.");
 }
 
 void refuse_other_copy(const std::string& where, const std::string& described,

@@ -42,6 +42,12 @@ void read_stored(const StoredImages& images, int64_t index, Detail detail, Store
 // grey image gives each colour.
 std::optional<int> place_of_channel(const StoredImage& image, int channel, int count);
 
+class NotFiniteImage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Throws NotFiniteImage.
 [[noreturn]] void refuse_not_finite(const StoredImages& images, int64_t index);
 
 // For a file that is not as the description says, which rank 0 made from its own node's copy.

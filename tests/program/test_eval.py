@@ -258,6 +258,15 @@ def test_embed_keeps_order_labels_and_names_and_marks_unreadable_images(trainer,
     assert Path("out/f.npy").read_bytes() == kept and not list(Path("out").glob("*partial*"))
 
 
+def test_a_positive_class_without_a_readable_image_is_refused(trainer, task):
+    folder = make_folder("photos", task.train_images[:5], "aabbc")
+    Path("photos/c/004.png").write_bytes(b"")
+    command = ["eval", "--from", task.run, "--train-data", folder, "--test-data", folder]
+    assert "'c'" in trainer.refuses(
+        *command, "--positive-class", "c", "--max-unreadable", 1, ranks=2
+    )
+
+
 def test_the_centre_of_a_wide_image_is_used(trainer, task):
     wide = np.pad(task.train_images[:3], ((0, 0), (0, 0), (3, 3), (0, 0)), constant_values=255)
     features = embedded(trainer, task.run, save("wide.h5", wide))

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -137,6 +138,50 @@ def test_a_tables_rows_keep_their_order_and_need_no_labels(trainer, task):
     np.testing.assert_allclose(table.scores[[0, 2, 3]], wanted, atol=1e-4, equal_nan=False)
     command = ["predict", "--from", task.probe, "--data", "t.csv", "--out", "t.csv"]
     assert "input" in trainer.refuses(*command)
+
+
+def test_an_image_with_a_nan_is_unreadable(trainer, task):
+    """One is among those that are sampled when the data is opened, and one is not."""
+    images = np.tile(task.images, (6, 1, 1, 1)) / np.float32(255)
+    evaluated(
+        trainer, task.run, *[save("f.h5", images[:200], task.labels)] * 2, *LINEAR, "c.safetensors"
+    )
+    bad = [0, *range(1001, 1005)]
+    images[bad, 3, 3] = np.nan
+    table = predicted(trainer, "c.safetensors", save("nan.h5", images), ranks=2)
+    assert [row for row, label in enumerate(table.labels) if label == "(unreadable)"] == bad
+    np.testing.assert_allclose(
+        table.scores[1:200], table.scores[201:400], atol=1e-4, equal_nan=False
+    )
+    assert "NaN" in trainer.refuses(
+        "embed", "--from", task.run, "--data", "nan.h5", "--out", "f.npy"
+    )
+
+
+def test_names_that_recur_get_their_folder_or_shard(trainer, task):
+    for patient in ("p1", "p2"):
+        make_folder("scans", task.images[:2], [patient] * 2)
+        with tarfile.open(f"{patient}.tar", "w") as shard:
+            shard.add(f"scans/{patient}/000.png", "000.png")
+    assert predicted(trainer, task.probe, "scans/*/001.png").names == ["p1/001.png", "p2/001.png"]
+    assert predicted(trainer, task.probe, "p*.tar").names == ["p1.tar:000.png", "p2.tar:000.png"]
+
+
+def test_classes_whose_names_are_not_utf8_stay_apart(trainer, task):
+    make_folder("known", task.images[:4], [os.fsdecode(b"caf\xe8"), os.fsdecode(b"caf\xe9")] * 2)
+    options = [
+        "--method",
+        "finetune",
+        "--epochs",
+        1,
+        "--run-dir",
+        "tuned",
+        "--out",
+        "c.safetensors",
+    ]
+    evaluated(trainer, task.run, "known", "known", *options)
+    assert predicted(trainer, "c.safetensors", "known").classes == [r"caf\xe8", r"caf\xe9"]
+    assert predicted(trainer, "tuned", "known").classes == ["0", "1"]
 
 
 def test_names_stay_text(trainer, task):

@@ -205,7 +205,7 @@ def test_a_classifier_has_logits_probabilities_and_names(trainer, method, encode
     assert_output(session, "logits", images, logits)
     assert_output(session, "probabilities", images, torch.tensor(logits).softmax(1).numpy())
     recorded = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
-    assert recorded == [name.decode(errors="replace") for name in names]
+    assert recorded == [name.decode(errors="backslashreplace") for name in names]
 
 
 def test_the_metadata_has_the_preprocessing(trainer):

@@ -33,12 +33,26 @@ Features read_features(EvalContext& context, const InferenceNetwork& encoder,
 }
 
 // Collective.
+Features read_test_features(EvalContext& context, const InferenceNetwork& encoder,
+                            const ViewFormat& format, EvalTask& task) {
+  Features test = read_features(context, encoder, format, task.test, task.test_images);
+  if (task.positive_class == kNoLabel) return test;
+  int64_t positives = 0;
+  for (const FeatureBlock& block : test.own)
+    positives += std::ranges::count(block.labels, task.positive_class);
+  if (context.world.all_reduce_sum(positives) > 0) return test;
+  throw AgreedInputError(
+      fmt::format("no test image of the positive class '{}' could be read; replace those files",
+                  task.class_names[task.positive_class]));
+}
+
+// Collective.
 void keep_classifier(const EvalContext& context, TrainedModel classifier, const EvalTask& task,
                      const std::string& out) {
   context.world.sync_errors([&] {
     if (!context.world.is_root()) return;
     classifier.data = trained_on(task.train.dataset);
-    take_recorded_class_names(classifier);
+    classifier.class_names = task.train.dataset.labels().class_names;
     export_model(out, classifier, true);
     context.console.say("Wrote " + out);
   });
@@ -51,7 +65,7 @@ std::vector<TrialResult> use_frozen(EvalContext& context, const TrainedModel& mo
   // The other half is for the products' own buffers.
   context.spare_bytes = (context.device.free_bytes - encoder.device_bytes()) / 2;
   const auto classes = static_cast<int>(task.class_names.size());
-  Features test = read_features(context, encoder, model.format, task.test, task.test_images);
+  Features test = read_test_features(context, encoder, model.format, task);
   if (options.method == Method::kKnn) normalise_rows(context, test);
   std::vector<TrialResult> results;
   for (const Trial& trial : trials) {
@@ -100,7 +114,7 @@ TrialResult tune(EvalContext& context, const TrainedModel& model, EvalTask& task
       fine_tune(context, model, task.train, images.images, task.train_classes, tuning);
   if (!options.out.empty()) keep_classifier(context, tuned, task, options.out);
   const InferenceNetwork encoder = load_encoder(context, tuned, task.test_images.size());
-  const Features test = read_features(context, encoder, model.format, task.test, task.test_images);
+  const Features test = read_test_features(context, encoder, model.format, task);
   return {trial,
           images.size(),
           LinearClassifier(context, head_of(tuned)).test(test, task.class_names.size()),
@@ -119,6 +133,10 @@ std::vector<TrialResult> run_trials(EvalContext& context, const TrainedModel& mo
 
 std::vector<TrialResult> evaluate(EvalContext& context, const TrainedModel& model, EvalTask& task,
                                   const MethodOptions& options) {
+  if (!options.out.empty() && task.train_classes > kMostClasses) {
+    throw AgreedInputError(fmt::format("--out keeps at most {} classes, but --train-data has {}",
+                                       kMostClasses, task.train_classes));
+  }
   return run_trials(context, model, task, task.trials, options);
 }
 

@@ -44,6 +44,7 @@ class PredictCommand final : public Command {
     require_classifier(console, model);
     if (!options.given("labels") && !options.given("label-column")) reading_.labels = "none";
     if (!options.given("max-unreadable")) reading_.most_unreadable = kAnyUnreadable;
+    reading_.not_finite_is_unreadable = true;
     const Dataset dataset = reading_.open(world, console, data_, model.data);
     check_channels(dataset, "--data", model.architecture.channels);
     world.sync_errors([&] {

@@ -107,7 +107,7 @@ void span_the_bands(PixelSpec& pixels) {
 void infer_pixels(const StoredImages& images, const OpenOptions& options,
                   const std::function<std::optional<PixelSpec>()>& training_split,
                   DatasetSpec& spec) {
-  PixelSample sample(images);
+  PixelSample sample(images, options.policy.not_finite_is_unreadable);
   const PixelStats& headers = sample.headers();
   const Packing packing = headers.full_range ? read_packing(spec, headers.channels) : Packing();
   const ChannelChoice choice = choose_channels(headers, packing, options, spec);
