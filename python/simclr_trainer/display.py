@@ -1,11 +1,20 @@
 """Shows a job's lines in a notebook, on a terminal or in a log."""
 
+import contextlib
 import shutil
 import sys
 import time
+from typing import TextIO
 
 SECONDS_BETWEEN_UPDATES = 0.25
 SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def show(text: str, stream: TextIO) -> None:
+    """No failure to display may end a job. Ctrl-C on `python x.py | tee log` closes the pipe just
+    when there is a checkpoint to wait for."""
+    with contextlib.suppress(Exception):
+        print(text, end="", file=stream, flush=True)
 
 
 class Display:
@@ -22,11 +31,11 @@ class Display:
     def note(self, line: str) -> None:
         if not self.quiet:
             self.clear()
-            print(line, flush=True)
+            show(line + "\n", sys.stdout)
 
     def warning(self, line: str) -> None:
         self.clear()
-        print(line, file=sys.stderr, flush=True)
+        show(line + "\n", sys.stderr)
 
     def progress(self, line: str) -> None:
         now = time.monotonic()
@@ -40,10 +49,10 @@ class Display:
         if self.is_terminal:  # a line that wraps cannot be replaced
             line = line[: shutil.get_terminal_size().columns - 1]
         # Notebooks know the carriage return, but not the escape sequence that erases a line.
-        print("\r" + line.ljust(self.shown), end="", flush=True)
+        show("\r" + line.ljust(self.shown), sys.stdout)
         self.shown = len(line)
 
     def clear(self) -> None:
         if self.shown:
-            print("\r" + " " * self.shown, end="\r", flush=True)
+            show("\r" + " " * self.shown + "\r", sys.stdout)
         self.shown = 0

@@ -110,9 +110,12 @@ class Job:
         """Waits for the checkpoint, unless the user interrupts again and means it."""
         self.process.send_signal(signal.SIGUSR1)
         first = last = time.monotonic()
-        self.display.warning("Saving a checkpoint. Interrupt again to stop without it.")
+        is_announced = False
         while True:
             try:
+                if not is_announced:
+                    is_announced = True
+                    self.display.warning("Saving a checkpoint. Interrupt again to stop without it.")
                 if not self.follow():
                     return
                 # A signal is lost if mpirun has not started the ranks yet.

@@ -114,6 +114,22 @@ def test_the_run_is_saved_and_the_same_call_resumes_it(start, monkeypatch, send,
     assert_same_run("a", "unbroken")
 
 
+def test_the_run_is_saved_when_the_interrupt_also_ends_the_reader_of_the_output(start):
+    tee = "import os, subprocess\ntee = subprocess.Popen('cat', stdin=subprocess.PIPE)\n"
+    tee += "for stream in (1, 2): os.dup2(tee.stdin.fileno(), stream)\n"
+    cell = start(tee + TRAIN)
+    cell.wait_for(lambda: rows("a"))
+    # Held, so that the job cannot save before Python has found the pipe closed.
+    os.kill(cell.ranks[0], signal.SIGSTOP)
+    os.kill(cell.launchers[0], signal.SIGINT)
+    wait_until(lambda: not is_running(cell.launchers[0]))
+    cell.python.send_signal(signal.SIGINT)
+    time.sleep(1.5)
+    os.kill(cell.ranks[0], signal.SIGCONT)
+    assert cell.python.wait(60) == -signal.SIGINT
+    assert [path.name for path in checkpoints("a")] == [f"step-{rows('a')[-1]['step']:09}.h5"]
+
+
 def test_a_second_interrupt_ends_a_job_that_cannot_save(start):
     cell = start(TRAIN)
     cell.wait_for(lambda: rows("a"))
