@@ -1,6 +1,7 @@
 """Puts the arrays among a call's options into files, for as long as they are needed."""
 
 import contextlib
+import itertools
 import mmap
 import os
 import tempfile
@@ -15,6 +16,8 @@ from .options import path_text
 IMAGE_OPTIONS = ("data", "val_data", "train_data", "test_data")
 LABEL_OPTIONS = ("labels", "val_labels", "train_labels", "test_labels")
 TRAINING_OPTIONS = ("data", "train_data")
+# Where eval puts the runs inside its --run-dir, from the outermost folder to the innermost.
+EVAL_FOLDERS = [("", "baseline/"), ("", "repeat-*/"), ("", "fold-*/")]
 
 
 @contextlib.contextmanager
@@ -97,8 +100,11 @@ def store(contents: ArrayFile, folder: Path) -> Path:
 def check_same_images(run: Path, name: str, images: ArrayFile) -> None:
     """The program recognises its data by a sample of images, which an edit to an array can miss.
     But a checkpoint also records the name of the data's file, and that is a hash of every pixel."""
-    pattern = "checkpoints/step-*.h5"
-    checkpoints = [*run.glob(pattern), *run.glob("fold-*/" + pattern)]
+    checkpoints = [
+        path
+        for folders in itertools.product(*EVAL_FOLDERS if name == "train_data" else [])
+        for path in run.glob("".join(folders) + "checkpoints/step-*.h5")
+    ]
     if checkpoints and not any(mentions(path, images.name) for path in checkpoints):
         raise InputError(
             f"{name} is not the array that the run in {run} was trained on. Pass the same array or "

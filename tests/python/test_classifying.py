@@ -66,6 +66,19 @@ def test_fine_tuning_resumes_only_on_the_same_array(run):
     assert fit(run, KINDS, **options)["test_images"] == 16
 
 
+def test_an_edited_array_is_refused_wherever_eval_keeps_its_runs(run):
+    options = {"method": "finetune", "run_dir": "tuning", "epochs": 1, "batch_size": 8}
+    options |= {"repeats": 2, "train_labels": KINDS, "test_labels": KINDS, "device": "cpu"}
+    st.evaluate(run, IMAGES, IMAGES, **options)
+    Path("tuning/repeat-1").rename("other")
+    place = Path("tuning/repeat-0")
+    for folder in ("repeat-0", "repeat-1/fold-0", "baseline/repeat-0/fold-2", "baseline"):
+        os.renames(place, "moving")
+        os.renames("moving", place := Path("tuning", folder))
+        with pytest.raises(st.InputError, match="train_data is not the array"):
+            st.evaluate(run, IMAGES ^ 1, IMAGES, **options)
+
+
 def test_an_encoder_cannot_predict(run):
     with pytest.raises(st.InputError, match="classifier"):
         st.predict(run, IMAGES)
