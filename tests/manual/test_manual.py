@@ -22,7 +22,7 @@ NOT_RUN = {
     r"(\S+=\S+ )?tests/run_pytest": "a test at a larger size",
     r"(build/)?benchmarks/": "they take minutes",
     r"conda |sudo |apptainer |srun .*apptainer ": "they need a network, or change the machine",
-    r"pip ": "tests/python/slow/test_wheel.py builds and installs the package",
+    r"pip |python3 -m venv ": "tests/python/slow/test_wheel.py builds and installs the package",
     r"trainer tune |.* --tuning ": "they need a GPU, as in tests/cuda_on_cpu/test_tuning.py",
     r"tensorboard ": "a server; tests/pytorch/test_tensorboard.py uses its reader",
 }
@@ -37,6 +37,13 @@ def check_without_running(command):
         source = (SOURCE / program).read_text()
         for word in " ".join(words).partition(" -- ")[0].split():
             assert not word.startswith("--") or f'"{word}"' in source, command
+
+
+def test_the_manuals_virtual_environment_can_be_made_and_is_no_source():
+    (folder,) = {name for page in PAGES for name in re.findall(r"-m venv (\S+)", page.read_text())}
+    assert f"/{folder}/" in (SOURCE / ".gitignore").read_text().split()
+    for_building = (SOURCE / "scripts/packages.txt").read_text().split("\n[")[1]
+    assert "python3-venv" in for_building.split()
 
 
 # test_walkthroughs.py runs that page, on data of its own.
