@@ -27,7 +27,6 @@ if(SKBUILD)
   file(WRITE ${PROJECT_BINARY_DIR}/mpirun.txt ${SIMCLR_MPIRUN})
   install(TARGETS trainer DESTINATION simclr_trainer/bin)
   install(FILES ${PROJECT_BINARY_DIR}/mpirun.txt DESTINATION simclr_trainer/bin)
-  install(FILES python/simclr_model.py DESTINATION .)
   return()
 endif()
 

@@ -8,7 +8,7 @@ from .commands import export
 from .options import PathLike
 
 if TYPE_CHECKING:
-    from simclr_model import ResNet, VisionTransformer
+    from .networks import ResNet, VisionTransformer
 
 
 def load_encoder(model: PathLike, **options: object) -> "ResNet | VisionTransformer":
@@ -19,7 +19,7 @@ def load_encoder(model: PathLike, **options: object) -> "ResNet | VisionTransfor
     of a run. Keywords are the options of `export`.
     """
     try:
-        import simclr_model
+        from . import networks  # a link to ../simclr_model.py, whose contents the wheel has
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
@@ -28,7 +28,7 @@ def load_encoder(model: PathLike, **options: object) -> "ResNet | VisionTransfor
     options.setdefault("with_head", has_head(Path(model).expanduser()))
     with tempfile.TemporaryDirectory() as scratch:
         path = export(model, Path(scratch, "encoder.safetensors"), quiet=True, **options)
-        return simclr_model.load(path)
+        return networks.load(path)
 
 
 def has_head(path: Path) -> bool:

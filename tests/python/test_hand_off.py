@@ -7,6 +7,7 @@ require("torch", "timm", "safetensors")
 import shutil
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -65,6 +66,11 @@ def test_the_model_file_stands_alone_and_the_package_needs_no_pytorch(run):
     subprocess.run([sys.executable, "-E", "-c", alone], check=True)
     light = "import sys, simclr_trainer; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", light], check=True)
+
+
+def test_a_users_own_copy_of_the_model_file_is_not_used(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "simclr_model", types.ModuleType("simclr_model"))
+    assert st.load_encoder(run).features == 64
 
 
 def follow(text, encoder, images):

@@ -22,7 +22,7 @@ import importlib.util, numpy, simclr_trainer as st
 images = numpy.load("images.npy")
 run = st.train(data=images, out="runs/a", ranks=2, epochs=1, width=8, batch_size=10, device="cpu")
 numpy.save("features.npy", st.embed(run, images, device="cpu"))
-assert importlib.util.find_spec("simclr_model") and not importlib.util.find_spec("torch")
+assert not importlib.util.find_spec("torch")
 try:
     st.load_encoder(run)
 except ImportError as error:
@@ -58,7 +58,9 @@ def test_it_carries_the_program_and_trains_on_an_array(monkeypatch, trainer):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     sources = {f"simclr_trainer/{path.name}" for path in SOURCE.glob("python/simclr_trainer/*.py")}
     carried = {f"simclr_trainer/{name}" for name in ("py.typed", "bin/trainer", "bin/mpirun.txt")}
-    assert names == {"simclr_model.py", *sources, *carried}
+    assert names == sources | carried
+    networks = zipfile.ZipFile(wheel).read("simclr_trainer/networks.py")
+    assert networks == (SOURCE / "python/simclr_model.py").read_bytes()
 
     for name in ("TRAINER", "PYTHONPATH"):
         monkeypatch.delenv(name)

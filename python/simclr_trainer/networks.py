@@ -1,0 +1,1 @@
+../simclr_model.py
