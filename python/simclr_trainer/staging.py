@@ -12,6 +12,7 @@ from pathlib import Path
 from .arrays import ArrayFile, ImageFile, LabelFile
 from .errors import InputError
 from .options import path_text
+from .termination import removed_if_terminated
 
 IMAGE_OPTIONS = ("data", "val_data", "train_data", "test_data")
 LABEL_OPTIONS = ("labels", "val_labels", "train_labels", "test_labels")
@@ -24,7 +25,10 @@ EVAL_FOLDERS = [("", "baseline/"), ("", "repeat-*/"), ("", "fold-*/")]
 def scratch_folder() -> Iterator[Path]:
     """Under Slurm the ranks may be on other nodes, which see the working folder but not /tmp."""
     parent = os.getcwd() if "SLURM_JOB_ID" in os.environ else None
-    with tempfile.TemporaryDirectory(prefix=".simclr-", dir=parent) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix=".simclr-", dir=parent) as folder,
+        removed_if_terminated(Path(folder)),
+    ):
         yield Path(folder)
 
 
@@ -88,7 +92,7 @@ def store(contents: ArrayFile, folder: Path) -> Path:
         return path
     partial = folder / f".partial-{uuid.uuid4().hex}"
     try:
-        with partial.open("wb") as file:
+        with removed_if_terminated(partial), partial.open("wb") as file:
             contents.write(file)
             file.flush()
             os.fsync(file.fileno())

@@ -157,3 +157,14 @@ def test_a_command_with_nothing_to_save_is_ended(start, run):
     cell.python.send_signal(signal.SIGINT)
     cell.ends_interrupted()
     assert "Saving" not in cell.output() and not Path("f.npy").exists()
+
+
+def test_a_terminated_python_leaves_no_copy_of_the_images(start, run, monkeypatch):
+    Path("scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("scratch"))
+    cell = start(f"st.embed({str(run.path)!r}, images.repeat(200, 0), image_size=512)")
+    cell.wait_for(lambda: "Encoder:" in cell.output())
+    assert list(Path("scratch").glob(".simclr-*/images-*"))
+    cell.python.terminate()
+    assert cell.python.wait(60) == -signal.SIGTERM
+    assert not list(Path("scratch").glob(".simclr-*"))
