@@ -5,6 +5,7 @@ import hashlib
 import io
 import math
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
@@ -121,11 +122,11 @@ def label_arrays(name: str, labels: NDArray[Any]) -> dict[str, NDArray[Any]]:
     except UnicodeDecodeError as error:
         raise InputError(f"{name} contains {error.object!r}, which is not UTF-8") from error
     present = [item for item in items if not is_missing(item)]
-    if all(isinstance(item, int | np.integer) for item in present):
+    if all(isinstance(item, int | float | np.integer | np.floating | np.bool_) for item in present):
         return {"labels": np.array([math.nan if is_missing(item) else item for item in items])}
     for item in present:
         if not isinstance(item, str):
-            raise InputError(f"{name} must be all strings or all integers, but contains {item!r}")
+            raise InputError(f"{name} must be all strings or all numbers, but contains {item!r}")
     classes = {text: number for number, text in enumerate(sorted(set(present)))}
     check_spellings(name, list(classes))
     return {
@@ -149,6 +150,7 @@ def check_spellings(name: str, classes: list[str]) -> None:
 
 
 def is_missing(label: object) -> bool:
-    if isinstance(label, float):
+    if isinstance(label, float | np.floating):
         return math.isnan(label)
-    return label is None or (isinstance(label, str) and not label)
+    pandas_missing = getattr(sys.modules.get("pandas"), "NA", None)
+    return label is None or label is pandas_missing or (isinstance(label, str) and not label)

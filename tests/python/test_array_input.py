@@ -84,9 +84,11 @@ def labels_as_read(run, labels):
 def test_labels_keep_their_images_and_their_spelling(run):
     numbers = np.array([3, 0, -1, 2] * 3)
     assert labels_as_read(run, np.repeat(numbers, 2)[::2, None]) == numbers.tolist()
-    assert labels_as_read(run, [3, 0, None, 2] * 3) == numbers.tolist()
+    assert labels_as_read(run, [3, 0.0, None, np.float32(2)] * 3) == numbers.tolist()
+    assert labels_as_read(run, [True, None, np.False_] * 4) == [1, -1, 0] * 4
     words = ["007", "none", "8", "grün, 1"] * 2
-    assert labels_as_read(run, [*words, "8", "", None, np.nan]) == [*words, "8", None, None, None]
+    missing = ["", None, np.nan, np.float32("nan")]
+    assert labels_as_read(run, [*words, *missing]) == [*words, None, None, None, None]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,8 @@ def test_labels_keep_their_images_and_their_spelling(run):
     [
         ([0, 1] * 5, "10 labels for 12 images"),
         ([0.5, 1] * 6, "whole numbers"),
-        (["cat", 1] * 6, "all strings or all integers"),
+        ([0.5, 1, None] * 4, "whole numbers"),
+        (["cat", 1] * 6, "all strings or all numbers"),
         (["1", "01"] * 6, "two spellings"),
         (np.array([["a", "b"]] * 6), r"shape \(6, 2\)"),
         ([[0], [1, 2]] * 6, "one label per image"),
