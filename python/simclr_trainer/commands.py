@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from .errors import InputError
 from .job import run_job
+from .messages import in_keywords
 from .options import PathLike, arguments, checked_ranks, path_text
 from .predictions import Predictions, read_predictions
 from .run import Run
-from .staging import scratch_folder, staged
+from .staging import arrays_among, scratch_folder, staged
 
 
 class Array(Protocol):
@@ -152,4 +153,11 @@ def launch(
     """A job with a `run` folder saves a checkpoint when it is interrupted."""
     count = checked_ranks(ranks)
     with staged(options, run) as with_files:
-        return run_job(command + arguments(with_files), count, quiet, saves=run is not None)
+        files = {name: str(with_files[name]) for name in arrays_among(options)}
+        return run_job(
+            command + arguments(with_files),
+            count,
+            quiet,
+            saves=run is not None,
+            reword=lambda line: in_keywords(line, files),
+        )

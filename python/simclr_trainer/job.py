@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from . import program
@@ -24,15 +25,20 @@ SECONDS_TO_END = 10
 
 
 def run_job(
-    arguments: list[str], ranks: int | None, quiet: bool = False, saves: bool = False
+    arguments: list[str],
+    ranks: int | None,
+    quiet: bool = False,
+    saves: bool = False,
+    reword: Callable[[str], str] = str,
 ) -> str:
     """Runs the program to its end, and returns what it printed as its result.
 
     `saves` says that the command answers SIGUSR1 with a checkpoint. mpirun passes that signal on
-    and waits, whereas after SIGINT or SIGTERM it kills the ranks within two seconds.
+    and waits, whereas after SIGINT or SIGTERM it kills the ranks within two seconds. `reword` is
+    applied to every line but those of the result.
     """
     words = program.command_line(ranks) + arguments
-    job = Job(words, Display(quiet), signal.SIGUSR1 if saves else signal.SIGTERM)
+    job = Job(words, Display(quiet), signal.SIGUSR1 if saves else signal.SIGTERM, reword)
     try:
         while job.follow():
             pass
@@ -46,7 +52,10 @@ def run_job(
 
 
 class Job:
-    def __init__(self, words: list[str], display: Display, orphan_signal: int) -> None:
+    def __init__(
+        self, words: list[str], display: Display, orphan_signal: int, reword: Callable[[str], str]
+    ) -> None:
+        self.reword = reword
         self.display = display
         self.unfinished_line = b""
         self.notes: deque[str] = deque(maxlen=2)  # those that explain a stop
@@ -92,6 +101,8 @@ class Job:
     def take(self, line: str) -> None:
         tagged = TAGGED.search(line)
         kind, text = tagged.groups() if tagged else ("", line)
+        if kind != "result":
+            text, line = self.reword(text), self.reword(line)
         if kind == "note":
             self.notes.append(text)
             self.display.note(text)

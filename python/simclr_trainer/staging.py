@@ -32,24 +32,25 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+def arrays_among(options: Mapping[str, object]) -> dict[str, object]:
+    return {
+        name: value
+        for name, value in options.items()
+        if name in IMAGE_OPTIONS + LABEL_OPTIONS and not isinstance(value, str | os.PathLike | None)
+    }
+
+
 @contextlib.contextmanager
 def staged(options: Mapping[str, object], run: Path | None = None) -> Iterator[dict[str, object]]:
     """The options, with paths for arrays. The files are temporary, unless they belong to a `run`:
     its config.toml names them, so they stay in its folder."""
-    given = {
-        name: value
-        for name, value in options.items()
-        if name in IMAGE_OPTIONS + LABEL_OPTIONS and value is not None
-    }
     paths = {
         name: path_text(value)
-        for name, value in given.items()
-        if isinstance(value, str | os.PathLike)
+        for name, value in options.items()
+        if name in IMAGE_OPTIONS + LABEL_OPTIONS and isinstance(value, str | os.PathLike)
     }
     files: dict[str, ArrayFile] = {}
-    for name, value in given.items():
-        if name in paths:
-            continue
+    for name, value in arrays_among(options).items():
         is_images = name in IMAGE_OPTIONS
         axes = options.get("axes")
         files[name] = ImageFile(name, value, axes) if is_images else LabelFile(name, value)

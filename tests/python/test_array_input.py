@@ -1,5 +1,7 @@
 """Arrays of images and labels are read as they are given, or refused."""
 
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -7,6 +9,10 @@ import simclr_trainer as st
 from driver import pictures
 
 IMAGES = pictures(12, 16, 20, seed=1)
+
+
+def assert_names(error, keyword):
+    assert keyword in str(error) and not re.search(r"\.simclr-|\.np[yz]", str(error))
 
 
 def features_of_file(trainer, run, images, *options):
@@ -68,8 +74,9 @@ def test_grey_flattened_and_single_images(trainer, run):
     ],
 )
 def test_what_could_be_misread_is_refused(run, images, options, cause):
-    with pytest.raises(st.InputError, match=cause):
+    with pytest.raises(st.InputError, match=cause) as caught:
         st.embed(run, images, **options)
+    assert_names(caught.value, "data")
 
 
 def labels_as_read(run, labels):
@@ -105,5 +112,14 @@ def test_labels_keep_their_images_and_their_spelling(run):
     ],
 )
 def test_bad_labels_are_refused(run, labels, cause):
-    with pytest.raises(st.InputError, match=cause):
+    with pytest.raises(st.InputError, match=cause) as caught:
         st.embed(run, IMAGES, labels=labels)
+    assert_names(caught.value, "labels")
+
+
+def test_three_grey_images_get_advice_that_an_array_can_follow(run, capsys):
+    st.embed(run, IMAGES[:3, ..., 0], device="cpu")
+    warning = capsys.readouterr().err
+    assert "data: is read as three grey images. One colour image is data[None]" in warning
+    st.embed(run, IMAGES[:3, ..., 0], axes="NHW", device="cpu")
+    assert "three grey" not in capsys.readouterr().err
