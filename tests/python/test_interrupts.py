@@ -119,13 +119,14 @@ def test_the_run_is_saved_when_the_interrupt_also_ends_the_reader_of_the_output(
     tee += "for stream in (1, 2): os.dup2(tee.stdin.fileno(), stream)\n"
     cell = start(tee + TRAIN)
     cell.wait_for(lambda: rows("a"))
+    reader, rank, _ = cell.ranks
     # Held, so that the job cannot save before Python has found the pipe closed.
-    os.kill(cell.ranks[0], signal.SIGSTOP)
-    os.kill(cell.launchers[0], signal.SIGINT)
-    wait_until(lambda: not is_running(cell.launchers[0]))
+    os.kill(rank, signal.SIGSTOP)
+    os.kill(reader, signal.SIGINT)
+    wait_until(lambda: not is_running(reader))
     cell.python.send_signal(signal.SIGINT)
     time.sleep(1.5)
-    os.kill(cell.ranks[0], signal.SIGCONT)
+    os.kill(rank, signal.SIGCONT)
     assert cell.python.wait(60) == -signal.SIGINT
     assert [path.name for path in checkpoints("a")] == [f"step-{rows('a')[-1]['step']:09}.h5"]
 
