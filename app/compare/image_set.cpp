@@ -4,12 +4,23 @@
 
 #include <algorithm>
 
+#include "io/util/file_system.h"
+
 namespace simclr {
 namespace {
 
 // They say where the images are. Each encoder brings its own channels and pixel range.
 constexpr std::array<const char*, 6> kLayoutOptions = {
     "channel-axis", "axes", "formats", "image-root", "path-template", "label-column"};
+
+// A run that was copied or moved has taken its arrays along.
+std::string present_path(const RecordedRun& run, std::string_view option) {
+  std::string recorded = run.options.text(option);
+  const std::optional<std::string> kept = kept_array(recorded);
+  if (!kept || !is_file(run.folder.path() / *kept)) return recorded;
+  std::string own = run.folder.path() / *kept;
+  return is_same_file(own, recorded) ? recorded : own;
+}
 
 }  // namespace
 
@@ -34,7 +45,7 @@ std::vector<ImageSet> recorded_image_sets(std::span<const RecordedRun> runs) {
     const RecordedOptions& options = run.options;
     if (options.values.empty() || options.is_fine_tuning()) continue;
     for (const std::string_view prefix : {"", "val-"}) {
-      ImageSet set{options.text(fmt::format("{}data", prefix)),
+      ImageSet set{present_path(run, fmt::format("{}data", prefix)),
                    fmt::format("the --{}data of {}", prefix, run.name)};
       if (set.spec == kNotUtf8 || (set.spec.empty() && !prefix.empty())) continue;
       if (set.spec.empty()) {
@@ -45,7 +56,7 @@ std::vector<ImageSet> recorded_image_sets(std::span<const RecordedRun> runs) {
       const auto keep = [&](const char* name, const std::string& value) {
         if (!value.empty()) set.reading.emplace_back(name, value);
       };
-      keep("labels", options.text(fmt::format("{}labels", prefix)));
+      keep("labels", present_path(run, fmt::format("{}labels", prefix)));
       for (const char* name : kLayoutOptions) keep(name, options.text(name));
       const auto is_same = [&](const ImageSet& other) {
         return other.spec == set.spec && other.reading == set.reading;

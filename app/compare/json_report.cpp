@@ -40,6 +40,8 @@ Json json_of(const RecordedRun& run) {
         {"rows", series.points.size()},
         {"not_finite", series.count_not_finite()}};
   }
+  const Fingerprints sums = run.fingerprints();
+  const auto unless_empty = [](const std::string& sum) { return sum.empty() ? Json() : Json(sum); };
   return {{"name", run.name},
           {"path", run.folder.path().string()},
           {"step", run.step},
@@ -47,6 +49,10 @@ Json json_of(const RecordedRun& run) {
           {"steps_per_epoch", unless_zero(run.steps_per_epoch)},
           {"checkpoint_step", run.checkpoint ? Json(run.checkpoint->step) : Json()},
           {"options", options},
+          {"fingerprints",
+           {{"data", unless_empty(sums.data)},
+            {"labels", unless_empty(sums.labels)},
+            {"weights", unless_empty(sums.weights)}}},
           {"metrics", metrics},
           {"notes", run.notes}};
 }

@@ -22,6 +22,18 @@ bool is_used(const TrainConfig& config, std::string_view option) {
 
 }  // namespace
 
+std::optional<std::string> kept_array(const std::filesystem::path& path) {
+  constexpr size_t kHashDigits = 24;
+  const std::string stem = path.stem();
+  const size_t hash = stem.find('-') + 1;
+  const bool is_kept = path.parent_path().filename() == "arrays" &&
+                       is_among(stem.substr(0, hash), {"images-", "labels-"}) &&
+                       stem.size() == hash + kHashDigits &&
+                       stem.find_first_not_of("0123456789abcdef", hash) == std::string::npos;
+  if (!is_kept) return std::nullopt;
+  return "arrays" / path.filename();
+}
+
 RecordedOptions RecordedOptions::read(const std::filesystem::path& path) {
   const std::string text = File(path).text();
   TrainOptions train;
@@ -64,6 +76,11 @@ Option::Value RecordedOptions::value(std::string_view name) const {
     if (own == name) return value;
   }
   return {};
+}
+
+Option::Value RecordedOptions::comparable(std::string_view name) const {
+  if (std::optional<std::string> kept = kept_array(text(name))) return std::move(*kept);
+  return value(name);
 }
 
 bool RecordedOptions::is_fine_tuning() const { return text("objective") == fine_tuning_name(); }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "app/compare/markup.h"
+#include "app/train/resume.h"
 #include "io/util/file_system.h"
 #include "io/util/refuse.h"
 #include "io/util/text.h"
@@ -20,22 +21,38 @@ bool is_run(const RunFolder& folder) {
          (is_file(folder.config()) && is_folder(folder.checkpoint_folder()));
 }
 
-std::vector<fs::path> runs_under(const fs::path& path, int levels) {
-  if (is_run(RunFolder(path))) return {path};
-  if (levels == 0) return {};
+// What eval makes in its --run-dir, from the outermost to the innermost. Each is optional.
+constexpr std::array<std::string_view, 3> kEvalFolders = {"baseline", "repeat-", "fold-"};
+
+// `eval_folders` are followed beyond the `levels`, and also inside a run.
+std::vector<fs::path> runs_under(const fs::path& path, int levels,
+                                 std::span<const std::string_view> eval_folders = kEvalFolders) {
+  std::vector<fs::path> found;
+  if (is_run(RunFolder(path))) {
+    found.push_back(path);
+    levels = 0;
+  }
   std::error_code unlisted;  // then it has no run that could be read
   std::vector<FolderEntry> entries = folder_entries(path, unlisted);
   std::ranges::sort(entries, natural_less, &FolderEntry::name);
-  std::vector<fs::path> found;
-  for (const auto& [name, type] : entries) {
-    if (type != DT_REG)
-      std::ranges::move(runs_under(path / name, levels - 1), std::back_inserter(found));
+  for (const FolderEntry& entry : entries) {
+    if (entry.type == DT_REG) continue;
+    const auto kind = std::ranges::find_if(eval_folders, [&](std::string_view start) {
+      return start.ends_with('-') ? entry.name.starts_with(start) : entry.name == start;
+    });
+    std::vector<fs::path> inner;
+    if (levels > 0) {
+      inner = runs_under(path / entry.name, levels - 1);
+    } else if (kind != eval_folders.end()) {
+      inner = runs_under(path / entry.name, 0, {kind + 1, eval_folders.end()});
+    }
+    std::ranges::move(inner, std::back_inserter(found));
   }
   return found;
 }
 
 std::vector<fs::path> find_runs(std::span<const std::string> paths) {
-  constexpr int kLevels = 2;  // as in runs/tuned/fold-0
+  constexpr int kLevels = 2;  // as in runs/sweep/lr-1
   std::vector<fs::path> folders;
   for (const std::string& path : paths) {
     const std::vector<fs::path> found = runs_under(path, kLevels);
@@ -55,7 +72,9 @@ std::vector<fs::path> find_runs(std::span<const std::string> paths) {
 
 void name_runs(std::vector<RecordedRun>& runs) {
   for (RecordedRun& run : runs) {
-    run.name = run.folder.path();
+    std::error_code error;  // the working folder is gone
+    const fs::path whole = fs::absolute(run.folder.path(), error);
+    run.name = (error ? run.folder.path() : whole).lexically_normal();
     while (run.name.size() > 1 && run.name.ends_with('/')) run.name.pop_back();
   }
   const auto all_begin_with = [&](const std::string& start) {
@@ -63,10 +82,12 @@ void name_runs(std::vector<RecordedRun>& runs) {
       return run.name.size() > start.size() && run.name.starts_with(start);
     });
   };
-  for (size_t slash = 0; (slash = runs[0].name.find('/')) != std::string::npos &&
+  size_t shared = 0;
+  for (size_t slash = 0; (slash = runs[0].name.find('/', slash + 1)) != std::string::npos &&
                          all_begin_with(runs[0].name.substr(0, slash + 1));) {
-    for (RecordedRun& run : runs) run.name.erase(0, slash + 1);
+    shared = slash + 1;
   }
+  for (RecordedRun& run : runs) run.name.erase(0, shared);
 }
 
 // A run in progress may remove a checkpoint at any time.
@@ -120,6 +141,14 @@ int64_t RecordedRun::epochs() const {
   return options.values.empty() ? 0 : std::get<int64_t>(options.value("epochs"));
 }
 
+Fingerprints RecordedRun::fingerprints() const {
+  if (!checkpoint) return {};
+  const std::string& whole = checkpoint->data_fingerprint;
+  return {.data = whole.substr(0, whole.find_first_of(", ")),
+          .labels = std::string(fingerprint_part(whole, kLabelsKey)),
+          .weights = std::string(fingerprint_part(whole, kWeightsKey))};
+}
+
 std::vector<RecordedRun> read_runs(std::span<const std::string> paths) {
   std::vector<RecordedRun> runs;
   for (const fs::path& path : find_runs(paths)) runs.push_back(read_run(path));
@@ -141,7 +170,7 @@ ComparedOptions compare_options(std::span<const RecordedRun> runs) {
   for (const std::string& name : names) {
     std::vector<Option::Value> values;
     for (const RecordedRun& run : runs) {
-      if (run.options.knows(name)) values.push_back(run.options.value(name));
+      if (run.options.knows(name)) values.push_back(run.options.comparable(name));
     }
     if (std::ranges::count(values, values[0]) < std::ssize(values)) {
       compared.differing.push_back(name);

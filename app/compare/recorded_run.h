@@ -10,10 +10,18 @@
 
 namespace simclr {
 
+// Checksums from a checkpoint. Each is empty if the run does not record it.
+struct Fingerprints {
+  std::string data;
+  std::string labels;   // and which images have them
+  std::string weights;  // at the start
+};
+
 struct RecordedRun {
   // These two are 0 where they are not known.
   int64_t epochs() const;
   int64_t total_steps() const { return epochs() * steps_per_epoch; }
+  Fingerprints fingerprints() const;
 
   RunFolder folder;
   std::string name;  // the path, without the folders that all runs share
@@ -25,7 +33,8 @@ struct RecordedRun {
   std::vector<std::string> notes;              // of what is missing or damaged
 };
 
-// Each path is a run folder, or has some up to two levels below it. Throws InputError.
+// Each path is a run folder, or has some up to two levels below it, or further below in the folders
+// that eval makes. Throws InputError.
 std::vector<RecordedRun> read_runs(std::span<const std::string> paths);
 
 struct ComparedOptions {

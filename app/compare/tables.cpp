@@ -82,14 +82,20 @@ std::string state_of(const RecordedRun& run) {
   if (run.total_steps() > 0 && run.step >= run.total_steps()) return "finished";
   const Option::Value most = run.options.value("max-steps");
   if (most == Option::Value(run.step)) return "at --max-steps";
-  return run.total_steps() > 0 || run.log.epoch < run.epochs() ? "unfinished" : "";
+  if (run.epochs() == 0) return "unknown";
+  if (run.total_steps() > 0 || run.log.epoch < run.epochs()) return "unfinished";
+  // Without a checkpoint, a sparse log leaves the length of an epoch open.
+  return run.step % run.epochs() == 0 ? "last epoch" : "unfinished";
 }
 
-// Without the checksums of labels and starting weights that may follow it.
-std::string fingerprint_of(const RecordedRun& run) {
-  if (!run.checkpoint) return "";
-  const std::string& whole = run.checkpoint->data_fingerprint;
-  return whole.substr(0, whole.find_first_of(", "));
+// Runs with the same options may have started from other images, labels or weights.
+void add_fingerprint_row(Table& table, std::span<const RecordedRun> runs, std::string_view title,
+                         std::string Fingerprints::*part) {
+  const auto cell = [part](const RecordedRun& run) { return run.fingerprints().*part; };
+  std::set<std::string> seen;
+  std::ranges::transform(runs, std::inserter(seen, seen.end()), cell);
+  seen.erase("");
+  if (seen.size() > 1) add_row(table, runs, title, cell);
 }
 
 int64_t epoch_of(const RecordedRun& run) {
@@ -133,7 +139,7 @@ Table option_table(std::span<const RecordedRun> runs, std::span<const std::strin
   Table table;
   for (const std::string& name : names) {
     add_row(table, runs, "--" + name, [&](const RecordedRun& run) {
-      return run.options.knows(name) ? run.options.text(name) : "?";
+      return run.options.knows(name) ? to_text(run.options.comparable(name)) : "?";
     });
   }
   return table;
@@ -143,11 +149,9 @@ Table result_table(std::span<const RecordedRun> runs) {
   Table table;
   add_row(table, runs, "Objective",
           [](const RecordedRun& run) { return run.options.text("objective"); });
-  // The same --data may have held other images.
-  std::set<std::string> fingerprints;
-  std::ranges::transform(runs, std::inserter(fingerprints, fingerprints.end()), fingerprint_of);
-  fingerprints.erase("");
-  if (fingerprints.size() > 1) add_row(table, runs, "Data fingerprint", fingerprint_of);
+  add_fingerprint_row(table, runs, "Data fingerprint", &Fingerprints::data);
+  add_fingerprint_row(table, runs, "Labels fingerprint", &Fingerprints::labels);
+  add_fingerprint_row(table, runs, "Starting weights", &Fingerprints::weights);
   add_row(table, runs, "State", state_of);
   add_row(table, runs, "Epoch",
           [](const RecordedRun& run) { return out_of(epoch_of(run), run.epochs()); });

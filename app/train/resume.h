@@ -11,6 +11,12 @@ struct Start {
   bool resumed = false;
 };
 
+inline constexpr std::string_view kLabelsKey = " labels ";
+inline constexpr std::string_view kWeightsKey = " weights ";
+
+// The checksum after `key`, or that of the images for an empty key. Empty if there is none.
+std::string_view fingerprint_part(std::string_view fingerprint, std::string_view key);
+
 // The state at step 0, still without weights. Its fingerprint covers the images, and the labels if
 // the objective uses them. It also covers `initial`, for a run whose result is reported as theirs.
 SavedState new_state(const TrainConfig& config, const Subset& data,

@@ -360,6 +360,53 @@ def test_a_copy_says_what_it_lacks(trainer, runs, images):
     assert_nearest(trainer, page, range(47), "copy/damaged", images)
 
 
+def reported(trainer, key, *folders):
+    return [run[key] for run in json.loads(trainer("compare", *folders, "--json").stdout)["runs"]]
+
+
+def test_names_do_not_depend_on_how_a_path_is_spelt(trainer, runs, monkeypatch):
+    monkeypatch.chdir(runs / "a")
+    assert reported(trainer, "name", ".", "../b/") == ["a", "b"]
+    assert reported(trainer, "name", runs / "a", "./../b") == ["a", "b"]
+    assert reported(trainer, "name", ".") == ["a"]
+
+
+def test_every_run_that_eval_writes_is_found(trainer):
+    names = ["a/baseline/repeat-0/fold-1", "a/repeat-0/fold-1", "b/c", "b/c/baseline"]
+    for name in [*names, "b/c/backup", "d/e/too-deep"]:
+        Path("runs", name).mkdir(parents=True)
+        Path("runs", name, "metrics.jsonl").write_text('{"step":1,"epoch":1,"loss":1}\n')
+    os.symlink(".", "runs/b/c/baseline/baseline")
+    assert reported(trainer, "name", "runs") == names
+
+
+def test_the_state_of_a_run_with_a_sparse_log_and_no_checkpoint(trainer, runs):
+    for name, step in {"a": 12, "b": 11, "c": 12}.items():
+        Path(name).mkdir()
+        Path(name, "metrics.jsonl").write_text(f'{{"step":{step},"epoch":3,"loss":1}}\n')
+    for name in "ab":
+        shutil.copy(runs / "a/config.toml", name)
+    states = printed_table(trainer("compare", "a", "b", "c").stdout, "Results")["State"]
+    assert states == ["last epoch", "unfinished", "unknown"]
+
+
+def test_fine_tuning_shows_other_labelled_images_and_starting_weights(trainer, runs, images):
+    trainer(
+        *["eval", "--from", runs / "a", "--train-data", images, "--test-data", images],
+        *["--method", "finetune", "--epochs", 1, "--batch-size", 10, "--threads", 1],
+        *["--label-fraction", 0.5, "--repeats", 2, "--baseline", "--run-dir", "tuned"],
+    )
+    for other, title, key in [
+        ("repeat-1", "Labels fingerprint", "labels"),
+        ("baseline/repeat-0", "Starting weights", "weights"),
+    ]:
+        pair = ["tuned/repeat-0", f"tuned/{other}"]
+        results = printed_table(trainer("compare", *pair).stdout, "Results")
+        assert {"Labels fingerprint", "Starting weights"} & results.keys() == {title}
+        assert results[title] == [sums[key] for sums in reported(trainer, "fingerprints", *pair)]
+        assert len({*results[title]}) == 2
+
+
 def test_a_long_log_keeps_its_spikes_and_shows_its_gaps(trainer):
     steps = np.arange(1, 50_001)
     loss = 3 + np.random.default_rng(0).uniform(-0.1, 0.1, len(steps))
@@ -423,7 +470,7 @@ def test_each_encoder_gets_its_own_channels(trainer, runs):
     trainer(*common, *vit, "--channels", 3, "--out", "one")
 
     result = trainer("compare", "five", "one", runs / "a", "--out", "page.html")
-    assert f"{runs}/a has no neighbours: the encoder takes 3 channels" in result.stderr
+    assert f"{runs.name}/a has no neighbours: the encoder takes 3 channels" in result.stderr
     page = read_page()
     options = first_table(section(page, "options"))
     assert options["--mlp-dim"] == ["-", "32", "-"] and options["--stem"] == ["cifar", "-", "cifar"]
@@ -474,10 +521,10 @@ def test_runs_of_the_first_release(trainer, runs):
     report = json.loads(result.stdout)
     assert "pixel-range" in report["differing_options"]
     assert not {"objective", "fuse-bn", "head-layers"} & {*report["differing_options"]}
+    sample = range(len(np.load("old/scans.npy")))
     for run in old:
-        assert_nearest(
-            trainer, read_page(), range(len(np.load("old/scans.npy"))), run, "old/scans.npy", run
-        )
+        name = f"{Path.cwd().name}/{run}"
+        assert_nearest(trainer, read_page(), sample, run, "old/scans.npy", name)
 
 
 def test_bad_input_is_refused_and_nothing_is_lost(trainer, runs, images):

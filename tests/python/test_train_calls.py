@@ -165,3 +165,14 @@ def test_runs_are_compared_and_exported(run):
     assert [each["options"]["lr"] for each in comparison["runs"]] == [0.001, 0.5]
     assert "<html" in Path("runs.html").read_text()
     assert b"features" in st.export(other, "encoder.onnx").read_bytes()
+
+
+def test_runs_on_one_array_have_the_same_data_and_take_it_along():
+    labels = ["x", "y"] * 10
+    for out, images in {"a": IMAGES[:20], "b": IMAGES[:20], "c": IMAGES[20:40]}.items():
+        st.train(images, labels=labels, out=out, max_steps=1, quiet=True, **TINY)
+    assert st.compare("a", "b")["differing_options"] == []
+    assert st.compare("a", "c")["differing_options"] == ["data"]
+    os.rename("a", "moved")
+    queries = st.compare("moved", out="page.html")["neighbours"]["queries"]
+    assert {query["class"] for query in queries} == {"x", "y"}
