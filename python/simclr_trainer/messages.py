@@ -18,6 +18,6 @@ def in_keywords(line: str, files: Mapping[str, str]) -> str:
         if count:  # the first axis of an array always counts the images
             line = line.replace(
                 "For one colour image, give --axes CHW.",
-                f"One colour image is {keywords[0]}[None], and axes='NHW' confirms three grey ones.",
+                f"One colour image is {keywords[0]}[None], and axes='NHW' confirms three.",
             )
     return line

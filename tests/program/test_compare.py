@@ -475,7 +475,7 @@ def test_each_encoder_gets_its_own_channels(trainer, runs):
     options = first_table(section(page, "options"))
     assert options["--mlp-dim"] == ["-", "32", "-"] and options["--stem"] == ["cifar", "-", "cifar"]
     for name in ("five", "one"):
-        assert_nearest(trainer, page, range(20), name, "bands.h5")
+        assert_nearest(trainer, page, range(20), name, "bands.h5", f"{Path.cwd().name}/{name}")
     tile = of_class(page, "tile")[0]
     for channel in range(5):
         square = pixels(tile)[channel // 3 * 13 :, channel % 3 * 13 :][:12, :12]
