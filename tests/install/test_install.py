@@ -89,7 +89,7 @@ def packed(generator, folder):
 
 def test_the_tarball_is_the_installation(prefix, tmp_path):
     with tarfile.open(packed("TGZ", tmp_path)) as archive:
-        names = {entry.name.partition("/")[2] for entry in archive if entry.isfile()}
+        names = {entry.name.partition("/")[2] for entry in archive if not entry.isdir()}
     assert names == files_under(prefix) and "share/simclr-trainer/slurm/train.sbatch" in names
 
 
