@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "app/train/train_options.h"
 #include "io/util/file_system.h"
 
 namespace simclr {
@@ -39,7 +40,6 @@ Dataset ImageSet::open(const World& world, const OptionSet& options, TrainingDat
 }
 
 std::vector<ImageSet> recorded_image_sets(std::span<const RecordedRun> runs) {
-  constexpr int64_t kTrialImages = 1024;
   std::vector<ImageSet> sets;
   for (const RecordedRun& run : runs) {
     const RecordedOptions& options = run.options;
@@ -50,7 +50,7 @@ std::vector<ImageSet> recorded_image_sets(std::span<const RecordedRun> runs) {
       if (set.spec == kNotUtf8 || (set.spec.empty() && !prefix.empty())) continue;
       if (set.spec.empty()) {
         set.origin = "the generated images of " + run.name;
-        set.generated_count = kTrialImages;
+        set.generated_count = kDemoImages;
         set.generated_size = static_cast<int>(std::get<int64_t>(options.value("image-size")));
       }
       const auto keep = [&](const char* name, const std::string& value) {

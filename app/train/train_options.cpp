@@ -12,7 +12,6 @@ constexpr std::array<std::string_view, 2> kWireNames = {"fp32", "bf16"};
 constexpr std::array<std::string_view, 3> kSwitchNames = {"auto", "on", "off"};
 
 // The run without --data, which takes under a minute on one core.
-constexpr int kDemoImages = 1024;
 constexpr int kDemoImageSize = 32;
 constexpr int kDemoWidth = 16;
 constexpr int kDemoBatch = 64;

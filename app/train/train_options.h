@@ -10,6 +10,9 @@
 
 namespace simclr {
 
+// The generated images of a run without --data, unless one batch has more.
+inline constexpr int kDemoImages = 1024;
+
 struct TrainOptions {
   // `declare_out` adds the command's own --out.
   void declare(OptionSet& options, const std::function<void()>& declare_out);

@@ -22,6 +22,16 @@ class Command {
   virtual ExitStatus run(const World& world, Console& console, const OptionSet& options) = 0;
 };
 
+// For the Watchdog of a command other than train.
+struct StallTimeout {
+  void declare(OptionSet& options) {
+    options.duration("stall-timeout", seconds,
+                     "Abort the command if it makes no progress for this long");
+  }
+
+  double seconds = 1800;
+};
+
 struct CommandEntry {
   std::string_view name;
   std::string_view summary;

@@ -28,12 +28,11 @@ class CompareCommand final : public Command {
                  "neighbours");
     options.flag("json", json_, "Print the comparison as one JSON object instead of tables");
     wanted_.declare(options);
-    options.duration("stall-timeout", stall_seconds_,
-                     "Abort the command if it makes no progress for this long");
+    stall_.declare(options);
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
-    const Watchdog watchdog(world, stall_seconds_);
+    const Watchdog watchdog(world, stall_.seconds);
     if (json_) console.use_standard_error();
     world.sync_errors([&] {
       if (!world.is_root()) return;
@@ -97,7 +96,7 @@ class CompareCommand final : public Command {
   std::string out_;
   bool json_ = false;
   NeighbourOptions wanted_;
-  double stall_seconds_ = 1800;
+  StallTimeout stall_;
   std::vector<RecordedRun> runs_;  // on rank 0
 };
 

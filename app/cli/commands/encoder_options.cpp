@@ -50,11 +50,13 @@ TrainedModel EncoderOptions::load(const World& world, Console& console,
   return model;
 }
 
-void declare_pass_images(OptionSet& options, int& images) {
+void InferenceOptions::declare(OptionSet& options) {
+  hardware.declare(options);
   options
-      .number("batch-size", images, at_least(1, 65'536),
+      .number("batch-size", pass_images, at_least(1, 65'536),
               "Number of images per forward pass on each rank")
       .by_default("chosen from the image size and the model");
+  stall.declare(options);
 }
 
 void settle_views(const World& world, Console& console, const Dataset& data, TrainedModel& model) {

@@ -1,7 +1,8 @@
-// The options that say which encoder `eval` and `embed` use, and what it is shown.
+// The options that say which encoder a command uses, what it is shown, and how it runs.
 #pragma once
 
-#include "app/cli/option_set.h"
+#include "app/cli/commands/command.h"
+#include "app/runtime/device_options.h"
 #include "app/train/load_model.h"
 
 namespace simclr {
@@ -18,8 +19,14 @@ struct EncoderOptions {
   VitConfig vit;  // only what weights do not show
 };
 
-// For load_encoder().
-void declare_pass_images(OptionSet& options, int& images);
+// How `embed` and `predict` run a whole data set through the encoder.
+struct InferenceOptions {
+  void declare(OptionSet& options);
+
+  DeviceOptions hardware;
+  int pass_images = 0;  // for load_encoder()
+  StallTimeout stall;
+};
 
 // Collective. Takes from the data what the views still lack, and says what the encoder is.
 void settle_views(const World& world, Console& console, const Dataset& data, TrainedModel& model);

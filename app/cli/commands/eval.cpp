@@ -66,12 +66,11 @@ class EvalCommand final : public Command {
                  "Like --labels, but only for --test-data");
     encoder_.declare_views(options);
     hardware_.declare(options);
-    options.duration("stall-timeout", stall_seconds_,
-                     "Abort the command if it makes no progress for this long");
+    stall_.declare(options);
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
-    const Watchdog watchdog(world, stall_seconds_);
+    const Watchdog watchdog(world, stall_.seconds);
     if (json_) console.use_standard_error();
     if (is_resumable()) {
       catch_stop_signals();
@@ -211,7 +210,7 @@ class EvalCommand final : public Command {
   std::string test_labels_;
   DataOptions reading_;
   DeviceOptions hardware_;
-  double stall_seconds_ = 1800;
+  StallTimeout stall_;
   MethodOptions how_;
   bool baseline_ = false;
   bool json_ = false;

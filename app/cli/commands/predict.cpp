@@ -29,14 +29,11 @@ class PredictCommand final : public Command {
     options.at("labels").by_default("none, since predicting needs none");
     options.at("max-unreadable").by_default("any number; their rows are marked");
     encoder_.declare_views(options);
-    hardware_.declare(options);
-    declare_pass_images(options, pass_images_);
-    options.duration("stall-timeout", stall_seconds_,
-                     "Abort the command if it makes no progress for this long");
+    inference_.declare(options);
   }
 
   ExitStatus run(const World& world, Console& console, const OptionSet& options) override {
-    const Watchdog watchdog(world, stall_seconds_);
+    const Watchdog watchdog(world, inference_.stall.seconds);
     world.sync_errors([&] {
       if (world.is_root()) check_output_path(out_, {".csv"}, input_paths(options));
     });
@@ -52,12 +49,13 @@ class PredictCommand final : public Command {
       check_not_read(out_, dataset, data_, console);
       make_output_folder(out_);
     });
-    Device device = open_device(world, console, hardware_);
+    Device device = open_device(world, console, inference_.hardware);
     announce_data(console, "Data", dataset);
     settle_views(world, console, dataset, model);
 
-    EvalContext context(world, console, device, hardware_);
-    const InferenceNetwork encoder = load_encoder(context, model, dataset.size(), pass_images_);
+    EvalContext context(world, console, device, inference_.hardware);
+    const InferenceNetwork encoder =
+        load_encoder(context, model, dataset.size(), inference_.pass_images);
     const LinearClassifier classifier(context, head_of(model));
     EvalData data(console, dataset, "Its row is marked");
     FeatureReader reader(context, encoder, model.format, data, all_images(dataset));
@@ -114,9 +112,7 @@ class PredictCommand final : public Command {
   std::string data_;
   std::string out_;
   DataOptions reading_;
-  DeviceOptions hardware_;
-  int pass_images_ = 0;
-  double stall_seconds_ = 1800;
+  InferenceOptions inference_;
 };
 
 }  // namespace
