@@ -14,6 +14,7 @@ from evaluation import embedded, evaluated, make_folder, predicted, save, small_
 from PIL import Image
 
 LINEAR = ["--method", "linear", "--l2", 0.1, "--out"]
+TUNED = ["--method", "finetune", "--epochs", 1, "--run-dir", "tuned", "--out"]
 NAMES = ["dots", "bars", "fine", "wide"]
 
 
@@ -89,17 +90,7 @@ def test_the_classifier_keeps_all_its_preprocessing(trainer, task):
 
 
 def test_a_fine_tuning_run_and_its_exports_predict_alike(trainer, task):
-    options = [
-        "--method",
-        "finetune",
-        "--epochs",
-        1,
-        "--run-dir",
-        "tuned",
-        "--out",
-        "a.safetensors",
-    ]
-    evaluated(trainer, task.run, task.data, task.data, *options)
+    evaluated(trainer, task.run, task.data, task.data, *TUNED, "a.safetensors")
     trainer("export", "--from", "tuned", "--with-head", "--out", "b.safetensors")
     files = []
     for source in ("tuned", "a.safetensors", "b.safetensors"):
@@ -169,17 +160,7 @@ def test_names_that_recur_get_their_folder_or_shard(trainer, task):
 
 def test_classes_whose_names_are_not_utf8_stay_apart(trainer, task):
     make_folder("known", task.images[:4], [os.fsdecode(b"caf\xe8"), os.fsdecode(b"caf\xe9")] * 2)
-    options = [
-        "--method",
-        "finetune",
-        "--epochs",
-        1,
-        "--run-dir",
-        "tuned",
-        "--out",
-        "c.safetensors",
-    ]
-    evaluated(trainer, task.run, "known", "known", *options)
+    evaluated(trainer, task.run, "known", "known", *TUNED, "c.safetensors")
     assert predicted(trainer, "c.safetensors", "known").classes == [r"caf\xe8", r"caf\xe9"]
     assert predicted(trainer, "tuned", "known").classes == ["0", "1"]
 
